@@ -1,0 +1,87 @@
+"""Algebraic data types: their definitions, and the patterns that take their values apart."""
+
+import zlib
+from collections.abc import Sequence
+
+from workbench.ir.expr import Atom, Expr, Syntax, Var
+from workbench.ir.node import Node, binder, declaration, node
+from workbench.ir.types import GlobalTypeVar, Type, TypeVar
+
+
+@node("relay.Constructor")
+class Constructor(Atom):
+    """One way to make a value of the data type `belong_to`. Its name is unique in a module, and is what counts."""
+
+    name_hint: str
+    inputs: Sequence[Type] = declaration()
+    belong_to: GlobalTypeVar
+
+    @property
+    def tag(self) -> int:
+        """A number that is unique in a module, and the same in every module that has this constructor."""
+        return zlib.crc32(self.name_hint.encode(errors="surrogatepass")) >> 1
+
+
+@node("relay.TypeData")
+class TypeData(Node):
+    """The definition of a data type."""
+
+    header: GlobalTypeVar
+    type_vars: Sequence[TypeVar] = binder()
+    constructors: Sequence[Constructor] = binder()
+
+    is_scope = True
+
+
+class Pattern(Syntax):
+    """The left side of a clause."""
+
+
+@node("relay.PatternWildcard")
+class PatternWildcard(Pattern):
+    pass
+
+
+@node("relay.PatternVar")
+class PatternVar(Pattern):
+    var: Var = binder()
+
+
+@node("relay.PatternConstructor")
+class PatternConstructor(Pattern):
+    constructor: Constructor
+    patterns: Sequence[Pattern] = ()
+
+
+@node("relay.PatternTuple")
+class PatternTuple(Pattern):
+    patterns: Sequence[Pattern] = ()
+
+
+@node("relay.Clause")
+class Clause(Syntax):
+    lhs: Pattern
+    rhs: Expr
+
+    is_scope = True
+
+
+@node("relay.Match")
+class Match(Expr):
+    """Evaluate the first clause that fits `data`. Unless `complete`, it is a run-time error if none does."""
+
+    data: Expr
+    clauses: Sequence[Clause]
+    complete: bool = True
+
+
+def pattern_vars(pattern: Pattern) -> list[Var]:
+    """The variables that a pattern binds, left to right."""
+    found, stack = [], [pattern]
+    while stack:
+        current = stack.pop()
+        if isinstance(current, PatternVar):
+            found.append(current.var)
+        elif isinstance(current, PatternConstructor | PatternTuple):
+            stack.extend(reversed(current.patterns))
+    return found

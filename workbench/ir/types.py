@@ -1,0 +1,352 @@
+"""Relay's types. `==` on them is structural, and `str` gives their text."""
+
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from enum import IntEnum
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from workbench.errors import WorkbenchError
+from workbench.ir.dims import Dim, as_dim, dim_names, product, substitute_dim
+from workbench.ir.dtypes import UNKNOWN_DTYPE, Array, dtype_name
+from workbench.ir.node import Node, binder, derived, hint, node
+from workbench.limits import limits
+
+MAX_TRACKED_ELEMENTS = 64
+
+
+class TypeKind(IntEnum):
+    Type = 0
+    ShapeVar = 1
+    BaseType = 2
+    Shape = 3
+    Constraint = 4
+    AdtHandle = 5
+    TypeData = 6
+
+
+class Type(Node):
+    depth: ClassVar[int] = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if "kind" in vars(self):
+            object.__setattr__(self, "kind", TypeKind(vars(self)["kind"]))
+        if parts := self.parts():
+            if not all(isinstance(part, Type) for part in parts):
+                raise WorkbenchError(f"a {type(self).__name__} is made of types")
+            # Algorithms on types recurse, so their depth is bounded where they are made.
+            object.__setattr__(self, "depth", 1 + max(part.depth for part in parts))
+            if self.depth > limits.nesting:
+                raise WorkbenchError(f"a type is nested too deeply: {limits.explain('nesting')}")
+
+    def parts(self) -> tuple["Type", ...]:
+        """The types directly inside this one."""
+        found: list[Type] = []
+        for field in self.declared_fields:
+            value = getattr(self, field.name)
+            if field.annotation == Sequence[Type] or (
+                isinstance(value, tuple) and value and isinstance(value[0], Type)
+            ):
+                found.extend(value)
+            elif field.annotation is Type:
+                found.append(value)
+        return tuple(found)
+
+    def map_parts(self, fn: Callable[["Type"], "Type"]) -> Self:
+        """This type with `fn` applied to its parts. The same object if none changes."""
+        changes: dict[str, Any] = {}
+        for field in self.declared_fields:
+            value = getattr(self, field.name)
+            if isinstance(value, Type):
+                if (mapped := fn(value)) is not value:
+                    changes[field.name] = mapped
+            elif isinstance(value, tuple) and value and isinstance(value[0], Type):
+                items = tuple(map(fn, value))
+                if any(new is not old for new, old in zip(items, value, strict=True)):
+                    changes[field.name] = items
+        return self.replace(**changes) if changes else self
+
+    def __repr__(self) -> str:
+        return str(self) if type(self).__str__ is not object.__str__ else super().__repr__()
+
+
+class UnknownRank(WorkbenchError):
+    """Raised by `TensorType.dims`. Inference answers it by trying each rank, so type relations need not."""
+
+
+@node("relay.TensorType", by_value=True)
+class TensorType(Type):
+    """A tensor. `shape` is None if even the rank is unknown, and `dtype` may be `"?"`.
+
+    `value` is the flat contents of a small tensor where inference knows them, as it does for shapes.
+    """
+
+    shape: Sequence[Dim | str | None] | None
+    dtype: str = "float32"
+    value: tuple[Any, ...] | None = derived(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.shape is not None:
+            given = (self.shape,) if isinstance(self.shape, int) else self.shape
+            shape = tuple([dim if type(dim) is int else as_dim(dim) for dim in given])
+            if any(type(dim) is int and dim < 0 for dim in shape):
+                raise WorkbenchError(f"the shape {shape} has a negative dimension")
+            object.__setattr__(self, "shape", shape)
+        object.__setattr__(self, "dtype", dtype_name(self.dtype))
+
+    @classmethod
+    def of(cls, array: Array, with_value: bool = False) -> "TensorType":
+        is_tracked = with_value and array.size <= MAX_TRACKED_ELEMENTS and (array.dtype.kind != "f" or array.ndim <= 1)
+        return cls(array.shape, dtype_name(array.dtype), value=tuple(array.ravel().tolist()) if is_tracked else None)
+
+    @property
+    def dims(self) -> tuple[Dim, ...]:
+        """The shape, which must have a known rank."""
+        if self.shape is None:
+            raise UnknownRank(f"the rank of {self} is unknown")
+        return self.shape  # type: ignore[return-value]
+
+    @property
+    def rank(self) -> int:
+        return len(self.dims)
+
+    @property
+    def size(self) -> Dim:
+        """The number of elements."""
+        return as_dim(None) if self.shape is None else product(self.dims)
+
+    @property
+    def is_static(self) -> bool:
+        """Whether the dtype and every dimension are known."""
+        return self.shape is not None and self.dtype != UNKNOWN_DTYPE and all(type(dim) is int for dim in self.shape)
+
+    @property
+    def concrete_shape(self) -> tuple[int, ...]:
+        if not all(type(dim) is int for dim in self.dims):
+            raise WorkbenchError(f"{self} has no fixed shape")
+        return self.shape  # type: ignore[return-value]
+
+    @property
+    def nbytes(self) -> Dim:
+        return as_dim(None) if self.dtype == UNKNOWN_DTYPE else self.size * np.dtype(self.dtype).itemsize
+
+    def parts(self) -> tuple[Type, ...]:
+        return ()
+
+    def map_parts(self, fn: Callable[[Type], Type]) -> Self:
+        return self
+
+    def equality_token(self) -> object:
+        return self
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"Tensor[?, {self.dtype}]"
+        if not self.shape and self.dtype != UNKNOWN_DTYPE:
+            return self.dtype
+        return f"Tensor[({_commas(self.shape)}), {self.dtype}]"
+
+
+@node("relay.TupleType", by_value=True)
+class TupleType(Type):
+    fields: Sequence[Type]
+
+    def __str__(self) -> str:
+        return f"({_commas(self.fields)}{',' if len(self.fields) == 1 else ''})"
+
+
+@node("relay.TypeVar")
+class TypeVar(Type):
+    """A type parameter of a function or a data type."""
+
+    name_hint: str = hint()
+    kind: TypeKind = TypeKind.Type
+
+    is_variable = True
+
+    def __str__(self) -> str:
+        return self.name_hint
+
+
+@node("relay.GlobalTypeVar", by_value=True)
+class GlobalTypeVar(Type):
+    """The name of a data type that a module defines. Call it to apply it: `List(int32)`."""
+
+    name_hint: str
+    kind: TypeKind = TypeKind.AdtHandle
+
+    def __call__(self, *args: Type) -> "TypeCall":
+        return TypeCall(self, args)
+
+    def __str__(self) -> str:
+        return self.name_hint
+
+
+@node("relay.TypeCall", by_value=True)
+class TypeCall(Type):
+    """A data type applied to its type arguments."""
+
+    func: Type
+    args: Sequence[Type]
+
+    def __str__(self) -> str:
+        return f"{self.func}[{_commas(self.args)}]"
+
+
+@node("relay.IncompleteType")
+class IncompleteType(Type):
+    """A type that inference has yet to find."""
+
+    kind: TypeKind = TypeKind.Type
+
+    is_variable = True
+
+    def __str__(self) -> str:
+        return "_"
+
+
+class TypeConstraint(Type):
+    """A condition that a function's type puts on its arguments and result."""
+
+
+@node("relay.TypeRelation", by_value=True)
+class TypeRelation(TypeConstraint):
+    """The last of `args` is what the operator named `func` gives for the first `num_inputs` of them."""
+
+    func: str
+    args: Sequence[Type]
+    num_inputs: int
+    attrs: Node | None = None
+
+    def __str__(self) -> str:
+        return f"{self.func}({_commas(self.args)})"
+
+
+@node("relay.FuncType")
+class FuncType(Type):
+    arg_types: Sequence[Type]
+    ret_type: Type
+    type_params: Sequence[TypeVar] = binder(default=())
+    type_constraints: Sequence[TypeConstraint] = ()
+
+    is_scope = True
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, FuncType) or len(self.type_params) != len(other.type_params):
+            return False
+        renamed = substitute_types(other, dict(zip(other.type_params, self.type_params, strict=True)))
+        return len(self.arg_types) == len(other.arg_types) and self.parts() == renamed.parts()
+
+    def __hash__(self) -> int:
+        return hash((len(self.arg_types), len(self.type_params)))
+
+    def __str__(self) -> str:
+        params = f"[{_commas(self.type_params)}]" if self.type_params else ""
+        constraints = f" where {_commas(self.type_constraints)}" if self.type_constraints else ""
+        return f"fn {params}({_commas(self.arg_types)}) -> {self.ret_type}{constraints}"
+
+
+@node("relay.RefType", by_value=True)
+class RefType(Type):
+    value: Type
+
+    def __str__(self) -> str:
+        return f"ref({self.value})"
+
+
+@node("relay.OpaqueType", by_value=True)
+class OpaqueType(Type):
+    """What we do not model, such as an ONNX sequence or a tensor of strings. It agrees only with itself."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return f"Opaque[{json.dumps(self.name, ensure_ascii=False)}]"
+
+
+UNIT = TupleType(())
+UNKNOWN_TENSOR = TensorType(None, UNKNOWN_DTYPE)
+
+
+def scalar_type(dtype: str) -> TensorType:
+    return TensorType((), dtype)
+
+
+def _commas(items: Sequence[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def types_within(root: Type) -> Iterator[Type]:
+    """`root` and every type inside it, outermost first and each object once."""
+    stack, seen = [root], set()
+    while stack:
+        current = stack.pop()
+        if id(current) not in seen:
+            seen.add(id(current))
+            yield current
+            stack.extend(reversed(current.parts()))
+
+
+def map_leaves(root: Type, fn: Callable[[Type], Type]) -> Type:
+    """`root` with `fn` applied to each type in it that has no parts."""
+    done: dict[int, Type] = {}
+
+    def visit(current: Type) -> Type:
+        if id(current) not in done:
+            done[id(current)] = current.map_parts(visit) if current.depth else fn(current)
+        return done[id(current)]
+
+    return visit(root) if root.depth else fn(root)
+
+
+def substitute_types(root: Type, replacements: Mapping[Any, Type]) -> Type:
+    """`root` with type variables replaced."""
+    if not replacements:
+        return root
+    return map_leaves(root, lambda leaf: replacements.get(leaf, leaf) if leaf.is_variable else leaf)
+
+
+def substitute_dims(root: Type, sizes: Mapping[str, Dim]) -> Type:
+    """`root` with named dimensions replaced."""
+
+    def substitute(leaf: Type) -> Type:
+        if isinstance(leaf, TensorType) and any(
+            name in sizes for dim in leaf.shape or () for name in dim_names(as_dim(dim))
+        ):
+            return TensorType([substitute_dim(dim, sizes) for dim in leaf.dims], leaf.dtype)
+        return leaf
+
+    return map_leaves(root, substitute)
+
+
+def without_values(root: Type) -> Type:
+    """`root` with what inference knew of tensors' contents forgotten, as it must be where other values can flow in."""
+    return map_leaves(
+        root,
+        lambda leaf: (
+            TensorType(leaf.shape, leaf.dtype) if isinstance(leaf, TensorType) and leaf.value is not None else leaf
+        ),
+    )
+
+
+def tensor_types(root: Type) -> list[TensorType] | None:
+    """The tensors of a tensor or of nested tuples, in order. None if `root` holds anything else."""
+    if isinstance(root, TensorType):
+        return [root]
+    if not isinstance(root, TupleType):
+        return None
+    found: list[TensorType] = []
+    for field in root.fields:
+        if (inner := tensor_types(field)) is None:
+            return None
+        found += inner
+    return found
+
+
+def is_static(root: Type) -> bool:
+    """Whether every tensor in `root` has a known dtype and shape."""
+    if isinstance(root, TensorType):
+        return root.is_static
+    return all(part.is_static for part in types_within(root) if isinstance(part, TensorType))
