@@ -13,7 +13,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir.dims import DynamicDim
 from workbench.ir.dtypes import dtype_name
-from workbench.ir.node import Node
+from workbench.ir.node import Field, Node
 
 DType = NewType("DType", str)
 Ints = tuple[int, ...]
@@ -28,12 +28,15 @@ class Attrs(Node):
 
     def __post_init__(self) -> None:
         for field in self.declared_fields:
-            value = getattr(self, field.name)
-            try:
-                object.__setattr__(self, field.name, _convert(value, field.annotation))
-            except (TypeError, ValueError, OverflowError, WorkbenchError):
-                wanted = _describe(field.annotation)
-                raise WorkbenchError(f"{field.name} of {self.op_name} must be {wanted}, not {value!r}") from None
+            object.__setattr__(self, field.name, self.convert(field, getattr(self, field.name)))
+
+    @classmethod
+    def convert(cls, field: Field, value: Any) -> Any:
+        try:
+            return _convert(value, field.annotation)
+        except (TypeError, ValueError, OverflowError, WorkbenchError):
+            wanted = _describe(field.annotation)
+            raise WorkbenchError(f"{field.name} of {cls.op_name} must be {wanted}, not {value!r}") from None
 
     @classmethod
     def make(cls, /, **values: Any) -> Self:

@@ -1,0 +1,138 @@
+"""What evaluating each node may do besides giving a value. Every pass asks here."""
+
+from workbench.analysis.call_graph import callees_first
+from workbench.ir import (
+    Call,
+    Constructor,
+    Effect,
+    Expr,
+    Function,
+    Fusion,
+    GlobalVar,
+    IRModule,
+    Let,
+    Match,
+    Op,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Term,
+    is_static,
+    post_order,
+)
+
+# As plain integers inside, since `Flag` arithmetic is slow.
+_ALLOCATE, _READ, _WRITE, _EXTERNAL, _FAIL, _DIVERGE = (each.value for each in Effect)
+_OWN = {RefCreate: _ALLOCATE, RefRead: _READ, RefWrite: _WRITE}
+
+OBSERVABLE = Effect.WRITE | Effect.EXTERNAL
+"""A node with one of these must run even if its value is unused. Failing or looping need not be kept."""
+STATEFUL = Effect.ALLOCATE | Effect.READ | OBSERVABLE
+"""A node with one of these cannot be merged with a copy, duplicated, or moved past another."""
+PARTIAL = Effect.FAIL | Effect.DIVERGE
+"""A node with one of these must not be moved to where it would run when it did not before."""
+
+
+class Effects:
+    """The effects of a typed module's nodes. Nodes made later may be asked about too.
+
+    A call has the effects of its callee's body. A callee that is not known may be any function of the module.
+    """
+
+    def __init__(self, module: IRModule) -> None:
+        self._module = module
+        self._total: dict[Term, int] = {}
+        self._callee_of: dict[Term, Expr] = {}
+        self._bodies: dict[Term, int] = {}  # Of calling each function.
+        self._recursive: set[Function] = set()
+        self._assumed: list[tuple[Function | None, int]] = []
+        self._of_unknown_callee = 0
+        orders = {name: post_order(function) for name, function in module.functions.items()}
+        self._analyse([term for name in callees_first(orders) for term in orders[name]])
+
+    def of(self, expr: Expr) -> Effect:
+        """Of evaluating `expr` and all that it is made of. Making a closure has none."""
+        if expr not in self._total:
+            self._analyse(post_order(expr, stop_at=self._total))
+        return Effect(self._total[expr])
+
+    def own(self, expr: Expr) -> Effect:
+        """Of `expr`'s own step, once its operands have their values. An `If`'s or `Match`'s blocks are not counted."""
+        self.of(expr)
+        return Effect(self._own(expr))
+
+    def is_removable(self, expr: Expr) -> bool:
+        """Whether `expr` may be dropped when its value is unused."""
+        return not self.of(expr) & OBSERVABLE
+
+    def is_pure(self, expr: Expr) -> bool:
+        """Whether its value depends on its operands alone, and it changes nothing. It may still fail or loop."""
+        return not self.of(expr) & STATEFUL
+
+    def is_total(self, expr: Expr) -> bool:
+        """Whether it is pure and always returns, so that it may run where it did not before."""
+        return not self.of(expr)
+
+    def _analyse(self, order: list[Term]) -> None:
+        order = [term for term in order if term not in self._total]
+        for term in order:
+            if type(term) is Let:
+                self._callee_of[term.var] = self._callee_of.get(term.value, term.value)
+        # Calls make the equations cyclic. Effects only grow, so start from none and repeat until they settle.
+        while True:
+            self._assumed.clear()
+            for term in order:
+                self._visit(term)
+            if all(self._of_calling(callee) == effects for callee, effects in self._assumed):
+                return
+
+    def _visit(self, term: Term) -> None:
+        total = self._total
+        if type(term) is Function:
+            total[term] = 0
+            self._bodies[term] = total[term.body]
+            self._of_unknown_callee |= total[term.body]
+            return
+        effects = self._own(term)
+        if type(term) is Call and not isinstance(term.op, Op | Constructor):
+            callee = self._callee(term)
+            if callee is not None and callee not in self._bodies:
+                self._recursive.add(callee)  # Callees come first, so this call is part of a cycle.
+            self._assumed.append((callee, self._of_calling(callee)))
+        for child in term.children():
+            effects |= total[child]
+        total[term] = effects
+
+    def _callee(self, call: Call) -> Function | None:
+        callee = self._callee_of.get(call.op, call.op)
+        if isinstance(callee, GlobalVar):
+            return self._module.functions.get(callee.name_hint)
+        return callee if isinstance(callee, Function) else None
+
+    def _of_calling(self, callee: Function | None) -> int:
+        if callee is None:  # Through a reference or a data type, even this can be recursion.
+            return self._of_unknown_callee | _DIVERGE | _FAIL
+        return self._bodies.get(callee, 0) | (_DIVERGE if callee in self._recursive else 0)
+
+    def _own(self, term: Term) -> int:
+        if type(term) is not Call:
+            return _FAIL if type(term) is Match and not term.complete else _OWN.get(type(term), 0)  # type: ignore[arg-type]
+        if isinstance(term.op, Op):
+            return term.op.definition.effect.value | (_FAIL if may_fail(term) else 0)
+        return 0 if isinstance(term.op, Constructor) else self._of_calling(self._callee(term))
+
+
+def may_fail(call: Call) -> bool:
+    """Whether this call of an operator may raise: on some values, or on sizes that are checked only as it runs."""
+    assert isinstance(call.op, Op)
+    definition = call.op.definition
+    types = [arg.known_type for arg in call.args if arg.known_type is not None]
+    if len(types) < len(call.args) or call.known_type is None:
+        return True
+    if not all(map(is_static, (*types, call.known_type))):
+        shapes = {str(getattr(each, "shape", None)) for each in types} - {"()"}
+        is_elementwise = definition.fusion is Fusion.ELEMENTWISE and len(types) == 1
+        is_aligned = definition.fusion is Fusion.BROADCAST and not call.attrs.declared_fields and len(shapes) == 1
+        if not is_elementwise and not (is_aligned and "?" not in min(shapes) and "None" not in shapes):
+            return True
+    return bool(definition.may_fail and definition.may_fail(call.attrs, *types))

@@ -1,0 +1,124 @@
+"""Fixing the sizes of a dynamic module. Only types change; nothing is folded."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from workbench.analysis.infer import infer_types
+from workbench.errors import WorkbenchError
+from workbench.ir import (
+    Call,
+    Dim,
+    Expr,
+    Function,
+    IRModule,
+    Let,
+    SymbolicDim,
+    TensorType,
+    Type,
+    Var,
+    as_dim,
+    dim_names,
+    is_static,
+    post_order,
+    rewrite,
+    substitute_dims,
+    types_within,
+)
+
+
+def specialize(
+    module: IRModule,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    entry: str = "main",
+) -> IRModule:
+    """A typed module in which named dimensions have these sizes, and the entry's parameters these shapes."""
+    function: Function = module[entry]
+    fixed = FixedInputs({param.name_hint: param.type_annotation for param in function.params}, dims, shapes)
+    param_types = {
+        param: fixed.types[param.name_hint] for param in function.params if param.name_hint in (shapes or ())
+    }
+    functions = {**module.functions, entry: _with_types(function, param_types, fixed.sizes)}
+    return infer_types(module.with_functions(functions))
+
+
+class FixedInputs:
+    """The inputs' types once `dims` and `shapes` are applied, and the sizes of names that this settles."""
+
+    def __init__(
+        self,
+        declared: Mapping[str, Type | None],
+        dims: Mapping[str, int] | None,
+        shapes: Mapping[str, Sequence[int]] | None,
+    ) -> None:
+        tensors = [
+            part for each in declared.values() if each for part in types_within(each) if isinstance(part, TensorType)
+        ]
+        names = list(
+            dict.fromkeys(name for each in tensors for dim in each.shape or () for name in dim_names(as_dim(dim)))
+        )
+        self.sizes: dict[str, Dim] = {}
+        for name, size in (dims or {}).items():
+            if name not in names:
+                raise WorkbenchError(
+                    f"no input has a dimension named {name}; the names are: {', '.join(names) or 'none'}"
+                )
+            self.sizes[name] = _size(size, name)
+        given = {name: self._fit(name, declared, shape) for name, shape in (shapes or {}).items()}
+        self.types: dict[str, Any] = {
+            name: given.get(name) or (each and substitute_dims(each, self.sizes)) for name, each in declared.items()
+        }
+
+    def _fit(self, name: str, declared: Mapping[str, Type | None], shape: Sequence[int]) -> TensorType:
+        if name not in declared:
+            raise WorkbenchError(f"there is no input named {name}; the inputs are: {', '.join(declared) or 'none'}")
+        type_, sizes = declared[name], [_size(size, name) for size in shape]
+        if not isinstance(type_, TensorType):
+            raise WorkbenchError(f"{name} is not declared as a tensor, so it takes no shape")
+        fits = type_.shape is None or type_.rank == len(sizes)
+        for dim, size in zip(type_.shape or (), sizes, strict=False):
+            if isinstance(dim, SymbolicDim) and dim.name and self.sizes.setdefault(dim.name, size) != size:
+                raise WorkbenchError(
+                    f"the shape of {name} makes {dim} {size}, but it is {self.sizes[dim.name]} elsewhere"
+                )
+            fits = fits and (not isinstance(dim, int) or dim == size)
+        if not fits:
+            raise WorkbenchError(f"{name} is {type_}, which cannot have the shape {tuple(sizes)}")
+        return TensorType(sizes, type_.dtype)
+
+
+def _size(size: Any, name: str) -> int:
+    dim = as_dim(size)
+    if not isinstance(dim, int) or dim < 0:
+        raise WorkbenchError(f"the size given for {name} must be a non-negative integer, not {size!r}")
+    return dim
+
+
+def _with_types(entry: Function, param_types: Mapping[Var, Type], sizes: Mapping[str, Dim]) -> Function:
+    """Dynamic annotations that inference can find again are erased, so that it may find more exact ones."""
+    order = post_order(entry)
+    fused = [
+        term.op for term in order if isinstance(term, Call) and isinstance(term.op, Function) and term.op.is_primitive
+    ]
+    called_once = {function for function, count in Counter(fused).items() if count == 1}
+    inferable: set[Expr] = {entry, *called_once, *(param for function in called_once for param in function.params)}
+    inferable.update(term.var for term in order if isinstance(term, Let) and not _widens(term))
+
+    def updated(owner: Expr, annotation: Type | None) -> Type | None:
+        if annotation is None or is_static(annotation):
+            return annotation
+        return None if owner in inferable else substitute_dims(annotation, sizes)
+
+    def update(old: Expr, new: Expr) -> Expr:
+        if isinstance(new, Var):
+            return new.replace(type_annotation=param_types.get(new) or updated(old, new.type_annotation))
+        return new.replace(ret_type=updated(old, new.ret_type)) if isinstance(new, Function) else new
+
+    result: Function = rewrite(entry, update)
+    return result
+
+
+def _widens(let: Let) -> bool:
+    """Whether the annotation says less than the value's type on purpose, as it must to join unlike shapes."""
+    return let.value.known_type is not None and let.var.type_annotation != let.value.known_type

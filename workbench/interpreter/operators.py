@@ -1,0 +1,108 @@
+"""Running one operator by its NumPy reference, with its inputs and its size checked first."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import ExecutionError, LimitError, WorkbenchError
+from workbench.interpreter.values import Value, type_of_value
+from workbench.ir import (
+    UNKNOWN_DTYPE,
+    Attrs,
+    Call,
+    Effect,
+    Expr,
+    Op,
+    RelationError,
+    TensorType,
+    TupleType,
+    Type,
+    describe,
+    is_static,
+    tensor_types,
+)
+from workbench.limits import limits
+from workbench.op.result_type import result_type
+
+
+def located(error: ExecutionError, node: Expr) -> ExecutionError:
+    """`error`, pointing at `node` unless it points somewhere already."""
+    if error.node is None:
+        error.node, error.span = node, node.span
+        if not (node.span and node.span.excerpt()):
+            origin = f" (from {', '.join(node.origin)})" if node.origin else ""
+            error.message += f"\n    in {describe(node)}{origin}"
+    return error
+
+
+def apply_op(call: Call, args: Sequence[Value]) -> Value:
+    """The value of a call of an operator on these arguments. It may share memory with them."""
+    op = call.op
+    assert isinstance(op, Op)
+    try:
+        expected = concrete_result_type(call, args)
+        with np.errstate(all="ignore"):
+            result = op.definition.reference(*args, **call.attrs.as_dict())
+            return result if expected is None else _conformed(result, expected, op)
+    except ExecutionError as error:
+        raise located(error, call) from error.__cause__
+    except MemoryError as error:
+        raise located(LimitError(f"{op.name} ran out of memory"), call) from error
+    except Exception as error:
+        reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
+        raise located(ExecutionError(f"{op.name} failed: {reason}"), call) from error
+
+
+def concrete_result_type(call: Call, args: Sequence[Value]) -> Type | None:
+    """The result's type for these very arguments, checked against the limit on tensors. None for an opaque call."""
+    op = call.op
+    assert isinstance(op, Op)
+    if op.definition.effect is Effect.EXTERNAL and op.definition.is_variadic:
+        return None
+    try:
+        found, size = _typed_by_shapes(op, call.attrs, tuple(map(_signature, args)))
+        if size is None:  # It depends on the arguments' contents.
+            found = result_type(op, call.attrs, [type_of_value(arg, with_value=True) for arg in args])
+            size = _largest_tensor(found)
+    except RelationError as error:
+        shown = " and ".join(str(type_of_value(arg)) for arg in args)
+        raise located(ExecutionError(f"{op.name} cannot take {shown}", detail=str(error)), call) from None
+    if size > limits.tensor_bytes:
+        raise located(
+            LimitError(f"{op.name} would make {found}, of {size:,} bytes: {limits.explain('tensor_bytes')}"), call
+        )
+    return found
+
+
+def _signature(value: Value) -> Any:
+    return (None, tuple(map(_signature, value))) if isinstance(value, tuple) else (value.shape, value.dtype)
+
+
+def _type_from(signature: Any) -> Type:
+    shape, contents = signature
+    return TupleType(list(map(_type_from, contents))) if shape is None else TensorType(shape, contents)
+
+
+@lru_cache(maxsize=4096)
+def _typed_by_shapes(op: Op, attrs: Attrs, signatures: tuple[Any, ...]) -> tuple[Type, int | None]:
+    found = result_type(op, attrs, list(map(_type_from, signatures)))
+    return found, _largest_tensor(found) if is_static(found) else None
+
+
+def _largest_tensor(type_: Type) -> int:
+    return max((size for tensor in tensor_types(type_) or () if isinstance(size := tensor.nbytes, int)), default=0)
+
+
+def _conformed(result: Any, expected: Type, op: Op) -> Value:
+    if isinstance(expected, TupleType):
+        return tuple(_conformed(*pair, op) for pair in zip(result, expected.fields, strict=True))
+    if not isinstance(expected, TensorType):
+        return result
+    array = np.asarray(result, dtype=None if expected.dtype == UNKNOWN_DTYPE else expected.dtype)
+    if expected.shape is not None and array.shape != expected.shape:
+        sizes = zip(expected.dims, array.shape, strict=False)
+        if array.ndim != expected.rank or any(isinstance(dim, int) and dim != size for dim, size in sizes):
+            raise ExecutionError(f"{op.name} gave {TensorType.of(array)}, but its type relation says {expected}")
+    return array

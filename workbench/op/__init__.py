@@ -1,0 +1,52 @@
+"""The operator table. Every operator is an attribute of this package: `op.add`, `op.nn.conv2d`, `op.dyn.reshape`."""
+
+from typing import Any
+
+from workbench.ir import Effect, Fusion, Op, RelationError, all_ops, find_op
+from workbench.ir import get_op as get
+from workbench.op import (  # noqa: F401 (importing them defines the operators)
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    layers,
+    linear,
+    pooling,
+    reductions,
+    resample,
+    reshaping,
+)
+from workbench.op.builders import BUILDERS
+from workbench.op.define import register
+
+__all__ = ["Effect", "Fusion", "Op", "RelationError", "all_ops", "get", "register"]
+
+
+class Namespace:
+    """The operators whose names start with one prefix, as attributes. It sees those registered later too."""
+
+    def __init__(self, prefix: str) -> None:
+        self._prefix = prefix
+
+    def __getattr__(self, name: str) -> Any:
+        full_name = self._prefix + name
+        if found := BUILDERS.get(full_name) or find_op(full_name):
+            return found
+        if name in dir(self):
+            return Namespace(f"{full_name}.")
+        raise AttributeError(f"there is no operator {full_name}")
+
+    def __dir__(self) -> list[str]:
+        names = (op.name.removeprefix(self._prefix) for op in all_ops() if op.name.startswith(self._prefix))
+        return sorted({name.partition(".")[0] for name in names})
+
+
+operators = Namespace("")
+
+
+def __getattr__(name: str) -> Any:
+    return getattr(operators, name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *dir(operators)]
