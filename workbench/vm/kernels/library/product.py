@@ -1,0 +1,152 @@
+"""Matrix products, batched matrix products and direct convolutions, which are all one kernel.
+
+A table says where each row of the left operand starts, and another where each run of its elements lies from there.
+For a convolution a row is an output pixel and a run is a row of its window, so no patch is ever copied.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Value
+from workbench.vm.kernels.library import elementwise
+from workbench.vm.kernels.library.tile import (
+    CACHE_LINE,
+    CACHED_BYTES,
+    Bands,
+    Lookahead,
+    Tile,
+    column_lanes,
+    shared_if,
+    tallest_tile,
+)
+from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.sinks import Sink, SinkLayout, Writer
+from workbench.vm.kernels.views import View, ceil_div, coalesce
+
+import os
+TUNE = lambda name, default: float(os.environ.get(name, default))
+
+@dataclass(frozen=True)
+class Product:
+    tile: Tile
+    ragged: bool  # The last panel has more columns than the output.
+    sink: SinkLayout
+
+    def emit(self, code: Builder) -> None:
+        tile = self.tile
+        by_rows = code.integer("share_rows").differs(0)
+        first_band, end_band = shared_if(code, by_rows, code.integer("bands"))
+        first_strip, end_strip = shared_if(code, ~by_rows, code.integer("strips"))
+        depth = code.integer("runs") * code.integer("run_length")
+        with code.loop(first_band, end_band, code.integer("block")) as block, code.loop(first_strip, end_strip) as at:
+            strip = code.pointer("strip_table", "int64") + at * 4
+            left = code.pointer("left", tile.dtype) + strip[0]
+            panel = code.pointer("panels", tile.dtype) + strip[1]
+            writer, column = self.sink.open(code).moved(0, strip[2]), strip[3]
+            with code.loop(block, (block + code.integer("block")).at_most(end_band)) as band:
+                for height in tile.heights(band):
+                    ahead = Lookahead(panel + depth * tile.width, depth, band - block, code.integer("lookahead"))
+                    self._multiply(left, panel, ahead, writer, tile.first_row(band), height, column)
+
+    def _multiply(
+        self, left: Address, panel: Address, ahead: Lookahead, writer: Writer, row: Value, height: int, column: Value
+    ) -> None:
+        code, tile = row.code, self.tile
+        if TUNE("PF", 1):
+            for at in range(height):
+                for offset in range(0, tile.width, CACHE_LINE // ITEMSIZE[tile.dtype]):
+                    writer.moved(1, row + at).prefetch(column + offset)
+        sums, length = tile.zeros(code, height), code.integer("run_length")
+        with code.loop(0, code.integer("runs")) as run:
+            start = left + code.pointer("run_table", "int64")[run]
+            rows = [start + code.pointer("row_table", "int64")[row + at] for at in range(height)]
+            tile.accumulate(sums, rows, panel + run * length * tile.width, length, ahead)
+        masks = column_lanes(tile, code.integer("columns") - column, self.ragged)
+        for at, totals in enumerate(sums):
+            line = writer.moved(1, row + at)
+            for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
+                line.write(column + vector * tile.lanes, total.get(), lanes)
+
+
+def offsets(view: View, axes: slice) -> NDArray[np.int64]:
+    """Where each element along these axes lies, in row-major order."""
+    table = np.zeros(1, np.int64)
+    for extent, stride in zip(view.shape[axes], view.strides[axes], strict=True):
+        table = np.add.outer(table, np.arange(extent) * stride).ravel()
+    return table
+
+
+def pack(schedule: Schedule, right: View, depth_axes: int) -> View:
+    """From (*batch, *depth, columns) to panels: (*batch, panel, *depth, width), with zeros past the last column."""
+    (*outer, columns), dtype = right.shape, right.dtype
+    width = schedule.target.panel_width(columns, ITEMSIZE[dtype])
+    whole, rest = divmod(columns, width)
+    at = len(outer) - depth_axes
+    panels = schedule.scratch(dtype, [*outer[:at], ceil_div(columns, width), *outer[at:], width])
+    by_column = panels.moved(at, -2)
+    source = right.sliced(-1, 0, whole * width).reshaped([*outer, whole, width])
+    elementwise.copy(schedule, source, by_column.sliced(-2, 0, whole))
+    if rest:
+        source = right.sliced(-1, whole * width, None).reshaped([*outer, 1, rest])
+        last = by_column.sliced(-2, whole, None)
+        elementwise.pad(schedule, source, [0] * len(source.shape), schedule.table(0, dtype), Sink.plain(last))
+    return panels.reshaped([*panels.shape[: at + 1], int(np.prod(outer[at:])), width])
+
+
+def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: Sink) -> None:
+    """Multiply (*batch, *rows, *depth) by (*batch, panel, depth, width) into a sink of (batch, row, column).
+
+    The panels must be dense but for their batch axes.
+    """
+    batch_axes = len(panels.shape) - 3
+    *_, panel_count, depth, width = panels.shape
+    _, rows, columns = sink.shape
+    assert left.dtype == panels.dtype == sink.dtype and panel_count == ceil_div(columns, width)
+    first_depth_axis = batch_axes + row_axes
+    (runs,) = coalesce([left.restrided(left.shape[first_depth_axis:], left.strides[first_depth_axis:])])
+    if runs.strides[-1] != 1:
+        runs = runs.reshaped([*runs.shape, 1])
+    strips = [
+        (left_start, right_start + panel * depth * width, batch, panel * width)
+        for batch, (left_start, right_start) in enumerate(
+            zip(offsets(left, slice(batch_axes)), offsets(panels, slice(batch_axes)), strict=True)
+        )
+        for panel in range(panel_count)
+    ]
+    itemsize = ITEMSIZE[left.dtype]
+    share_rows = _shares_rows(schedule.threads, rows, columns, len(strips), batch_axes and sink.output.strides[0] > columns)
+    parts = schedule.threads if share_rows else 1
+    bands = Bands.of(rows, tallest_tile(schedule.target, left.dtype, width), parts)
+    own_bands = ceil_div(bands.count, parts)
+    if len(strips) * depth * width * itemsize <= TUNE("RES", CACHED_BYTES) and own_bands > 8:
+        block, lookahead = int(TUNE("BLK", 1)), 0
+    else:
+        most = max(8, int(TUNE("ABLK", CACHED_BYTES)) // max(1, bands.height * depth * itemsize))
+        block = ceil_div(own_bands, ceil_div(own_bands, most))
+        lookahead = ceil_div(width, block)
+    tile = Tile.fitting(schedule.target, left.dtype, width, bands.height, block if lookahead else width)
+    words: Words = {
+        "left": left,
+        "panels": panels,
+        "row_table": schedule.table(offsets(left, slice(batch_axes, first_depth_axis))),
+        "run_table": schedule.table(offsets(runs, slice(-1))),
+        "strip_table": schedule.table(strips),
+        "runs": int(np.prod(runs.shape[:-1])),
+        "run_length": runs.shape[-1],
+        "strips": len(strips),
+        "columns": columns,
+        "block": block,
+        "lookahead": lookahead,
+        "share_rows": share_rows,
+    }
+    cycles = len(strips) * rows * (depth + 4) * tile.vectors
+    schedule.launch(Product(tile, columns % width != 0, sink.layout), words | bands.words | sink.words, cycles)
+
+
+def _shares_rows(threads: int, rows: int, columns: int, strips: int, separate_batches: bool) -> bool:
+    """Threads divide the larger operand, so that each reads only its own part, unless it will not divide evenly."""
+    even = ceil_div(strips, threads) * threads <= 1.07 * strips
+    return rows >= threads and not (even and (separate_batches or columns >= rows))

@@ -1,0 +1,15 @@
+"""How each operator is made of kernels. Importing this package fills the registry."""
+
+from workbench.vm.kernels.operators import (  # noqa: F401
+    convolution,
+    indexing,
+    matmul,
+    movement,
+    pointwise,
+    pooling,
+    reductions,
+    resample,
+)
+from workbench.vm.kernels.operators.registry import LOWERINGS, Site
+
+__all__ = ["LOWERINGS", "Site"]

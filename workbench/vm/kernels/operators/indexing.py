@@ -1,0 +1,111 @@
+"""Operators that pick elements by position. Every index is clipped, wrapped or checked before it is used."""
+
+import functools
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from workbench.vm.kernels.lazy import Graph, Tensor, size
+from workbench.vm.kernels.library import elementwise
+from workbench.vm.kernels.library.gather import gather
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require
+from workbench.vm.kernels.sinks import Sink
+from workbench.vm.kernels.views import View
+
+
+def _offsets(graph: Graph, indices: Tensor, data: View, axis: int, mode: str = "fast") -> Tensor:
+    length = data.shape[axis]
+    require(length and indices.dtype != "uint64")
+    indices = graph.cast(indices, "int64")
+    if mode == "clip":
+        indices = graph.apply("at_least", graph.apply("at_most", indices, length - 1), 0)
+    else:
+        indices = graph.apply("floor_mod" if mode == "wrap" else "checked_index", indices, length)
+    return graph.apply("multiply", indices, data.strides[axis])
+
+
+def _replace_axes(graph: Graph, data: View, axes: range, offsets: Tensor, batch: int = 0) -> Tensor:
+    """Put the axes of `offsets` in the place of `axes`. Its first `batch` axes match those of the data instead."""
+    table, picked = graph.view(offsets), offsets.shape[batch:]
+    before, after = slice(axes.start), slice(axes.stop, None)
+    shape = [*data.shape[before], *picked, *data.shape[after]]
+    base = data.restrided(shape, [*data.strides[before], *[0] * len(picked), *data.strides[after]])
+    spread = [*table.strides[:batch], *[0] * (axes.start - batch), *table.strides[batch:]]
+    table = table.restrided(shape, spread + [0] * (len(shape) - len(spread)))
+    return graph.defer(data.dtype, shape, lambda sink: gather(graph.schedule, base, table, sink))
+
+
+def pick(graph: Graph, data: Tensor, axis: int, positions: ArrayLike) -> Tensor:
+    """The elements at known positions along an axis."""
+    view, positions = graph.view(data), np.asarray(positions, np.int64)
+    assert ((positions >= 0) & (positions < view.shape[axis])).all()
+    return _replace_axes(graph, view, range(axis, axis + 1), graph.schedule.table(positions * view.strides[axis]))
+
+
+@lowers("take")
+def _take(site: Site, data: Tensor, indices: Tensor) -> Tensor:
+    graph, attrs = site.graph, site.attrs
+    view = graph.view(graph.reshape(data, [size(data)]) if attrs.axis is None else data)
+    axis = (attrs.axis or 0) % len(view.shape)
+    batch = 0 if attrs.axis is None else attrs.batch_dims + len(indices.shape) * (attrs.batch_dims < 0)
+    return _replace_axes(graph, view, range(axis, axis + 1), _offsets(graph, indices, view, axis, attrs.mode), batch)
+
+
+@lowers("gather")
+def _gather(site: Site, data: Tensor, indices: Tensor) -> Tensor:
+    graph, view, axis = site.graph, site.graph.view(data), (site.attrs.axis or 0) % len(data.shape)
+    require(all(at == axis or wanted <= view.shape[at] for at, wanted in enumerate(site.shape)))
+    offsets = graph.view(_offsets(graph, indices, view, axis))
+    base = view.restrided(site.shape, [0 if at == axis else stride for at, stride in enumerate(view.strides)])
+    return site.defer(lambda sink: gather(graph.schedule, base, offsets, sink))
+
+
+@lowers("gather_nd")
+def _gather_nd(site: Site, data: Tensor, indices: Tensor) -> Tensor:
+    graph, batch = site.graph, site.attrs.batch_dims
+    view, coordinates = graph.view(data), graph.view(indices)
+    axes = range(batch, batch + indices.shape[0])
+    require(axes)
+    rows = (coordinates.sliced(0, at, at + 1).reshaped(indices.shape[1:]) for at in range(len(axes)))
+    parts = [_offsets(graph, row, view, axis) for row, axis in zip(rows, axes, strict=True)]
+    return _replace_axes(graph, view, axes, functools.reduce(functools.partial(graph.apply, "add"), parts), batch)
+
+
+@lowers("one_hot")
+def _one_hot(site: Site, indices: Tensor, on_value: Tensor, off_value: Tensor) -> Tensor:
+    graph, rank = site.graph, len(site.shape)
+    axis = site.attrs.axis % rank
+    wide = graph.reshape(graph.cast(indices, "int64"), [*indices.shape[:axis], 1, *indices.shape[axis:]])
+    classes = along(graph, graph.schedule.table(np.arange(site.attrs.depth)), axis, rank)
+    chosen = graph.apply("equal", wide, classes, dtype="bool")
+    return graph.cast(graph.apply("where", chosen, on_value, off_value, dtype=on_value.dtype), site.dtype)
+
+
+@lowers("arange")
+def _arange(site: Site, first: Tensor, _: Tensor, step: Tensor) -> Tensor:
+    require(first.dtype == step.dtype)
+    graph = site.graph
+    counts = graph.cast(graph.schedule.table(np.arange(site.shape[0])), step.dtype)
+    distances = graph.apply("multiply", counts, graph.reshape(step, ()))
+    return graph.cast(graph.apply("add", graph.reshape(first, ()), distances), site.dtype)
+
+
+@lowers("nn.pad")
+def _pad(site: Site, data: Tensor, filler: Tensor) -> Tensor:
+    require(size(data))
+    graph, widths = site.graph, site.attrs.pad_width
+    if site.attrs.pad_mode != "constant":
+        for axis, (before, after) in enumerate(widths):
+            if before or after:
+                positions = np.pad(np.arange(data.shape[axis]), (max(before, 0), max(after, 0)), site.attrs.pad_mode)
+                data = pick(graph, data, axis, positions[max(-before, 0) :][: site.shape[axis]])
+        return data
+    view, value = graph.view(data), graph.view(graph.cast(filler, site.dtype))
+    for axis, (before, after) in enumerate(widths):
+        require(min(before, 0) + min(after, 0) + view.shape[axis] >= 0)
+        view = view.sliced(axis, max(-before, 0), view.shape[axis] + min(after, 0))
+
+    def run(sink: Sink) -> None:
+        elementwise.pad(graph.schedule, view, [max(before, 0) for before, _ in widths], value, sink)
+
+    return site.defer(run)

@@ -1,0 +1,76 @@
+"""Matrix products."""
+
+import math
+
+import numpy as np
+
+from workbench.vm.kernels.lazy import Tensor, size
+from workbench.vm.kernels.library import elementwise, product
+from workbench.vm.kernels.operators.reductions import reduced
+from workbench.vm.kernels.operators.registry import Site, lowers, require, working_dtype
+from workbench.vm.kernels.sinks import Sink
+from workbench.vm.kernels.views import View
+
+_FEW_ROWS = 3  # Up to this many, reading the right operand again for each row costs less than packing it.
+
+
+@lowers("nn.dense")
+def _dense(site: Site, data: Tensor, weight: Tensor) -> Tensor:
+    return _matmul(site, _operand(site, data), _operand(site, weight, transposed=True))
+
+
+@lowers("nn.matmul", "nn.batch_matmul")
+def _flagged_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
+    return _matmul(site, _operand(site, left, site.attrs.transpose_a), _operand(site, right, site.attrs.transpose_b))
+
+
+@lowers("matmul")
+def _numpy_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
+    return _matmul(site, _operand(site, left), _operand(site, right))
+
+
+@lowers("packed.dense")
+def _packed_dense(site: Site, data: Tensor, panels: Tensor) -> Tensor:
+    return _multiply(site, _operand(site, data), site.graph.dense(panels), site.shape[-1])
+
+
+def _operand(site: Site, tensor: Tensor, transposed: bool = False) -> View:
+    require(site.dtype != "bool")
+    view = site.graph.view(site.graph.cast(site.graph.cast(tensor, site.dtype), working_dtype(site.dtype)))
+    return view.moved(-1, -2) if transposed else view
+
+
+def _matmul(site: Site, left: View, right: View) -> Tensor:
+    graph = site.graph
+    if left.size == 0 or right.size == 0:
+        return graph.scalar(0, site.dtype).broadcast(site.shape)
+    left = left if len(left.shape) > 1 else left.reshaped([1, *left.shape])
+    right = right if len(right.shape) > 1 else right.reshaped([*right.shape, 1])
+    columns = right.shape[-1]
+    if math.prod(site.shape) // columns <= _FEW_ROWS * size(right) // math.prod(right.shape[-2:]) or columns == 1:
+        rows = left.reshaped([*left.shape[:-1], 1, left.shape[-1]])
+        weights = right.moved(-1, -2).reshaped([*right.shape[:-2], 1, columns, left.shape[-1]])
+        sums = reduced(graph, "sum", graph.apply("multiply", rows, weights), [-1])
+        return graph.reshape(graph.cast(sums, site.dtype), site.shape)
+    return _multiply(site, left, product.pack(graph.schedule, right, 1), columns)
+
+
+def _multiply(site: Site, left: View, panels: View, columns: int) -> Tensor:
+    schedule = site.graph.schedule
+    if left.strides[-1] != 1:
+        left = elementwise.densely(schedule, left)
+    batch = np.broadcast_shapes(left.shape[:-2], panels.shape[:-3]) if len(panels.shape) > 3 else ()
+    if batch:
+        left, panels = left.broadcast([*batch, *left.shape[-2:]]), panels.broadcast([*batch, *panels.shape[-3:]])
+    row_axes = left.shape[len(batch) : -1]
+
+    def run(sink: Sink) -> None:
+        shape = [math.prod(batch), math.prod(row_axes), columns]
+        elementwise.produce(
+            schedule,
+            sink.taking(left.dtype),
+            shape,
+            lambda direct: product.multiply(schedule, left, len(row_axes), panels, direct),
+        )
+
+    return site.defer(run)

@@ -1,0 +1,95 @@
+"""Elementwise operators, and those that are short formulas of them."""
+
+import numpy as np
+
+from workbench.vm.kernels.codegen import arithmetic
+from workbench.vm.kernels.codegen.values import is_float
+from workbench.vm.kernels.lazy import Tensor
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require
+
+
+@lowers(*arithmetic.names() - {"power", "at_least", "at_most", "checked_index"})
+def _primitive(site: Site, *operands: Tensor) -> Tensor:
+    require(len({operand.dtype for operand in operands}) == 1)
+    return site.graph.apply(site.name, *operands, dtype=site.dtype)
+
+
+@lowers("power")
+def _power(site: Site, base: Tensor, exponent: Tensor) -> Tensor:
+    require(base.dtype == exponent.dtype)
+    graph = site.graph
+    if base.shape == site.shape and site.contents[1] == (2,):
+        return graph.apply("multiply", base, base)
+    if base.shape == site.shape and site.contents[1] == (3,) and base.dtype != "float16":
+        return graph.apply("multiply", graph.apply("multiply", base, base), base)
+    return graph.apply("power", base, exponent)
+
+
+@lowers("where")
+def _where(site: Site, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    return site.graph.apply("where", condition, chosen, otherwise, dtype=site.dtype)
+
+
+@lowers("cast", "cast_like", "copy")
+def _cast(site: Site, data: Tensor, *_: Tensor) -> Tensor:
+    return site.graph.cast(data, site.dtype)
+
+
+@lowers("nn.relu")
+def _relu(site: Site, data: Tensor) -> Tensor:
+    return site.graph.apply("at_least", data, 0)
+
+
+@lowers("clip")
+def _clip(site: Site, data: Tensor) -> Tensor:
+    bounds = [site.attrs.a_min, site.attrs.a_max]
+    require(site.dtype != "bool" and not np.isnan(bounds).any())
+    if not is_float(site.dtype):
+        limits = np.iinfo(site.dtype)
+        bounds = [int(min(max(bound, limits.min), limits.max)) for bound in bounds]
+    return site.graph.apply("at_least", site.graph.apply("at_most", data, bounds[1]), bounds[0])
+
+
+def _leak(site: Site, data: Tensor, slope: Tensor | float) -> Tensor:
+    graph = site.graph
+    positive = graph.apply("greater", data, 0, dtype="bool")
+    return graph.apply("where", positive, data, graph.apply("multiply", data, slope), dtype=site.dtype)
+
+
+@lowers("nn.leaky_relu")
+def _leaky_relu(site: Site, data: Tensor) -> Tensor:
+    require(is_float(site.dtype))
+    return _leak(site, data, site.attrs.alpha)
+
+
+@lowers("nn.prelu")
+def _prelu(site: Site, data: Tensor, slope: Tensor) -> Tensor:
+    return _leak(site, data, along(site.graph, slope, site.attrs.axis, len(site.shape)))
+
+
+@lowers("nn.bias_add")
+def _bias_add(site: Site, data: Tensor, bias: Tensor) -> Tensor:
+    return site.graph.apply("add", data, along(site.graph, bias, site.attrs.axis, len(site.shape)))
+
+
+@lowers("nn.dropout")
+def _dropout(site: Site, data: Tensor) -> tuple[Tensor, Tensor]:
+    return data, site.graph.scalar(1, data.dtype).broadcast(data.shape)
+
+
+@lowers("nn.batch_norm")
+def _batch_norm(site: Site, data: Tensor, *statistics: Tensor) -> tuple[Tensor, ...]:
+    graph = site.graph
+    gamma, beta, mean, variance = (along(graph, each, site.attrs.axis, len(site.shape)) for each in statistics)
+    deviation = graph.apply("sqrt", graph.apply("add", variance, site.attrs.epsilon))
+    result = graph.apply("divide", graph.apply("subtract", data, mean), deviation)
+    return scale_and_shift(site, result, gamma, beta), *statistics[2:]
+
+
+def scale_and_shift(site: Site, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    graph = site.graph
+    if site.attrs.scale:
+        data = graph.apply("multiply", data, graph.cast(gamma, data.dtype))
+    if site.attrs.center:
+        data = graph.apply("add", data, graph.cast(beta, data.dtype))
+    return graph.cast(data, site.dtype)

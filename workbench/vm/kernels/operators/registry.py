@@ -1,0 +1,68 @@
+"""Kernels register against operator names."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from workbench.vm.kernels.lazy import Graph, Tensor
+from workbench.vm.kernels.schedule import NoKernel
+from workbench.vm.kernels.sinks import Sink
+from workbench.vm.kernels.views import Shape
+
+
+@dataclass(frozen=True)
+class Site:
+    """One call of an operator, as its lowering sees it. `shape` and `dtype` are those of its first result."""
+
+    graph: Graph
+    name: str
+    attrs: Any
+    shapes: Sequence[Shape]
+    dtype: str
+    contents: Sequence[tuple[Any, ...] | None]  # Of each small argument whose elements are known.
+
+    @property
+    def shape(self) -> Shape:
+        return self.shapes[0]
+
+    def defer(self, run: Callable[[Sink], None]) -> Tensor:
+        return self.graph.defer(self.dtype, self.shape, run)
+
+
+Lowering = Callable[..., Tensor | tuple[Tensor, ...]]
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(*names: str) -> Callable[[Lowering], Lowering]:
+    """Register `fn(site, *arguments)`, which gives the call's result as a lazy tensor, or raises `NoKernel`."""
+
+    def register(lowering: Lowering) -> Lowering:
+        LOWERINGS.update(dict.fromkeys(names, lowering))
+        return lowering
+
+    return register
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise NoKernel
+
+
+def working_dtype(dtype: str) -> str:
+    """What sums and products of this dtype are computed in."""
+    return "float32" if dtype == "float16" else dtype
+
+
+def axes_between(source: str, destination: str) -> list[int]:
+    """The transposition from one layout, such as NCHW, to another."""
+    require(sorted(source) == sorted(destination) and source.isalpha() and source.isupper())
+    return [source.index(letter) for letter in destination]
+
+
+def channels_last(layout: str) -> str:
+    return "N" + "".join(letter for letter in "DHW" if letter in layout) + "C"
+
+
+def along(graph: Graph, vector: Tensor, axis: int, rank: int) -> Tensor:
+    """A vector shaped to broadcast along one axis of a tensor of this rank."""
+    return graph.reshape(vector, [*vector.shape, *[1] * (rank - 1 - axis % rank)])

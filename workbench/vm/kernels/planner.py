@@ -1,0 +1,131 @@
+"""From a typed call to the launches that compute it."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.ir import (
+    Call,
+    Constant,
+    Expr,
+    Function,
+    Op,
+    TensorType,
+    Tuple,
+    TupleGetItem,
+    TupleType,
+    Type,
+    post_order,
+)
+from workbench.vm.kernels.codegen import jit
+from workbench.vm.kernels.lazy import Graph, Tensor
+from workbench.vm.kernels.operators import LOWERINGS, Site
+from workbench.vm.kernels.operators.registry import require
+from workbench.vm.kernels.schedule import NoKernel, Schedule
+from workbench.vm.kernels.sinks import Sink
+from workbench.vm.kernels.views import View
+from workbench.vm.plan import Kernel, Plan, Pointer, Space
+from workbench.vm.target import current_target
+
+
+class Planner:
+    """Plans calls for a machine with this many threads. Their kernels can run once `link` has been called."""
+
+    def __init__(self, threads: int = 1) -> None:
+        self._threads = threads
+        self._target = current_target()
+        self._unlinked: dict[str, Kernel] = {}
+
+    def plan(self, call: Call) -> Plan | None:
+        """None if the kernels do not cover this operator or fused function, with these attributes and dtypes."""
+        kernels = dict(self._unlinked)
+        try:
+            plan = _plan(call, Graph(Schedule(self._target, self._threads, kernels)))
+        except NoKernel:
+            return None
+        self._unlinked = kernels
+        return plan
+
+    def link(self) -> None:
+        """Load or compile the kernels of all plans so far."""
+        jit.link(self._unlinked, self._target)
+        self._unlinked = {}
+
+
+def _plan(call: Call, graph: Graph) -> Plan:
+    numbers = itertools.count()
+    arguments = [_bind(argument.checked_type, numbers) for argument in call.args]
+    if isinstance(call.op, Function):
+        result, names = _evaluate(graph, call, call.op, arguments)
+        name = "+".join(dict.fromkeys(names)) or "identity"
+    else:
+        result, name = _lower(graph, call, arguments, [_contents(argument) for argument in call.args]), str(call.op)
+    if _is_reshape_of(result, arguments):
+        return Plan(name, view_of=result.pointer.index)
+    for index, (tensor, type_) in enumerate(zip(_leaves(result), _tensor_types(call.checked_type), strict=True)):
+        graph.feed(tensor, Sink.plain(View.dense(Pointer(Space.OUTPUT, index), type_.dtype, type_.concrete_shape)))
+    return graph.schedule.finish(name)
+
+
+def _evaluate(graph: Graph, call: Call, function: Function, arguments: list[Any]) -> tuple[Any, list[str]]:
+    """The lazy result of a fused function, and the names of its operators."""
+    values: dict[Any, Any] = dict(zip(function.params, arguments, strict=True))
+    passed: dict[Expr, Expr] = dict(zip(function.params, call.args, strict=True))
+    names = []
+    for expr in post_order(function.body):
+        if isinstance(expr, Call):
+            contents = [_contents(passed.get(argument, argument)) for argument in expr.args]
+            values[expr] = _lower(graph, expr, [values[argument] for argument in expr.args], contents)
+            names.append(str(expr.op))
+        elif isinstance(expr, Constant):
+            values[expr] = graph.schedule.table(expr.data, expr.data.dtype.name)
+        elif isinstance(expr, Tuple):
+            values[expr] = tuple(values[field] for field in expr.fields)
+        elif isinstance(expr, TupleGetItem):
+            values[expr] = values[expr.tuple_value][expr.index]
+        else:
+            require(isinstance(expr, Op) or expr in values)
+    return values[function.body], names
+
+
+def _lower(graph: Graph, call: Call, arguments: list[Any], contents: list[tuple[Any, ...] | None]) -> Any:
+    name, types = call.op_name or "", _tensor_types(call.known_type)
+    require(name in LOWERINGS and types)
+    shapes = [type_.concrete_shape for type_ in types]
+    if all(0 in shape for shape in shapes) and isinstance(call.known_type, TensorType):
+        return graph.schedule.scratch(types[0].dtype, shapes[0])
+    result = LOWERINGS[name](Site(graph, name, call.attrs, shapes, types[0].dtype, contents), *arguments)
+    # Raw pointers are about to be trusted with these shapes.
+    require([(each.shape, each.dtype) for each in _leaves(result)] == [(each.shape, each.dtype) for each in types])
+    return result
+
+
+def _contents(expr: Expr) -> tuple[Any, ...] | None:
+    value = getattr(expr.known_type, "value", None)
+    return value if value is not None and all(isinstance(item, int | float) for item in value) else None
+
+
+def _bind(type_: Type, numbers: Iterator[int]) -> Any:
+    if isinstance(type_, TupleType):
+        return tuple(_bind(field, numbers) for field in type_.fields)
+    (tensor,) = _tensor_types(type_)
+    return View.dense(Pointer(Space.INPUT, next(numbers)), tensor.dtype, tensor.concrete_shape)
+
+
+def _tensor_types(type_: Type | None) -> list[TensorType]:
+    if isinstance(type_, TupleType):
+        return [leaf for field in type_.fields for leaf in _tensor_types(field)]
+    if isinstance(type_, TensorType) and type_.is_static:
+        return [type_]
+    raise NoKernel
+
+
+def _leaves(value: Any) -> list[Tensor]:
+    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple | list) else [value]
+
+
+def _is_reshape_of(result: Any, arguments: list[Any]) -> bool:
+    if not (isinstance(result, View) and result.is_dense):
+        return False
+    inputs = [leaf for leaf in _leaves(arguments) if isinstance(leaf, View)]
+    return any((each.pointer, each.size) == (result.pointer, result.size) for each in inputs)

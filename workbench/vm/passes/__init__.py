@@ -1,0 +1,22 @@
+"""The passes that turn a simplified program into the one that the kernels run quickest."""
+
+from workbench.transform.manager import Pass
+from workbench.vm.passes.channels_last import ChannelsLast
+from workbench.vm.passes.fuse_kernels import FuseKernels
+from workbench.vm.passes.pack_weights import PackWeights, WinogradConvolutions
+from workbench.vm.passes.recognize_layer_norm import RecognizeLayerNorm
+
+__all__ = [
+    "ChannelsLast",
+    "FuseKernels",
+    "PackWeights",
+    "RecognizeLayerNorm",
+    "WinogradConvolutions",
+    "lowering_pipeline",
+]
+
+
+def lowering_pipeline(winograd: bool = True) -> list[Pass]:
+    """What the VM runs after the default pipeline. Without `winograd`, a NaN reaches only the outputs that read it."""
+    convolutions = [WinogradConvolutions()] if winograd else []
+    return [RecognizeLayerNorm(), ChannelsLast(), *convolutions, PackWeights(), FuseKernels()]

@@ -1,0 +1,139 @@
+"""Group operators that the kernels can run without storing what lies between them."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from workbench.ir import (
+    Call,
+    Expr,
+    Function,
+    IRModule,
+    Op,
+    TensorType,
+    Tuple,
+    Var,
+    building_from,
+    merge_provenance,
+    post_order,
+    rewrite,
+)
+from workbench.transform.manager import FunctionPass, PassContext
+from workbench.vm.passes.kinds import PER_CHANNEL, POINTWISE, POOLS, REDUCTIONS, RESHAPES, fused_parts, ranked_type
+
+_LARGEST_GROUP = 64
+
+
+class _Role(Enum):
+    POINTWISE = auto()
+    VIEW = auto()
+    JOIN = auto()  # Lets each piece be written straight into its place.
+    PRODUCT = auto()  # Reads its operands through views.
+    REDUCTION = auto()  # Applies pointwise operators as it reads.
+    KERNEL = auto()
+
+
+_ROLES = {
+    name: role
+    for role, names in {
+        _Role.POINTWISE: POINTWISE | PER_CHANNEL,
+        _Role.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to"},
+        _Role.JOIN: {"concatenate"},
+        _Role.PRODUCT: {"matmul", "nn.dense", "nn.matmul", "nn.batch_matmul", "packed.dense", "packed.conv2d"},
+        _Role.REDUCTION: REDUCTIONS,
+        _Role.KERNEL: POOLS
+        | {"nn.conv1d", "nn.conv2d", "nn.conv3d", "nn.conv1d_transpose", "nn.conv2d_transpose", "take", "nn.lrn"}
+        | {"packed.winograd_conv2d", "nn.softmax", "nn.log_softmax", "nn.layer_norm", "nn.instance_norm"},
+    }.items()
+    for name in names
+}
+
+
+@dataclass(eq=False)
+class _Loop:
+    """Part of a group that can share one loop, and the roles that may still join it."""
+
+    group: list[Expr]  # Its result comes first, and each operator before its operands.
+    accepts: set[_Role] = field(default_factory=lambda: set(_Role))
+
+
+class FuseKernels(FunctionPass):
+    """Fuse pointwise operators, views and concatenations with the one kernel that feeds them.
+
+    Scalars and shape computations are left alone, since the machine has quicker ways with them.
+    """
+
+    def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
+        groups = {group[0]: group for group in _groups(function) if sum(isinstance(each, Call) for each in group) > 1}
+        rewritten: dict[Expr, Expr] = {}
+
+        def fuse(old: Expr, new: Expr) -> Expr:
+            rewritten[old] = _fused_call(groups[old], rewritten) if old in groups else new
+            return rewritten[old]
+
+        result: Function = rewrite(function, fuse)
+        return result
+
+
+def _role(term: Any) -> _Role | None:
+    if not isinstance(term, Call) or term.op_name not in _ROLES:
+        return None
+    result, role = ranked_type(term), _ROLES[term.op_name]
+    operands = term.args[0].children() if role is _Role.JOIN and isinstance(term.args[0], Tuple) else term.args
+    if result is None or result.value is not None or not all(map(ranked_type, operands)):  # type: ignore[arg-type]
+        return None
+    return role if result.rank or role is _Role.REDUCTION else None
+
+
+def _groups(function: Function) -> list[list[Expr]]:
+    """An operator joins its users if they all share a loop. So it also runs in the same block as before."""
+    order, fused = post_order(function), fused_parts(function)
+    users: dict[Any, set[Any]] = defaultdict(set)
+    for term in order:
+        for child in term.children():
+            users[child].add(term)
+    groups: list[list[Expr]] = []
+    operand_loop: dict[Any, _Loop] = {}  # For each grouped node, the loop that its operands may join.
+    for term in reversed(order):
+        loops = {operand_loop.get(user) for user in users[term]}
+        loop = loops.pop() if len(loops) == 1 else None
+        if isinstance(term, Tuple) and loop and len(users[term]) == 1:
+            loop.group.append(term)
+            operand_loop[term] = loop
+        elif term not in fused and isinstance(term, Call) and (role := _role(term)):
+            if loop is None or role not in loop.accepts or len(loop.group) >= _LARGEST_GROUP:
+                loop = _Loop([])
+                groups.append(loop.group)
+            elif any(isinstance(user, Tuple) for user in users[term]):
+                loop = _Loop(loop.group)
+            loop.group.append(term)
+            operand_loop[term] = _after_joining(loop, role)
+    return groups
+
+
+def _after_joining(loop: _Loop, role: _Role) -> _Loop:
+    if role in (_Role.POINTWISE, _Role.VIEW):
+        return loop
+    loop.accepts &= {_Role.POINTWISE, _Role.VIEW}
+    accepted = {_Role.JOIN: set(_Role), _Role.PRODUCT: {_Role.VIEW}, _Role.REDUCTION: {_Role.POINTWISE}}
+    return _Loop(loop.group, accepted.get(role, set()))
+
+
+def _fused_call(group: list[Expr], rewritten: dict[Expr, Expr]) -> Call:
+    members = set(group)
+    outside = {child for member in group for child in member.children() if child not in members}
+    inner: dict[Any, Any] = {}
+    params: dict[Any, Var] = {}
+    with building_from(merge_provenance(member.provenance for member in reversed(group))):
+        for term in post_order(group[0], stop_at=outside):
+            if term in members:
+                inner[term] = term.with_children([inner[child] for child in term.children()])
+            elif isinstance(term, Op):
+                inner[term] = term
+            else:
+                type_ = ranked_type(term)  # type: ignore[arg-type]
+                assert type_ is not None
+                inner[term] = params[term] = Var(f"p{len(params)}", TensorType(type_.shape, type_.dtype))
+        function = Function(list(params.values()), inner[group[0]], attrs={"Primitive": 1})
+        return Call(function, [rewritten[operand] for operand in params])

@@ -1,0 +1,41 @@
+"""What the lowering passes know of operators, by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+from workbench.ir import Expr, Function, TensorType, post_order, rewrite
+
+POINTWISE = frozenset(
+    """
+    abs add bitwise_and bitwise_not bitwise_or bitwise_xor cast ceil clip copy cos divide equal erf exp floor
+    floor_divide floor_mod greater greater_equal isinf isnan left_shift less less_equal log logical_and logical_not
+    logical_or logical_xor maximum minimum mod multiply negative nn.leaky_relu nn.relu not_equal power right_shift
+    round rsqrt sigmoid sign sin sqrt subtract tanh trunc where
+    """.split()  # noqa: SIM905
+)
+"""Each element of the result depends on the same element of each input, after broadcasting."""
+
+PER_CHANNEL = frozenset({"nn.bias_add", "nn.prelu"})
+RESHAPES = frozenset({"reshape", "squeeze", "expand_dims", "nn.batch_flatten"})
+REDUCTIONS = frozenset({"sum", "mean", "prod", "max", "min", "any", "all"})
+POOLS = frozenset(
+    f"nn.{name}_pool2d" for name in ("max", "avg", "global_max", "global_avg", "adaptive_avg")
+)
+
+
+def ranked_type(expr: Expr) -> TensorType | None:
+    """The type of a tensor whose rank is known."""
+    type_ = expr.known_type
+    return type_ if isinstance(type_, TensorType) and type_.shape is not None else None
+
+
+def fused_parts(function: Function) -> set[Any]:
+    """Everything inside the groups that are fused already, which lowering leaves as they are."""
+    groups = [term for term in post_order(function) if isinstance(term, Function) and term.is_primitive]
+    return {term for group in groups for term in post_order(group)}
+
+
+def rewrite_unfused(function: Function, fn: Callable[[Any, Any], Expr]) -> Function:
+    fused = fused_parts(function)
+    result: Function = rewrite(function, lambda old, new: new if old in fused else fn(old, new))
+    return result

@@ -1,0 +1,56 @@
+"""The processor that kernels are generated for, and the register tile that suits it."""
+
+import functools
+import os
+from dataclasses import dataclass
+
+from workbench.errors import ExecutionError
+
+
+@dataclass(frozen=True)
+class Target:
+    cpu: str
+    features: str
+    vector_bytes: int
+    registers: int
+
+    def lanes(self, itemsize: int) -> int:
+        return self.vector_bytes // itemsize
+
+    def tile_rows(self, vectors: int) -> int:
+        """How many rows of accumulators fit beside one row of weights and one broadcast value."""
+        return max(1, min(8, (self.registers - vectors - 1) // vectors))
+
+    def panel_width(self, columns: int, itemsize: int = 4) -> int:
+        """The width of the weight panels that multiplies `columns` columns soonest."""
+        lanes = self.lanes(itemsize)
+
+        def cost(vectors: int) -> float:
+            padded = -(-columns // (vectors * lanes)) * vectors
+            loads_per_product = 1 / vectors + 1 / self.tile_rows(vectors)
+            return padded * (1 + loads_per_product / 3)
+
+        return lanes * min(range(1, 6 if self.registers >= 32 else 4), key=cost)
+
+
+def current_target() -> Target:
+    """This processor, or the lesser build that the environment variable WORKBENCH_CPU names."""
+    return _target(os.environ.get("WORKBENCH_CPU") or "host")
+
+
+@functools.cache
+def _target(build: str) -> Target:
+    from llvmlite import binding  # Slow to load, and not needed to open a lowered module.
+
+    features = binding.get_host_cpu_features()
+    is_arm = binding.get_process_triple().startswith(("aarch64", "arm64"))
+    widest = 64 if features.get("avx512vl") else 32 if features.get("avx2") and features.get("fma") else 16
+    builds = {
+        "host": Target(binding.get_host_cpu_name(), features.flatten(), widest, 32 if is_arm or widest == 64 else 16),
+        "generic": Target("generic", "", 16, 32 if is_arm else 16),
+    }
+    if widest >= 32:
+        builds["avx2"] = Target("x86-64-v3", "", 32, 16)
+    if build not in builds:
+        raise ExecutionError(f"WORKBENCH_CPU is {build!r}, but this processor can run only {', '.join(builds)}")
+    return builds[build]
