@@ -104,7 +104,15 @@ class _Layouts:
             reduced = _again(new, stored, axis=[order.index(axis) for axis in gone])
             return self._restored(reduced, tuple(sorted(kept).index(axis) for axis in kept))
         before, after = ranked_type(old.args[0]), ranked_type(old)
-        if name in RESHAPES and before and after and before.is_static and after.is_static and before.size and after.rank:
+        if (
+            name in RESHAPES
+            and before
+            and after
+            and before.is_static
+            and after.is_static
+            and before.size
+            and after.rank
+        ):
             return self._reshape(new.args[0], order, before.concrete_shape, after.concrete_shape)
         return new
 

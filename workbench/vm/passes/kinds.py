@@ -18,9 +18,7 @@ POINTWISE = frozenset(
 PER_CHANNEL = frozenset({"nn.bias_add", "nn.prelu"})
 RESHAPES = frozenset({"reshape", "squeeze", "expand_dims", "nn.batch_flatten"})
 REDUCTIONS = frozenset({"sum", "mean", "prod", "max", "min", "any", "all"})
-POOLS = frozenset(
-    f"nn.{name}_pool2d" for name in ("max", "avg", "global_max", "global_avg", "adaptive_avg")
-)
+POOLS = frozenset(f"nn.{name}_pool2d" for name in ("max", "avg", "global_max", "global_avg", "adaptive_avg"))
 
 
 def ranked_type(expr: Expr) -> TensorType | None:

@@ -55,7 +55,9 @@ def _dense_type(attrs: Attrs, data: TensorType, panels: TensorType) -> TensorTyp
     return TensorType([*data.dims[:-1], attrs.units], dtype)
 
 
-@register("packed.dense", _dense_type, fusion=_ANCHOR, flops=lambda _, result, data, __: 2 * result.size * data.dims[-1])
+@register(
+    "packed.dense", _dense_type, fusion=_ANCHOR, flops=lambda _, result, data, __: 2 * result.size * data.dims[-1]
+)
 def dense(data: Array, panels: Array, *, units: int) -> Any:
     """`data` times a matrix that is stored as (panel, input, width)."""
     return data @ _joined(panels, 0, units)

@@ -86,7 +86,6 @@ _BITWISE: dict[str, Emitter] = {
 }
 _FLOAT: dict[str, Emitter] = _ANY | {
     "divide": operator.truediv,
-    "floor_divide": lambda x, y: (x / y).intrinsic("floor"),
     "mod": lambda x, y: maths.libm("fmod", x, y),
     "floor_mod": _float_floor_mod,
     "power": lambda x, y: maths.libm("pow", x, y),

@@ -4,6 +4,7 @@ A table says where each row of the left operand starts, and another where each r
 For a convolution a row is an output pixel and a run is a row of its window, so no patch is ever copied.
 """
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,8 +27,8 @@ from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout, Writer
 from workbench.vm.kernels.views import View, ceil_div, coalesce
 
-import os
 TUNE = lambda name, default: float(os.environ.get(name, default))
+
 
 @dataclass(frozen=True)
 class Product:
@@ -117,7 +118,9 @@ def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: 
         for panel in range(panel_count)
     ]
     itemsize = ITEMSIZE[left.dtype]
-    share_rows = _shares_rows(schedule.threads, rows, columns, len(strips), batch_axes and sink.output.strides[0] > columns)
+    share_rows = _shares_rows(
+        schedule.threads, rows, columns, len(strips), batch_axes and sink.output.strides[0] > columns
+    )
     parts = schedule.threads if share_rows else 1
     bands = Bands.of(rows, tallest_tile(schedule.target, left.dtype, width), parts)
     own_bands = ceil_div(bands.count, parts)

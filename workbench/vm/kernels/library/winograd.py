@@ -165,7 +165,9 @@ def convolve(schedule: Schedule, data: View, panels: View, pad_top: int, pad_lef
 
     pitch = ceil_div(channels, tile.lanes) * tile.lanes
     spectrum_size = (ceil_div(block * bands.height * pitch, 16) | 1) * 16  # An odd number of cache lines.
-    workspace = schedule.scratch(_DTYPE, [threads, span**2 * spectrum_size + block * bands.height * generator.sums_pitch])
+    workspace = schedule.scratch(
+        _DTYPE, [threads, span**2 * spectrum_size + block * bands.height * generator.sums_pitch]
+    )
     words: Words = {
         "data": data,
         "panels": panels,

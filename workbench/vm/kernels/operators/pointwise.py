@@ -8,15 +8,20 @@ from workbench.vm.kernels.lazy import Tensor
 from workbench.vm.kernels.operators.registry import Site, along, lowers, require
 
 
-@lowers(*arithmetic.names() - {"power", "at_least", "at_most", "checked_index"})
+@lowers(*arithmetic.names() - {"floor_divide", "power", "at_least", "at_most", "checked_index"})
 def _primitive(site: Site, *operands: Tensor) -> Tensor:
-    require(len({operand.dtype for operand in operands}) == 1)
     return site.graph.apply(site.name, *operands, dtype=site.dtype)
+
+
+@lowers("floor_divide")
+def _floor_divide(site: Site, dividend: Tensor, divisor: Tensor) -> Tensor:
+    if is_float(site.dtype):
+        return site.graph.apply("floor", site.graph.apply("divide", dividend, divisor))
+    return site.graph.apply("floor_divide", dividend, divisor)
 
 
 @lowers("power")
 def _power(site: Site, base: Tensor, exponent: Tensor) -> Tensor:
-    require(base.dtype == exponent.dtype)
     graph = site.graph
     if base.shape == site.shape and site.contents[1] == (2,):
         return graph.apply("multiply", base, base)
@@ -43,8 +48,10 @@ def _relu(site: Site, data: Tensor) -> Tensor:
 @lowers("clip")
 def _clip(site: Site, data: Tensor) -> Tensor:
     bounds = [site.attrs.a_min, site.attrs.a_max]
-    require(site.dtype != "bool" and not np.isnan(bounds).any())
-    if not is_float(site.dtype):
+    require(not np.isnan(bounds).any())
+    if site.dtype == "bool":
+        bounds = [bool(bound) for bound in bounds]
+    elif not is_float(site.dtype):
         limits = np.iinfo(site.dtype)
         bounds = [int(min(max(bound, limits.min), limits.max)) for bound in bounds]
     return site.graph.apply("at_least", site.graph.apply("at_most", data, bounds[1]), bounds[0])
@@ -58,7 +65,6 @@ def _leak(site: Site, data: Tensor, slope: Tensor | float) -> Tensor:
 
 @lowers("nn.leaky_relu")
 def _leaky_relu(site: Site, data: Tensor) -> Tensor:
-    require(is_float(site.dtype))
     return _leak(site, data, site.attrs.alpha)
 
 
