@@ -19,7 +19,6 @@ from workbench.ir import (
     Type,
     TypeCall,
     TypeVar,
-    dtype_name,
     substitute_types,
 )
 
@@ -112,16 +111,13 @@ class _Checker:
         wanted = type_ if isinstance(type_, TensorType) else TensorType(None, UNKNOWN_DTYPE)
         try:
             array = _as_array(value, wanted.dtype)
-            dtype = dtype_name(array.dtype)
+            given = TensorType.of(array)
         except (WorkbenchError, ValueError, TypeError, OverflowError):
             raise ExecutionError(
                 f"the input {name} must be {wanted}, and this {type(value).__name__} is not one"
             ) from None
-        fits = wanted.dtype in (dtype, UNKNOWN_DTYPE) and (wanted.shape is None or wanted.rank == array.ndim)
-        if not fits or any(
-            isinstance(dim, int) and dim != size for dim, size in zip(wanted.shape or (), array.shape, strict=False)
-        ):
-            raise ExecutionError(f"the input {name} must be {wanted}, not {TensorType.of(array)}")
+        if not wanted.admits(array):
+            raise ExecutionError(f"the input {name} must be {wanted}, not {given}")
         for dim, size in zip(wanted.shape or (), array.shape, strict=False):
             if isinstance(dim, SymbolicDim):
                 known, source = self._sizes.setdefault(str(dim), (size, name))

@@ -62,7 +62,7 @@ class Interpreter:
     def run(self, inputs: Inputs = (), entry: str = "main") -> Value:
         """The entry's result, which belongs to the caller."""
         args = bind_arguments(self.module, self.module[GlobalVar(entry)], inputs)
-        return owned_result(self.call(self._global(entry), args))
+        return owned_result(self.call(self.function(entry), args))
 
     def call(self, closure: Closure, args: list[Value]) -> Value:
         """Apply a function to values that are known to suit it."""
@@ -98,7 +98,12 @@ class Interpreter:
     def observe(self, node: Expr, value: Value) -> None:
         """Called with the value of each step, except an `if`, a `match` or an unfused call that ends its block."""
 
-    def _global(self, name: str) -> Value:
+    def condition(self, value: Value) -> Value:
+        """The array that an `if` tests, for a subclass whose tensors are not arrays."""
+        return value
+
+    def function(self, name: str) -> Value:
+        """The value of a global function."""
         if name not in self._globals:
             function = self.module.functions[name]
             with paused_gc():
@@ -125,7 +130,8 @@ class Interpreter:
                 is_tail = step is tail and not inputs[0].function.is_primitive
                 value = yield *self._entry(inputs[0], inputs[1:]), is_tail
             elif isinstance(step, If | Match):
-                chosen = schedule.blocks_of[step][_choose(step, inputs[0], environment)]
+                subject = self.condition(inputs[0]) if isinstance(step, If) else inputs[0]
+                chosen = schedule.blocks_of[step][_choose(step, subject, environment)]
                 value = yield chosen, schedule, environment, step is tail
             else:
                 value = self._evaluate(step, inputs, schedule, environment)
@@ -166,7 +172,7 @@ class Interpreter:
         if isinstance(atom, Constant):
             return atom.data
         if isinstance(atom, GlobalVar):
-            return self._global(atom.name_hint)
+            return self.function(atom.name_hint)
         if isinstance(atom, MissingConstant):
             raise missing_data_error(atom)
         return atom

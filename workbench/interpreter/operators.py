@@ -101,8 +101,6 @@ def _conformed(result: Any, expected: Type, op: Op) -> Value:
     if not isinstance(expected, TensorType):
         return result
     array = np.asarray(result, dtype=None if expected.dtype == UNKNOWN_DTYPE else expected.dtype)
-    if expected.shape is not None and array.shape != expected.shape:
-        sizes = zip(expected.dims, array.shape, strict=False)
-        if array.ndim != expected.rank or any(isinstance(dim, int) and dim != size for dim, size in sizes):
-            raise ExecutionError(f"{op.name} gave {TensorType.of(array)}, but its type relation says {expected}")
+    if not expected.admits(array):
+        raise ExecutionError(f"{op.name} gave {TensorType.of(array)}, but its type relation says {expected}")
     return array

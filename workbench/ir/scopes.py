@@ -18,7 +18,7 @@ class Scope:
         if parent and parent.depth - parent._jump.depth == parent._jump.depth - parent._jump._jump.depth:
             self._jump = parent._jump._jump
 
-    def _ancestor(self, depth: int) -> Self:
+    def ancestor(self, depth: int) -> Self:
         scope = self
         while scope.depth > depth and scope.parent:
             scope = scope._jump if scope._jump.depth >= depth else scope.parent
@@ -26,10 +26,10 @@ class Scope:
 
     def contains(self, other: Self) -> bool:
         """Whether `other` is this scope or lies inside it."""
-        return other._ancestor(self.depth) is self
+        return other.ancestor(self.depth) is self
 
     def common_ancestor(self, other: Self) -> Self:
-        left, right = self._ancestor(other.depth), other._ancestor(self.depth)
+        left, right = self.ancestor(other.depth), other.ancestor(self.depth)
         while left is not right and left.parent and right.parent:
             can_jump = left._jump is not right._jump
             left, right = (left._jump, right._jump) if can_jump else (left.parent, right.parent)

@@ -132,6 +132,15 @@ class TensorType(Type):
     def nbytes(self) -> Dim:
         return as_dim(None) if self.dtype == UNKNOWN_DTYPE else self.size * np.dtype(self.dtype).itemsize
 
+    def admits(self, array: Array) -> bool:
+        """Whether `array` has this dtype, rank and integer dimensions, as far as they are known."""
+        if self.dtype != UNKNOWN_DTYPE and array.dtype != self.dtype:
+            return False
+        if self.shape is None or self.shape == array.shape:
+            return True
+        sizes = zip(self.shape, array.shape, strict=False)
+        return self.rank == array.ndim and all(dim == size for dim, size in sizes if isinstance(dim, int))
+
     def parts(self) -> tuple[Type, ...]:
         return ()
 

@@ -1,0 +1,30 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: lab test lint bench
+
+lab: $(READY)
+	$(BIN)/workbench lab $(LAB_ARGS)
+
+# Each worker takes whole folders' files, so that the browser tests share one JupyterLab.
+test: $(READY)
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(TEST_ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# All of them, or some: make bench BENCH="models vm"
+BENCH ?= $(patsubst tests/benchmarks/bench_%.py,%,$(wildcard tests/benchmarks/bench_*.py))
+bench: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt onnx-ir huggingface_hub
+	for name in $(BENCH); do echo "== $$name"; $(BIN)/python -m tests.benchmarks.bench_$$name || exit; done
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[optimizers,dev]"
+	touch $@

@@ -1,0 +1,99 @@
+"""ONNX Runtime as a backend, through our exporter."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis import infer_types
+from workbench.backends.backend import Backend
+from workbench.errors import ExecutionError, WorkbenchError
+from workbench.extras import import_extra
+from workbench.interpreter.arguments import bind_arguments
+from workbench.ir import Call, Constant, Function, IRModule, TupleType, Type, Var, without_values
+
+
+class OnnxRuntime(Backend):
+    """ONNX Runtime, on one of its execution providers. It supports the calls that export and then load."""
+
+    name = "onnxruntime"
+
+    def __init__(
+        self,
+        provider: str = "CPUExecutionProvider",
+        provider_options: Mapping[str, Any] | None = None,
+        threads: int = 1,
+        optimize: bool = True,
+    ) -> None:
+        self._runtime = import_extra("onnxruntime")
+        if provider not in (available := self._runtime.get_available_providers()):
+            raise WorkbenchError(f"this ONNX Runtime has no provider {provider}; it has: {', '.join(available)}")
+        self.provider, self.provider_options = provider, dict(provider_options or {})
+        self.threads, self.optimize = threads, optimize
+        self._supported: dict[object, bool] = {}
+
+    def supports(self, call: Call) -> bool:
+        # Small constants stay, since ONNX needs some operands to be literal. Weights do not change the answer.
+        args = [
+            arg
+            if isinstance(arg, Constant) and arg.data.size <= 64
+            else Var(f"p{index}", without_values(arg.checked_type))
+            for index, arg in enumerate(call.args)
+        ]
+        key = (call.op, call.attrs, *(arg.digest if isinstance(arg, Constant) else arg.type_annotation for arg in args))
+        if key not in self._supported:
+            params = [arg for arg in args if isinstance(arg, Var)]
+            try:
+                self._session(
+                    IRModule.from_expr(Function(params, call.replace(args=args), without_values(call.checked_type)))
+                )
+                self._supported[key] = True
+            except WorkbenchError:
+                self._supported[key] = False
+        return self._supported[key]
+
+    def compile(self, module: IRModule) -> Callable[..., Any]:
+        module = infer_types(module)
+        session, main = self._session(module), module["main"]
+        names = [each.name for each in session.get_inputs()]
+
+        def run(*args: Any) -> Any:
+            tensors: list[Any] = []
+            for value in bind_arguments(module, main, args):
+                _flatten(value, tensors)
+            try:
+                results = session.run(None, dict(zip(names, tensors, strict=True)))
+            except Exception as error:  # Its errors share no base class.
+                raise ExecutionError(f"ONNX Runtime failed: {error}") from error
+            return _nested(main.ret_type, iter(results))
+
+        return run
+
+    def _session(self, module: IRModule) -> Any:
+        from workbench.formats.onnx import to_onnx
+
+        options = self._runtime.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = self.threads
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Other regions need the cores.
+        if not self.optimize:
+            options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        model = to_onnx(module).SerializeToString()
+        try:
+            return self._runtime.InferenceSession(model, options, providers=[(self.provider, self.provider_options)])
+        except Exception as error:
+            raise WorkbenchError(f"ONNX Runtime cannot load this program: {error}") from error
+
+
+def _flatten(value: Any, tensors: list[Any]) -> None:
+    if isinstance(value, tuple):
+        for field in value:
+            _flatten(field, tensors)
+    else:
+        tensors.append(np.asarray(value, order="C"))
+
+
+def _nested(type_: Type, tensors: Any) -> Any:
+    if isinstance(type_, TupleType):
+        return tuple(_nested(field, tensors) for field in type_.fields)
+    return np.asarray(next(tensors))
