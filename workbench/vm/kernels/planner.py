@@ -27,6 +27,8 @@ from workbench.vm.kernels.views import View
 from workbench.vm.plan import Kernel, Plan, Pointer, Space
 from workbench.vm.target import current_target
 
+_HIGHEST_RANK = 16  # Lowerings double a rank at most, and NumPy broadcasts up to 32 axes.
+
 
 class Planner:
     """Plans calls for a machine with this many threads. Their kernels can run once `link` has been called."""
@@ -115,7 +117,7 @@ def _bind(type_: Type, numbers: Iterator[int]) -> Any:
 def _tensor_types(type_: Type | None) -> list[TensorType]:
     if isinstance(type_, TupleType):
         return [leaf for field in type_.fields for leaf in _tensor_types(field)]
-    if isinstance(type_, TensorType) and type_.is_static:
+    if isinstance(type_, TensorType) and type_.is_static and type_.rank <= _HIGHEST_RANK:
         return [type_]
     raise NoKernel
 

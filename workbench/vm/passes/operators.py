@@ -111,5 +111,5 @@ def winograd_conv2d(data: Array, panels: Array, *, channels: int, padding: Ints 
     Its cost is given as that of the direct convolution.
     """
     inverse = np.linalg.pinv(WINOGRAD_FILTER_TRANSFORMS[panels.shape[1]]).astype(panels.dtype)
-    weight = np.tensordot(np.multiply.outer(inverse, inverse), _joined(panels, 0, channels), [(1, 3), (0, 1)])
+    weight = np.tensordot(np.multiply.outer(inverse, inverse), _joined(panels, 0, channels), ((1, 3), (0, 1)))
     return _convolve_channels_last(data, weight, Window.of([3, 3], (1,), (1,), padding), 1)

@@ -79,11 +79,8 @@ _ANY: dict[str, Emitter] = {
     "greater": operator.gt,
     "greater_equal": operator.ge,
 }
-_BITWISE: dict[str, Emitter] = {
-    f"{kind}_{name}": emitter
-    for kind in ("bitwise", "logical")
-    for name, emitter in {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}.items()
-}
+_LOGIC: dict[str, Emitter] = {"and": operator.and_, "or": operator.or_, "xor": operator.xor, "not": operator.invert}
+_BITWISE = {f"{kind}_{name}": emitter for kind in ("bitwise", "logical") for name, emitter in _LOGIC.items()}
 _FLOAT: dict[str, Emitter] = _ANY | {
     "divide": operator.truediv,
     "mod": lambda x, y: maths.libm("fmod", x, y),
@@ -122,8 +119,8 @@ _INTEGER: dict[str, Emitter] = (
         "checked_index": _checked_index,
         "left_shift": lambda x, count: (x << count).unless(_shifts_out(x, count), 0),
         "right_shift": _right_shift,
+        **dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda x: x),
     }
-    | dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda x: x)
 )
 _SCALAR_ONLY = frozenset({"mod", "floor_mod", "power", "sin", "cos"})
 _POLYNOMIALS = frozenset({"exp", "log", "erf", "tanh", "sigmoid"})

@@ -223,7 +223,7 @@ class Address:
             value = code.value(dtype, lanes.count, f"load {llvm_type(dtype, lanes.count)}, {self}, align 1")
         else:
             zero = code.constant(0, dtype, lanes.count)
-            arguments = [self, code.constant(1, "int32"), lanes.mask, zero]
+            arguments = (self, code.constant(1, "int32"), lanes.mask, zero)
             value = code.call(f"llvm.masked.load.{zero.suffix}.p0", dtype, lanes.count, arguments)
         return value.differs(0) if self.dtype == "bool" else value
 
@@ -234,7 +234,7 @@ class Address:
         if lanes.mask is None:
             self.code.emit(f"store {value}, {self}, align 1")
         else:
-            arguments = [value, self, self.code.constant(1, "int32"), lanes.mask]
+            arguments = (value, self, self.code.constant(1, "int32"), lanes.mask)
             self.code.call_void(f"llvm.masked.store.{value.suffix}.p0", arguments)
 
     def prefetch(self) -> None:

@@ -8,9 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.vm.kernels.library import elementwise, product
-from workbench.vm.kernels.schedule import Schedule
+from workbench.vm.kernels.schedule import NoKernel, Schedule
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
+
+_LARGEST_TABLE = 2**24
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Window:
 
     def positions(self, outputs: int) -> NDArray[np.int64]:
         """The input coordinate of each tap of each output."""
+        if outputs * self.size > _LARGEST_TABLE:
+            raise NoKernel
         return np.add.outer(np.arange(outputs) * self.stride - self.padding, np.arange(self.size) * self.dilation)
 
 

@@ -4,7 +4,7 @@ A table says where each row of the left operand starts, and another where each r
 For a convolution a row is an output pixel and a run is a row of its window, so no patch is ever copied.
 """
 
-import os
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,13 +27,14 @@ from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout, Writer
 from workbench.vm.kernels.views import View, ceil_div, coalesce
 
-TUNE = lambda name, default: float(os.environ.get(name, default))
+_BANDS_TO_HIDE_A_FETCH = 8  # A panel that this many tiles use arrives from main memory in time.
 
 
 @dataclass(frozen=True)
 class Product:
     tile: Tile
     ragged: bool  # The last panel has more columns than the output.
+    prefetches_sink: bool
     sink: SinkLayout
 
     def emit(self, code: Builder) -> None:
@@ -56,7 +57,7 @@ class Product:
         self, left: Address, panel: Address, ahead: Lookahead, writer: Writer, row: Value, height: int, column: Value
     ) -> None:
         code, tile = row.code, self.tile
-        if TUNE("PF", 1):
+        if self.prefetches_sink:
             for at in range(height):
                 for offset in range(0, tile.width, CACHE_LINE // ITEMSIZE[tile.dtype]):
                     writer.moved(1, row + at).prefetch(column + offset)
@@ -72,7 +73,7 @@ class Product:
                 line.write(column + vector * tile.lanes, total.get(), lanes)
 
 
-def offsets(view: View, axes: slice) -> NDArray[np.int64]:
+def _offsets(view: View, axes: slice) -> NDArray[np.int64]:
     """Where each element along these axes lies, in row-major order."""
     table = np.zeros(1, np.int64)
     for extent, stride in zip(view.shape[axes], view.strides[axes], strict=True):
@@ -94,7 +95,7 @@ def pack(schedule: Schedule, right: View, depth_axes: int) -> View:
         source = right.sliced(-1, whole * width, None).reshaped([*outer, 1, rest])
         last = by_column.sliced(-2, whole, None)
         elementwise.pad(schedule, source, [0] * len(source.shape), schedule.table(0, dtype), Sink.plain(last))
-    return panels.reshaped([*panels.shape[: at + 1], int(np.prod(outer[at:])), width])
+    return panels.reshaped([*panels.shape[: at + 1], math.prod(outer[at:]), width])
 
 
 def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: Sink) -> None:
@@ -106,38 +107,28 @@ def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: 
     *_, panel_count, depth, width = panels.shape
     _, rows, columns = sink.shape
     assert left.dtype == panels.dtype == sink.dtype and panel_count == ceil_div(columns, width)
-    first_depth_axis = batch_axes + row_axes
+    first_depth_axis, itemsize = batch_axes + row_axes, ITEMSIZE[left.dtype]
     (runs,) = coalesce([left.restrided(left.shape[first_depth_axis:], left.strides[first_depth_axis:])])
     if runs.strides[-1] != 1:
         runs = runs.reshaped([*runs.shape, 1])
-    strips = [
-        (left_start, right_start + panel * depth * width, batch, panel * width)
-        for batch, (left_start, right_start) in enumerate(
-            zip(offsets(left, slice(batch_axes)), offsets(panels, slice(batch_axes)), strict=True)
-        )
-        for panel in range(panel_count)
-    ]
-    itemsize = ITEMSIZE[left.dtype]
-    share_rows = _shares_rows(
-        schedule.threads, rows, columns, len(strips), batch_axes and sink.output.strides[0] > columns
-    )
+    strips = _strips(left, panels)
+    share_rows = _shares_rows(schedule.threads, sink, len(strips))
     parts = schedule.threads if share_rows else 1
     bands = Bands.of(rows, tallest_tile(schedule.target, left.dtype, width), parts)
     own_bands = ceil_div(bands.count, parts)
-    if len(strips) * depth * width * itemsize <= TUNE("RES", CACHED_BYTES) and own_bands > 8:
-        block, lookahead = int(TUNE("BLK", 1)), 0
+    if len(strips) * depth * width * itemsize <= CACHED_BYTES and own_bands > _BANDS_TO_HIDE_A_FETCH:
+        block, lookahead = 1, 0  # The weights stay in cache, and the rows stream past them.
     else:
-        most = max(8, int(TUNE("ABLK", CACHED_BYTES)) // max(1, bands.height * depth * itemsize))
-        block = ceil_div(own_bands, ceil_div(own_bands, most))
+        block = bands.block(parts, max(_BANDS_TO_HIDE_A_FETCH, CACHED_BYTES // (bands.height * depth * itemsize)))
         lookahead = ceil_div(width, block)
     tile = Tile.fitting(schedule.target, left.dtype, width, bands.height, block if lookahead else width)
     words: Words = {
         "left": left,
         "panels": panels,
-        "row_table": schedule.table(offsets(left, slice(batch_axes, first_depth_axis))),
-        "run_table": schedule.table(offsets(runs, slice(-1))),
+        "row_table": schedule.table(_offsets(left, slice(batch_axes, first_depth_axis))),
+        "run_table": schedule.table(_offsets(runs, slice(-1))),
         "strip_table": schedule.table(strips),
-        "runs": int(np.prod(runs.shape[:-1])),
+        "runs": math.prod(runs.shape[:-1]),
         "run_length": runs.shape[-1],
         "strips": len(strips),
         "columns": columns,
@@ -145,11 +136,24 @@ def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: 
         "lookahead": lookahead,
         "share_rows": share_rows,
     }
+    generator = Product(tile, columns % width != 0, sink.output.size * itemsize > 3 * CACHED_BYTES, sink.layout)
     cycles = len(strips) * rows * (depth + 4) * tile.vectors
-    schedule.launch(Product(tile, columns % width != 0, sink.layout), words | bands.words | sink.words, cycles)
+    schedule.launch(generator, words | bands.words | sink.words, cycles)
 
 
-def _shares_rows(threads: int, rows: int, columns: int, strips: int, separate_batches: bool) -> bool:
+def _strips(left: View, panels: View) -> NDArray[np.int64]:
+    """For each panel of each batch: where its two operands start, its batch, and its first column."""
+    *batch, count, depth, width = panels.shape
+    left_starts, right_starts = (_offsets(view, slice(len(batch))) for view in (left, panels))
+    batches, numbers = np.divmod(np.arange(len(left_starts) * count), count)
+    return np.stack(
+        [left_starts[batches], right_starts[batches] + numbers * depth * width, batches, numbers * width], 1
+    )
+
+
+def _shares_rows(threads: int, sink: Sink, strips: int) -> bool:
     """Threads divide the larger operand, so that each reads only its own part, unless it will not divide evenly."""
-    even = ceil_div(strips, threads) * threads <= 1.07 * strips
-    return rows >= threads and not (even and (separate_batches or columns >= rows))
+    batches, rows, columns = sink.shape
+    batches_lie_apart = batches > 1 and sink.output.strides[0] > columns
+    is_even = ceil_div(strips, threads) * threads <= 1.07 * strips
+    return rows >= threads and not (is_even and (batches_lie_apart or columns >= rows))

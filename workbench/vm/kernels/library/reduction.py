@@ -12,7 +12,7 @@ from workbench.vm.kernels.codegen import maths
 from workbench.vm.kernels.codegen.builder import Builder, Variable
 from workbench.vm.kernels.codegen.values import ITEMSIZE, SCALAR, Lanes, Value, is_float
 from workbench.vm.kernels.library.elementwise import extent_words
-from workbench.vm.kernels.schedule import Schedule
+from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, Writer, view_words
 from workbench.vm.kernels.views import View, coalesce
 
@@ -144,5 +144,5 @@ class Search:
 
 def search(schedule: Schedule, rows: View, largest: bool, last: bool, sink: Sink) -> None:
     """Dense rows that are not empty, into an int64 sink of one axis."""
-    words = sink.words | {"data": rows, "rows": rows.shape[0], "length": rows.shape[1]}
+    words: Words = {"data": rows, "rows": rows.shape[0], "length": rows.shape[1], **sink.words}
     schedule.launch(Search(rows.dtype, largest, last, sink.layout), words, cycles=3 * rows.size)

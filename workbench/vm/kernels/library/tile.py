@@ -33,6 +33,11 @@ class Bands:
         height = ceil_div(rows, count)
         return Bands(count, height, rows - count * (height - 1))
 
+    def block(self, parts: int, most: int) -> int:
+        """How many bands to take at a time, so that each part has equal blocks of at most `most`."""
+        own = ceil_div(self.count, parts)
+        return ceil_div(own, ceil_div(own, most))
+
     @property
     def words(self) -> Words:
         return {"bands": self.count, "tall_bands": self.tall}

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen.builder import Builder
 from workbench.vm.kernels.codegen.values import Address, Lanes, Value
-from workbench.vm.kernels.library.product import TUNE
 from workbench.vm.kernels.library.tile import CACHED_BYTES, Bands, Lookahead, Tile, shared_if, tallest_tile
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout
@@ -157,9 +156,7 @@ def convolve(schedule: Schedule, data: View, panels: View, pad_top: int, pad_lef
 
     # A block's spectra should stay in cache, but every block reads all the weights again.
     bytes_per_band = bands.height * span**2 * (channels + panel_width) * 4
-    most = max(int(TUNE("WMIN", 3)), CACHED_BYTES // bytes_per_band)
-    own_bands = ceil_div(bands.count, parts)
-    block = ceil_div(own_bands, ceil_div(own_bands, most))
+    block = bands.block(parts, max(3, CACHED_BYTES // bytes_per_band))
     tile = Tile.fitting(schedule.target, _DTYPE, panel_width, bands.height, block)
     generator = Winograd(patch, tile, channels % tile.lanes != 0, columns % tile.lanes != 0, sink.layout)
 

@@ -95,7 +95,7 @@ def _concatenate(site: Site, pieces: Sequence[Tensor]) -> Tensor:
 def _stack(site: Site, pieces: Sequence[Tensor]) -> Tensor:
     shape = list(site.shape)
     shape[site.attrs.axis] = 1
-    return _concatenate(site, [site.graph.reshape(piece, shape) for piece in pieces])  # type: ignore[return-value]
+    return _concatenate(site, [site.graph.reshape(piece, shape) for piece in pieces])
 
 
 @lowers("tile", "dyn.tile")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.vm.kernels.lazy import Graph, Tensor
 from workbench.vm.kernels.schedule import NoKernel
@@ -31,12 +31,13 @@ class Site:
 
 Lowering = Callable[..., Tensor | tuple[Tensor, ...]]
 LOWERINGS: dict[str, Lowering] = {}
+_Registered = TypeVar("_Registered", bound=Lowering)
 
 
-def lowers(*names: str) -> Callable[[Lowering], Lowering]:
+def lowers(*names: str) -> Callable[[_Registered], _Registered]:
     """Register `fn(site, *arguments)`, which gives the call's result as a lazy tensor, or raises `NoKernel`."""
 
-    def register(lowering: Lowering) -> Lowering:
+    def register(lowering: _Registered) -> _Registered:
         LOWERINGS.update(dict.fromkeys(names, lowering))
         return lowering
 
