@@ -11,6 +11,7 @@ from workbench.op import (  # noqa: F401 (importing them defines the operators)
     indexing,
     layers,
     linear,
+    onnx,
     pooling,
     reductions,
     resample,

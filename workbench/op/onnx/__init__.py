@@ -1,0 +1,13 @@
+"""The operators that ONNX needs beyond the core table. They are NumPy only: nothing here imports onnx."""
+
+from workbench.op.onnx import (  # noqa: F401 (importing them defines the operators)
+    dynamic,
+    external,
+    interpolation,
+    numeric,
+    recurrent,
+    scattering,
+)
+from workbench.op.onnx.static_forms import static_form
+
+__all__ = ["static_form"]

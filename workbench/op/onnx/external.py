@@ -1,0 +1,105 @@
+"""Operators whose results do not follow from their inputs alone: random numbers, and the opaque call."""
+
+import importlib
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import (
+    ANY,
+    DTYPES,
+    FLOAT_DTYPES,
+    Array,
+    Attrs,
+    Dim,
+    DType,
+    Effect,
+    OpaqueType,
+    SymbolicDim,
+    TensorType,
+    TupleType,
+    Type,
+)
+from workbench.op.define import register
+from workbench.op.relations import always, listed_dims, require
+
+_TENSOR_TEXT = re.compile(rf"({'|'.join(DTYPES)}|\?)(?:\[(.*)\])?")
+
+
+def _random_type(attrs: Attrs, shape: TensorType) -> TensorType:
+    require(attrs.dtype in FLOAT_DTYPES, f"random numbers are floats, not {attrs.dtype}")
+    return TensorType(listed_dims(shape, "the shape"), attrs.dtype)
+
+
+def _generator(seed: float | None) -> np.random.Generator:
+    return np.random.default_rng(None if seed is None else int(np.float64(seed).view(np.uint64)))
+
+
+@register("random_normal", _random_type, effect=Effect.EXTERNAL)
+def random_normal(
+    shape: Array, *, dtype: DType, mean: float = 0.0, scale: float = 1.0, seed: float | None = None
+) -> Array:
+    """Normal noise. With a `seed`, every call gives the same numbers."""
+    return np.asarray(_generator(seed).standard_normal(shape.ravel().tolist()) * scale + mean)
+
+
+@register("random_uniform", _random_type, effect=Effect.EXTERNAL)
+def random_uniform(
+    shape: Array, *, dtype: DType, low: float = 0.0, high: float = 1.0, seed: float | None = None
+) -> Array:
+    """Uniform noise from `low` up to `high`. With a `seed`, every call gives the same numbers."""
+    return np.asarray(_generator(seed).random(shape.ravel().tolist()) * (high - low) + low)
+
+
+def result_text(result: Type, args: Sequence[Type]) -> str:
+    """A type as an opaque call states it: `float32[$0.1, 4, ?]`, where `$0.1` is axis 1 of input 0.
+
+    Sizes refer to inputs and not to names, so they stay right when the module is specialised.
+    """
+    if isinstance(result, OpaqueType):
+        return result.name
+    assert isinstance(result, TensorType)
+    places: dict[object, str] = {}
+    for index, arg in enumerate(args):
+        for axis, dim in enumerate(getattr(arg, "shape", None) or ()):
+            if isinstance(dim, SymbolicDim):
+                places.setdefault(dim, f"${index}.{axis}")
+    if result.shape is None:
+        return result.dtype
+    return f"{result.dtype}[{', '.join(str(d) if isinstance(d, int) else places.get(d, '?') for d in result.dims)}]"
+
+
+def stated_type(text: str, args: Sequence[Type]) -> Type:
+    """The type that `result_text` wrote, for these inputs."""
+
+    def size(word: str) -> Dim:
+        if not word.startswith("$"):
+            return ANY if word == "?" else int(word)
+        index, axis = map(int, word[1:].split("."))
+        shape = getattr(args[index], "shape", None)
+        return ANY if shape is None else shape[axis]
+
+    if not (match := _TENSOR_TEXT.fullmatch(text)):
+        return OpaqueType(text)
+    dtype, sizes = match.groups()
+    return TensorType(None if sizes is None else [size(word) for word in sizes.split(", ") if word], dtype)
+
+
+evaluators: dict[str, Callable[..., tuple[Any, ...]]] = {}
+"""Filled from above, by the module that is named here and imported when an opaque call first runs."""
+_EVALUATOR_MODULE = "workbench.formats.onnx.runtime"
+
+
+@register(
+    "opaque",
+    lambda attrs, *args: TupleType([stated_type(text, args) for text in attrs.results]),
+    effect=Effect.EXTERNAL,
+    flops=lambda *ignored: 0,
+    may_fail=always,
+)
+def opaque(*inputs: Any, name: str, results: tuple[str, ...], model: str) -> tuple[Any, ...]:
+    """An ONNX node that is carried along and run by ONNX Runtime. `model` holds the node and its opsets, in base64."""
+    importlib.import_module(_EVALUATOR_MODULE)
+    return evaluators["opaque"](inputs, name, results, model)
