@@ -114,6 +114,13 @@ def test_products_of_other_dtypes(rng, dtype, out_dtype):
     check(rng, lambda x, w: op("nn.conv2d")(x, w, padding=1, out_dtype=out_dtype), *inputs)
 
 
+@pytest.mark.parametrize("equation", ["bqhd,bkhd->bhqk", "qd,dk->kq", "q,k->qk", "bd,bd->", "bhqk,bkhd->bqhd"])
+def test_einsum(rng, equation):
+    extents = {"b": 2, "h": 3, "q": 9, "k": 21, "d": 5}
+    inputs = [tensor(rng, [extents[letter] for letter in term]) for term in equation.split("->")[0].split(",")]
+    check(rng, lambda *operands: op("einsum")(operands, equation=equation), *inputs)
+
+
 def test_transposed_operands(rng):
     inputs = tensor(rng, (3, 17, 9)), tensor(rng, (1, 21, 17))
     check(rng, lambda a, b: op("nn.batch_matmul")(a, b, transpose_a=True, transpose_b=True), *inputs)

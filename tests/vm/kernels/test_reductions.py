@@ -66,10 +66,10 @@ def test_channel_normalisations(rng):
 @pytest.mark.parametrize("kind", ["max", "avg"])
 def test_pools(build, rng, kind):
     for _ in range(4 * ROUNDS):
-        rank = int(rng.choice([1, 2, 2]))
-        size, dilation = sizes(rng, rank, 7), sizes(rng, rank, 2)
+        rank = int(rng.choice([1, 2, 2, 3]))
+        size, dilation = sizes(rng, rank, 7 if rank < 3 else 3), sizes(rng, rank, 2)
         image = [(extent - 1) * step + int(rng.integers(1, 9)) for extent, step in zip(size, dilation, strict=True)]
-        layout, channels = rng.choice(["NC{}", "N{}C"]).format("HW"[-rank:]), sizes(rng, 1, 40)
+        layout, channels = rng.choice(["NC{}", "N{}C"]).format("DHW"[-rank:]), sizes(rng, 1, 40)
         attrs = {"pool_size": size, "dilation": dilation, "strides": sizes(rng, rank, 3), "layout": layout}
         attrs |= {"padding": sizes(rng, rng.choice([1, rank, 2 * rank]), 2, 0), "ceil_mode": rng.random() < 0.5}
         if kind == "avg":

@@ -66,11 +66,11 @@ class Product:
             start = left + code.pointer("run_table", "int64")[run]
             rows = [start + code.pointer("row_table", "int64")[row + at] for at in range(height)]
             tile.accumulate(sums, rows, panel + run * length * tile.width, length, ahead)
-        masks = column_lanes(tile, code.integer("columns") - column, self.ragged)
-        for at, totals in enumerate(sums):
-            line = writer.moved(1, row + at)
-            for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
-                line.write(column + vector * tile.lanes, total.get(), lanes)
+        for masks in column_lanes(tile, code.integer("columns") - column, self.ragged):
+            for at, totals in enumerate(sums):
+                line = writer.moved(1, row + at)
+                for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
+                    line.write(column + vector * tile.lanes, total.get(), lanes)
 
 
 def _offsets(view: View, axes: slice) -> NDArray[np.int64]:

@@ -17,6 +17,7 @@ from workbench.vm.target import Target
 
 CACHE_LINE = 64
 CACHED_BYTES = 256 * 1024  # What may stay in the second-level cache while something else streams through it.
+_BYTES_WITH_FREE_MASKS = 64  # With narrower vectors than AVX-512's, a masked store is slow.
 
 
 @dataclass(frozen=True)
@@ -114,12 +115,20 @@ def tallest_tile(target: Target, dtype: str, width: int) -> int:
     return target.tile_rows(width // vector_lanes(target, dtype, width))
 
 
-def column_lanes(tile: Tile, columns_left: Value, ragged: bool) -> list[Lanes]:
-    """What each vector of a tile's row may write."""
+def column_lanes(tile: Tile, columns_left: Value, ragged: bool) -> Iterator[list[Lanes]]:
+    """What each vector of a tile's row may write. Emits the caller's loop body once for each case."""
+    code, whole = columns_left.code, [Lanes(tile.lanes)] * tile.vectors
     if not ragged:
-        return [Lanes(tile.lanes)] * tile.vectors
-    code = columns_left.code
-    return [code.first_lanes(columns_left - vector * tile.lanes, tile.lanes) for vector in range(tile.vectors)]
+        yield whole
+        return
+    masked = [code.first_lanes(columns_left - vector * tile.lanes, tile.lanes) for vector in range(tile.vectors)]
+    if tile.lanes * ITEMSIZE[tile.dtype] == _BYTES_WITH_FREE_MASKS:
+        yield masked
+        return
+    with code.when(columns_left >= tile.width):
+        yield whole
+    with code.when(columns_left < tile.width):
+        yield masked
 
 
 def shared_if(code: Builder, condition: Value, count: Value) -> tuple[Value, Value]:

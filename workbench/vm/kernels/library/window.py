@@ -1,6 +1,6 @@
 """Pooling and depthwise convolution over channels-last images, with the channels in the vector lanes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,6 @@ class Windows:
     kind: str  # A reduction's name, or "weighted" for a convolution.
     dtype: str
     lanes: int
-    ragged: bool
     unrolled: tuple[int, int] | None
     sink: SinkLayout
 
@@ -36,8 +35,7 @@ class Windows:
             with code.loop(0, code.integer("output_width")) as x:
                 # A small window's addresses are found once for all channels.
                 taps = list(self._taps(data, y, x)) if self.unrolled else None
-                with code.loop(0, channels, self.lanes) as channel:
-                    lanes = code.first_lanes(channels - channel, self.lanes) if self.ragged else Lanes(self.lanes)
+                for channel, lanes in code.sweep(0, channels, self.lanes):
                     result = self._reduce(taps or self._taps(data, y, x), channel, lanes)
                     writer.moved(2, x).write(channel, result, lanes)
 
@@ -51,9 +49,7 @@ class Windows:
                 offset = row_offset + code.pointer("columns", "int64")[x * across + column]
                 yield (data + offset).where(offset >= 0, code.pointer("neutral", self.dtype)), row * across + column
 
-    def _reduce(
-        self, taps: Sequence[tuple[Address, Value]] | Iterator[tuple[Address, Value]], channel: Value, lanes: Lanes
-    ) -> Value:
+    def _reduce(self, taps: Iterable[tuple[Address, Value]], channel: Value, lanes: Lanes) -> Value:
         code = channel.code
         total = Variable(code.constant(identity(self.kind, self.dtype), self.dtype, self.lanes))
         for pixel, tap in taps:
@@ -111,7 +107,7 @@ def slide(
 
     def launch(direct: Sink) -> None:
         unrolled = (down, across) if 0 < down * across <= _MOST_TAPS_UNROLLED else None
-        generator = Windows(kind, data.dtype, lanes, channels % lanes != 0, unrolled, direct.layout)
+        generator = Windows(kind, data.dtype, lanes, unrolled, direct.layout)
         schedule.launch(generator, words | direct.words, cycles=direct.output.size * down * across * 2 / lanes)
 
     elementwise.produce(schedule, sink.taking(data.dtype), sink.shape, launch)

@@ -1,6 +1,8 @@
 """Matrix products."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -32,6 +34,30 @@ def _numpy_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
 @lowers("packed.dense")
 def _packed_dense(site: Site, data: Tensor, panels: Tensor) -> Tensor:
     return _multiply(site, _operand(site, data), site.graph.dense(panels), site.shape[-1])
+
+
+@lowers("einsum")
+def _einsum(site: Site, operands: Sequence[Tensor]) -> Tensor:
+    """Of two operands, as a batched product. Diagonals, ellipses and broadcasting are left to NumPy."""
+    inputs, arrow, output = site.attrs.equation.replace(" ", "").partition("->")
+    require(arrow and len(operands) == 2 and "." not in inputs + output)
+    first, second = inputs.split(",")
+    labelled = set(zip(first + second, operands[0].shape + operands[1].shape, strict=True))
+    extents, shared = dict(labelled), [letter for letter in first if letter in second]
+    batch = [letter for letter in output if letter in shared]
+    depth = [letter for letter in shared if letter not in output]
+    rows, columns = ([letter for letter in output if letter not in other] for other in (second, first))
+    require(len(labelled) == len(extents) == len({*output, *depth}) and len({*output}) == len(output))
+    require(len({*first}) == len(first) and len({*second}) == len(second))
+
+    def grouped(tensor: Tensor, letters: str, *groups: list[str]) -> View:
+        ordered = _operand(site, tensor).transposed([letters.index(letter) for group in groups for letter in group])
+        return graph.view(graph.reshape(ordered, [math.prod(map(extents.__getitem__, group)) for group in groups]))
+
+    graph, order = site.graph, batch + rows + columns
+    left, right = grouped(operands[0], first, batch, rows, depth), grouped(operands[1], second, batch, depth, columns)
+    result = _matmul(replace(site, shapes=[tuple(extents[letter] for letter in order)]), left, right)
+    return graph.transpose(result, [order.index(letter) for letter in output])
 
 
 def _operand(site: Site, tensor: Tensor, transposed: bool = False) -> View:

@@ -1,16 +1,18 @@
 """Pooling over windows, adaptive windows and whole images."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.vm.kernels.codegen.values import is_float
-from workbench.vm.kernels.lazy import Tensor, size
+from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.operators.convolution import slide, windows_of
 from workbench.vm.kernels.operators.reductions import as_result, averaged, reduced
 from workbench.vm.kernels.operators.registry import Site, axes_between, channels_last, lowers, require, working_dtype
+from workbench.vm.kernels.views import View
 
 Positions = NDArray[np.int64]
 
@@ -23,11 +25,22 @@ def _image(site: Site, data: Tensor) -> tuple[Tensor, list[int]]:
     return site.graph.transpose(data, axes), [site.shape[axis] for axis in axes]
 
 
-def _pool(site: Site, image: Tensor, shape: list[int], taps: list[Positions], counted: Sequence[Positions]) -> Tensor:
+def _slid(graph: Graph, kind: str, image: View, taps: list[Positions]) -> Tensor:
+    shape = [image.shape[0], *map(len, taps), image.shape[-1]]
+    if len(taps) <= 2:
+        return graph.defer(image.dtype, shape, lambda sink: slide(graph.schedule, kind, image, taps, sink))
+    # A volume is pooled within each of its planes, and then across them.
+    images, depth, *plane = image.shape
+    planes = _slid(graph, kind, graph.dense(image).reshaped([images * depth, *plane]), taps[1:])
+    stacked = graph.dense(planes).reshaped([images, depth, math.prod(shape[2:])])
+    return graph.reshape(_slid(graph, kind, stacked, taps[:1]), shape)
+
+
+def _pool(site: Site, image: Tensor, taps: list[Positions], counted: Sequence[Positions]) -> Tensor:
     """`counted` says, for each output along each axis, how many taps an average divides by."""
     graph, kind, dtype = site.graph, "max" if "max" in site.name else "sum", working_dtype(site.dtype)
     source = graph.view(graph.cast(image, dtype))
-    result = graph.defer(dtype, shape, lambda sink: slide(graph.schedule, kind, source, taps, sink))
+    result = _slid(graph, kind, source, taps)
     if kind == "sum":
         counts = functools.reduce(np.multiply.outer, counted)
         result = graph.apply("divide", result, graph.schedule.table(np.maximum(counts, 1)[..., None], dtype))
@@ -35,7 +48,7 @@ def _pool(site: Site, image: Tensor, shape: list[int], taps: list[Positions], co
     return graph.transpose(graph.cast(result, site.dtype), axes_between(channels_last(layout), layout))
 
 
-@lowers("nn.max_pool1d", "nn.max_pool2d", "nn.avg_pool1d", "nn.avg_pool2d")
+@lowers(*(f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)))
 def _window_pool(site: Site, data: Tensor) -> Tensor:
     image, shape = _image(site, data)
     attrs, extents = site.attrs, image.shape[1:-1]
@@ -47,7 +60,7 @@ def _window_pool(site: Site, data: Tensor) -> Tensor:
         ((positions >= -padding[axis]) & (positions < extent + padding[len(extents) + axis])).sum(axis=1)
         for axis, (positions, extent) in enumerate(zip(taps, extents, strict=True))
     ]
-    return _pool(site, image, shape, taps, counted)
+    return _pool(site, image, taps, counted)
 
 
 @lowers("nn.adaptive_avg_pool2d")
@@ -62,7 +75,7 @@ def _adaptive_pool(site: Site, data: Tensor) -> Tensor:
         positions = np.add.outer(starts, np.arange((stops - starts).max()))
         taps.append(np.where(positions < stops[:, None], positions, -1))
         counted.append(stops - starts)
-    return _pool(site, image, shape, taps, counted)
+    return _pool(site, image, taps, counted)
 
 
 @lowers("nn.global_avg_pool2d", "nn.global_max_pool2d")
