@@ -127,6 +127,8 @@ def test_resizing(rng, method, mode):
         lambda x: op("one_hot")((x * 2.0).astype("int32"), wb.const(2.0), wb.const(-1.0), depth=3, axis=1),
         lambda x: op("arange")(wb.const(1.0), wb.const(9.5), wb.const(0.5)),
         lambda x: op("ones_like")(x) + op("zeros")(shape=[4]) + op("full")(wb.const(3), shape=[6, 1], dtype="float32"),
+        lambda x: op("trilu")(x, wb.const(-1)) + op("trilu")(x, wb.const([2]), upper=False),
+        lambda x: op("dyn.expand")(op("dyn.unsqueeze")(x, wb.const([1])), wb.const([3, 1, 1, 1])),
         lambda x: op("full_like")(x, wb.const(2)),
     ],
 )

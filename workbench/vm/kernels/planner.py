@@ -93,6 +93,8 @@ def _evaluate(graph: Graph, call: Call, function: Function, arguments: list[Any]
 def _lower(graph: Graph, call: Call, arguments: list[Any], contents: list[tuple[Any, ...] | None]) -> Any:
     name, types = call.op_name or "", _tensor_types(call.known_type)
     require(name in LOWERINGS and types)
+    # With unknown bounds or sizes, only the reference can check that they give the result's shape.
+    require(not name.startswith("dyn.") or None not in contents[1:])
     shapes = [type_.concrete_shape for type_ in types]
     if all(0 in shape for shape in shapes) and isinstance(call.known_type, TensorType):
         return graph.schedule.scratch(types[0].dtype, shapes[0])

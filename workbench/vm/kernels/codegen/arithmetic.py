@@ -1,5 +1,6 @@
 """The code of each elementwise operator, by name, for every dtype."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 
@@ -62,6 +63,7 @@ def _checked_index(index: Value, length: Value) -> Value:
     return index.unless(index < 0, index + length)
 
 
+_LIBM = ("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "log1p", "expm1")
 _ANY: dict[str, Emitter] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -98,8 +100,8 @@ _FLOAT: dict[str, Emitter] = _ANY | {
     "erf": maths.erf,
     "tanh": maths.tanh,
     "sigmoid": lambda x: 1 / (maths.exp(-x) + 1),
-    "sin": lambda x: maths.libm("sin", x),
-    "cos": lambda x: maths.libm("cos", x),
+    "round_even": lambda x: x.intrinsic("rint"),
+    **{name: functools.partial(maths.libm, name) for name in _LIBM},
     "isnan": lambda x: x.differs(x),
     "isinf": lambda x: x.intrinsic("fabs").equals(float("inf")),
 }
@@ -122,7 +124,7 @@ _INTEGER: dict[str, Emitter] = (
         **dict.fromkeys(("floor", "ceil", "trunc", "round"), lambda x: x),
     }
 )
-_SCALAR_ONLY = frozenset({"mod", "floor_mod", "power", "sin", "cos"})
+_SCALAR_ONLY = frozenset({"mod", "floor_mod", "power", *_LIBM})
 _POLYNOMIALS = frozenset({"exp", "log", "erf", "tanh", "sigmoid"})
 
 

@@ -81,6 +81,16 @@ def _one_hot(site: Site, indices: Tensor, on_value: Tensor, off_value: Tensor) -
     return graph.cast(graph.apply("where", chosen, on_value, off_value, dtype=on_value.dtype), site.dtype)
 
 
+@lowers("trilu")
+def _triangle(site: Site, data: Tensor, first: Tensor) -> Tensor:
+    require(first.dtype != "uint64")
+    graph, (rows, columns) = site.graph, (np.arange(extent) for extent in site.shape[-2:])
+    diagonals = graph.apply("subtract", graph.schedule.table(columns), graph.schedule.table(rows[:, None]))
+    bound = graph.reshape(graph.cast(first, "int64"), ())
+    kept = graph.apply("greater_equal" if site.attrs.upper else "less_equal", diagonals, bound, dtype="bool")
+    return graph.apply("where", kept, data, graph.scalar(0, site.dtype), dtype=site.dtype)
+
+
 @lowers("arange")
 def _arange(site: Site, first: Tensor, _: Tensor, step: Tensor) -> Tensor:
     require(first.dtype == step.dtype)

@@ -7,7 +7,8 @@ from workbench.vm.kernels.operators.registry import Site, axes_between, lowers, 
 from workbench.vm.kernels.sinks import Sink
 
 
-@lowers("reshape", "reshape_like", "dyn.reshape", "squeeze", "expand_dims", "nn.batch_flatten")
+@lowers("reshape", "reshape_like", "squeeze", "expand_dims", "nn.batch_flatten", "widen")
+@lowers("dyn.reshape", "dyn.squeeze", "dyn.unsqueeze")
 def _reshape(site: Site, data: Tensor, *_: Tensor) -> Tensor:
     return site.graph.reshape(data, site.shape)
 
@@ -23,7 +24,7 @@ def _layout_transform(site: Site, data: Tensor) -> Tensor:
     return site.graph.transpose(data, axes_between(site.attrs.src_layout, site.attrs.dst_layout))
 
 
-@lowers("broadcast_to", "broadcast_to_like", "dyn.broadcast_to", "full", "dyn.full")
+@lowers("broadcast_to", "broadcast_to_like", "dyn.broadcast_to", "dyn.expand", "full", "dyn.full")
 def _broadcast(site: Site, data: Tensor, *_: Tensor) -> Tensor:
     return site.graph.view(site.graph.cast(data, site.dtype)).broadcast(site.shape)
 
@@ -64,9 +65,8 @@ def _strided_slice(site: Site, data: Tensor) -> Tensor:
 
 @lowers("dyn.strided_slice")
 def _known_strided_slice(site: Site, data: Tensor, starts: Tensor, stops: Tensor, _: Tensor) -> Tensor:
-    begin, strides = site.contents[1], site.contents[3]
-    require(begin is not None and strides is not None and starts.shape == stops.shape)
-    return _slice(site, data, begin or (), strides)
+    require(starts.shape == stops.shape)
+    return _slice(site, data, site.contents[1] or (), site.contents[3])
 
 
 def _slice(site: Site, data: Tensor, begin: Sequence[int], strides: Sequence[int] | None) -> Tensor:
