@@ -1,0 +1,71 @@
+"""Deciding how each operator call runs: by a plan made now, by one made as it runs, or in NumPy."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from workbench.analysis.cost import op_calls
+from workbench.ir import Call, Function, Op, TensorType, TupleType, Type
+from workbench.limits import limits
+from workbench.op.result_type import contents_key
+from workbench.vm.bytecode import Site
+from workbench.vm.compiler.draft import is_scalar
+from workbench.vm.kernels import Planner
+from workbench.vm.kernels.operators import LOWERINGS
+from workbench.vm.plan import Plan
+
+
+def leaf_types(types: Iterable[Type]) -> tuple[Type, ...]:
+    """The types in order, with tuples flattened."""
+    return tuple(
+        leaf for type_ in types for leaf in (leaf_types(type_.fields) if isinstance(type_, TupleType) else (type_,))
+    )
+
+
+def nest(type_: Type, leaves: Iterator[Any], join: Any = tuple) -> Any:
+    """The reverse of flattening: as many of `leaves` as `type_` has, in tuples made by `join`."""
+    return join([nest(each, leaves, join) for each in type_.fields]) if isinstance(type_, TupleType) else next(leaves)
+
+
+def largest_tensor(types: Iterable[Type]) -> int | None:
+    """In bytes. None unless all are tensors of known size."""
+    largest = 0
+    for type_ in types:
+        if not (isinstance(type_, TensorType) and type_.is_static and isinstance(size := type_.nbytes, int)):
+            return None
+        largest = max(largest, size)
+    return largest
+
+
+def largest_result(call: Call) -> int | None:
+    """The largest tensor that a call makes, those inside a fused function included."""
+    calls = [call, *op_calls(call.op)] if isinstance(call.op, Function) else [call]
+    return largest_tensor(leaf_types(each.checked_type for each in calls))
+
+
+class SitePlanner:
+    def __init__(self) -> None:
+        self.planner = Planner(threads=1)
+        self._plans: dict[object, Plan | None] = {}
+
+    def site(self, call: Call) -> Site | None:
+        """None for a fused function that should run call by call."""
+        inputs, outputs = leaf_types(arg.checked_type for arg in call.args), leaf_types([call.checked_type])
+        largest = largest_result(call)
+        # A result past the limit is refused only if the call is reached, so it is left for then.
+        is_static = largest_tensor(inputs) is not None and largest is not None and largest <= limits.tensor_bytes
+        plan = None
+        if isinstance(call.op, Function):
+            is_exact = is_static and inputs == leaf_types(param.checked_type for param in call.op.params)
+            if not is_exact or all(map(is_scalar, inputs + outputs)) or not (plan := self.planner.plan(call)):
+                return None
+        elif is_static:
+            plan = self._plan_operator(call)
+        return Site(call, inputs, outputs, plan, not is_static and call.op_name in LOWERINGS, (None,) * len(outputs))
+
+    def _plan_operator(self, call: Call) -> Plan | None:
+        assert isinstance(call.op, Op)
+        types = tuple(each.checked_type for each in (*call.args, call))
+        key = (call.op, call.attrs, types, repr(tuple(map(contents_key, types))))  # As text, 0.0 is not -0.0.
+        if key not in self._plans:
+            self._plans[key] = self.planner.plan(call)
+        return self._plans[key]

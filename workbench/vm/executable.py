@@ -1,0 +1,137 @@
+"""Compiling a module: its passes, then bytecode, once for each entry point and each set of input sizes."""
+
+import contextvars
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from workbench import transform
+from workbench.analysis import infer_types, specialize
+from workbench.analysis.call_graph import reachable_functions
+from workbench.errors import PassError, WorkbenchError
+from workbench.interpreter.values import Value
+from workbench.ir import Function, GlobalVar, IRModule, Program, TensorType, as_module, post_order
+from workbench.transform.manager import Pass, flatten_passes
+from workbench.vm.bytecode import Bytecode
+
+SPECIALISATIONS_KEPT = 8
+
+_Shapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def pipeline(winograd: bool = True) -> list[Pass]:
+    """The passes that `compile` runs unless it is given others: the default ones, then those for the kernels."""
+    from workbench.vm.passes import lowering_pipeline
+
+    simplifying = [step for step in transform.default_pipeline() if step.name != "FuseOps"]
+    return [*simplifying, *lowering_pipeline(winograd=winograd)]
+
+
+def compile(module: Program, passes: Pass | Iterable[Pass] | None = None, *, winograd: bool = True) -> "Executable":
+    """Compile a module or an expression. `passes=[]` compiles the program as it is.
+
+    Without `winograd`, convolutions round less, and a NaN reaches only the outputs that read it.
+    """
+    return Executable(as_module(module), pipeline(winograd) if passes is None else passes)
+
+
+class Executable:
+    """A compiled module, which any number of machines and threads can share. `compile` makes one."""
+
+    def __init__(self, module: IRModule, passes: Pass | Iterable[Pass]) -> None:
+        self._module, self._passes = module.snapshot(), flatten_passes(passes)
+        self._context = contextvars.copy_context()  # Code that is compiled later sees today's PassContext.
+        self._lock = threading.RLock()
+        self._entries: dict[str, _Entry] = {}
+        self._compiled: OrderedDict[tuple[str, _Shapes], Bytecode] = OrderedDict()
+        self.observed_fallbacks: set[str] = set()
+        if "main" in module.functions and not self._entry("main").dynamic_inputs:
+            self._compile("main", ())
+
+    @property
+    def program(self) -> Bytecode:
+        """The bytecode of `main`, for inputs of any size that it allows."""
+        return self._compile("main", ())
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """The operators that would run outside compiled code, by their NumPy references."""
+        with self._lock:
+            programs = [self.program] if "main" in self._module.functions else []
+            sites = [site for each in (*programs, *self._compiled.values()) for site in each.sites]
+        return sorted({site.name for site in sites if site.is_fallback} | self.observed_fallbacks)
+
+    def disassemble(self) -> str:
+        return self.program.disassemble()
+
+    def typed_source(self, name: str) -> IRModule:
+        """The function `name` and all that it uses, typed and before any pass."""
+        return self._entry(name).module
+
+    def program_for(self, name: str, args: Sequence[Value]) -> Bytecode:
+        """The bytecode that runs `name` on these checked arguments, specialised on their sizes."""
+        dynamic = self._entry(name).dynamic_inputs
+        return self._compile(name, tuple((param, np.shape(args[index])) for param, index in dynamic.items()))
+
+    def __repr__(self) -> str:
+        return f"<Executable of {', '.join(f'@{name}' for name in self._module.functions) or 'nothing'}>"
+
+    def _entry(self, name: str) -> "_Entry":
+        with self._lock:
+            if name not in self._entries:
+                self._entries[name] = _Entry(self._module, name)
+            return self._entries[name]
+
+    def _compile(self, name: str, shapes: _Shapes) -> Bytecode:
+        with self._lock:
+            if (name, shapes) not in self._compiled:
+                self._compiled[name, shapes] = self._context.copy().run(self._build, name, shapes)
+                specialised = [key for key in self._compiled if key[1]]
+                if len(specialised) > SPECIALISATIONS_KEPT:
+                    del self._compiled[specialised[0]]
+            self._compiled.move_to_end((name, shapes))
+            return self._compiled[name, shapes]
+
+    def _build(self, name: str, shapes: _Shapes) -> Bytecode:
+        from workbench.vm.compiler import compile_bytecode  # Loads LLVM.
+
+        module = self._entry(name).module
+        if shapes:
+            try:
+                module = specialize(module, shapes=dict(shapes), entry=name)
+            except WorkbenchError:  # These sizes break a call that may never be reached. If it is, it says why.
+                return self._compile(name, ())
+        for step in self._passes:
+            if name == "main" or step.name != "RemoveUnusedFunctions":
+                module = step(module)
+        if name not in module.functions:
+            raise PassError(f"the passes removed @{name}")
+        return compile_bytecode(module, name)
+
+
+class _Entry:
+    """A function, with only what it reaches, so that a fault elsewhere in its module does not stop it."""
+
+    def __init__(self, module: IRModule, name: str) -> None:
+        function: Function = module[GlobalVar(name)]
+        reached = reachable_functions(module, [name])
+        pruned = module.with_functions({each: body for each, body in module.functions.items() if each in reached})
+        self.module = pruned.mark_typed() if module.is_typed else infer_types(pruned)
+        params = self.module.functions[name].params
+        self.dynamic_inputs = {
+            param.name_hint: index
+            for index, param in enumerate(params)
+            if isinstance(type_ := param.checked_type, TensorType)
+            and (type_.shape is None or not all(isinstance(dim, int) for dim in type_.shape))
+        }
+        """The positions of the parameters to specialise on, by name."""
+        has_clear_names = len({param.name_hint for param in function.params}) == len(params)
+        if self.dynamic_inputs and (not has_clear_names or self._calls_itself(name)):
+            self.dynamic_inputs = {}
+
+    def _calls_itself(self, name: str) -> bool:
+        """Then it may do so with other sizes."""
+        terms = (term for function in self.module.functions.values() for term in post_order(function))
+        return any(isinstance(term, GlobalVar) and term.name_hint == name for term in terms)

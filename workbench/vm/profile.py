@@ -1,0 +1,105 @@
+"""Where a run's time went."""
+
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from workbench.analysis.cost import op_calls
+from workbench.interpreter.values import Value
+from workbench.ir import Array, Call, Expr, Function, IRModule
+from workbench.vm.bytecode import Bytecode
+
+_ROWS_SHOWN = 25
+_HEADINGS = ("kernel", "calls", "ms", "share", "GFLOP/s", "result", "from")
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """One call in the compiled module: `node`, which is of an operator or of a fused function."""
+
+    name: str
+    calls: int
+    seconds: float
+    flops: int
+    node: Call
+    is_fallback: bool
+
+    @property
+    def gflops(self) -> float:
+        """Billions of operations a second, counted as the operator defines them."""
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
+
+    @property
+    def nodes(self) -> list[Call]:
+        """The calls of operators that the kernel computes."""
+        return list(op_calls(self.node.op)) if isinstance(self.node.op, Function) else [self.node]
+
+    @property
+    def origin(self) -> tuple[str, ...]:
+        """The names of the ONNX nodes behind it."""
+        return tuple(dict.fromkeys(name for call in (*self.nodes, self.node) for name in call.origin))
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """The kernels that ran, slowest first. Their nodes belong to `module`, the program after its passes."""
+
+    rows: Sequence[KernelProfile]
+    seconds: float
+    module: IRModule
+    result: Value = field(compare=False)
+
+    @classmethod
+    def of(cls, code: Bytecode, counters: Array, seconds: float, result: Value) -> Self:
+        rows = [
+            KernelProfile(site.name, calls, nanoseconds / 1e9, flops, site.call, site.is_fallback)
+            for site, (calls, nanoseconds, flops) in zip(code.sites, counters.tolist(), strict=True)
+            if calls
+        ]
+        return cls(sorted(rows, key=lambda row: -row.seconds), seconds, code.module, result)
+
+    def seconds_by_node(self) -> dict[Expr, float]:
+        """For colouring a drawing of `module`."""
+        times: dict[Expr, float] = {}
+        for row in self.rows:
+            times[row.node] = times.get(row.node, 0.0) + row.seconds
+        return times
+
+    def __repr__(self) -> str:
+        table = [_HEADINGS, *self._cells()]
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        aligners = (str.ljust, *[str.rjust] * 4, str.ljust, str.ljust)
+        lines = ["  ".join(align(*cell) for align, *cell in zip(aligners, row, widths, strict=True)) for row in table]
+        return "\n".join([*map(str.rstrip, lines), self._summary()])
+
+    def _repr_html_(self) -> str:
+        head = "".join(f"<th>{heading}</th>" for heading in _HEADINGS)
+        rows = ("".join(f"<td>{html.escape(cell)}</td>" for cell in row) for row in self._cells())
+        return f"<table><tr>{head}</tr>{''.join(f'<tr>{row}</tr>' for row in rows)}</table><p>{self._summary()}</p>"
+
+    def _cells(self) -> list[tuple[str, ...]]:
+        return [
+            (
+                row.name + " (NumPy)" * row.is_fallback,
+                f"{row.calls:,}",
+                f"{row.seconds * 1e3:.3f}",
+                f"{row.seconds / self.seconds:.1%}",
+                f"{row.gflops:.1f}",
+                str(row.node.checked_type),
+                _source(row),
+            )
+            for row in self.rows[:_ROWS_SHOWN]
+        ]
+
+    def _summary(self) -> str:
+        shown = f", of which the slowest {_ROWS_SHOWN} are shown" * (len(self.rows) > _ROWS_SHOWN)
+        in_kernels = sum(row.seconds for row in self.rows)
+        count = f"{len(self.rows)} kernel{'s' * (len(self.rows) != 1)}"
+        return f"{self.seconds * 1e3:.3f} ms in all; {in_kernels * 1e3:.3f} ms in {count}{shown}"
+
+
+def _source(row: KernelProfile) -> str:
+    if origin := row.origin:
+        return origin[0] + f" and {len(origin) - 1} more" * (len(origin) > 1)
+    return f"line {row.node.span.line}" if row.node.span else ""

@@ -1,0 +1,271 @@
+"""One jitted machine with its bytecode loaded. It runs one call at a time, in slices."""
+
+import ctypes
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.errors import ExecutionError, LimitError
+from workbench.interpreter.operators import apply_op, located
+from workbench.interpreter.values import Value
+from workbench.ir import Array, TupleType, Type, dtype_name
+from workbench.limits import limits
+from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, Instruction, Site
+from workbench.vm.compiler.sites import nest
+from workbench.vm.layout import CELL_HEADER, COUNTED, SLOT, WORD, CallFrame, Counter, Exit, Opcode, Request, State
+from workbench.vm.runtime.bindings import Binder, Bound
+from workbench.vm.runtime.encoding import Encoding
+from workbench.vm.runtime.jitted import machine_code
+from workbench.vm.runtime.memory import address_of, aligned_bytes, out_of_memory, read_words, words
+from workbench.vm.runtime.threads import Workers, python_function
+from workbench.vm.runtime.values import Slot, Values, is_tensor
+
+FUEL = 20_000_000  # A few hundredths of a second.
+
+_FRAME = ctypes.sizeof(CallFrame)
+_FIRST_FRAMES, _FIRST_SLOTS = 256, 1024
+_FIRST_CHUNK, _CHUNKS_KEPT = 2**16, 8  # Each chunk of cells is twice the one before, up to the last that is kept.
+_TAGS_KEPT = 10_000
+_LARGEST_WORD = 2**62
+_clock = ctypes.CFUNCTYPE(ctypes.c_int64)(time.perf_counter_ns)
+
+
+class Core:
+    def __init__(self, code: Bytecode, threads: int, fallbacks: set[str]) -> None:
+        """`fallbacks` is told of the operators that turn out, as they run, to have no kernel."""
+        self.code, self.encoding, self.values = code, Encoding(code), Values(code)
+        self.counters: Array | None = None
+        """A `Counter` for each site, if the run is profiled."""
+        self._serve, self._threads, self._fallbacks = machine_code(), threads, fallbacks
+        self._workers: Workers | None = None
+        if code.workspace_bytes > limits.memory_bytes:
+            raise out_of_memory()
+        self._workspace = aligned_bytes(code.workspace_bytes)
+        self._binder = Binder(self.values, threads, address_of(self._workspace), self.encoding.most_operands)
+        self._bound = self._binder.bind_static(code.sites)
+        self._bindings = np.array([bound.address if bound else 0 for bound in self._bound], np.int64)
+        self._scratch = aligned_bytes(max((bound.plan.scratch_bytes for bound in self._bound if bound), default=0))
+        self._constants = np.array(self.values.constants, np.int64)
+        self._addresses = words([0] * (self.encoding.most_operands + 1))
+        self._free_cells = np.zeros(self.encoding.most_fields + 1, np.int64)
+        self._chunks: list[Array] = []
+        self._chunks_used = 0
+        # Above the last frame's base there must be room for any frame, and for the arguments of its calls.
+        self._headroom = max(function.frame_size for function in code.functions) + self.encoding.most_operands + 1
+        self._registers, self._frames = self._first_stacks()
+        self._static_tag_count = len(self.values.tensor_types)
+        self.state = State(
+            code=address_of(self.encoding.words),
+            constants=address_of(self._constants),
+            functions=address_of(self.encoding.functions),
+            bindings=address_of(self._bindings),
+            free_cells=address_of(self._free_cells),
+            addresses=ctypes.addressof(self._addresses),
+            malloc=python_function("PyMem_RawMalloc"),
+            free=python_function("PyMem_RawFree"),
+            clock=ctypes.cast(_clock, ctypes.c_void_p).value,
+        )
+
+    @property
+    def is_worn(self) -> bool:
+        """Whether it has named so many shapes that a new machine should take its place."""
+        return len(self.values.tensor_types) > self._static_tag_count + _TAGS_KEPT
+
+    @property
+    def address(self) -> int:
+        """Of the next instruction."""
+        return self.encoding.address_at(self.state.pc)
+
+    @property
+    def depth(self) -> int:
+        """How many calls are waiting for a result."""
+        depth: int = (self.state.frame - self.state.first_frame) // _FRAME
+        return depth
+
+    def start(self, args: Sequence[Value], is_profiled: bool = False) -> None:
+        """Get ready to run the entry. `clear` must follow, however the run ends."""
+        state = self.state
+        if self._threads > 1 and not (self._workers and self._workers.are_alive):
+            self._workers = Workers(self._threads - 1, self._serve)
+            state.pool = self._workers.address
+        self.counters = np.zeros(len(self.code.sites), np.dtype(Counter)) if is_profiled else None
+        state.counters = 0 if self.counters is None else address_of(self.counters)
+        state.pc = state.next_cell = state.cell_limit = state.next_launch = state.memory_used = 0
+        state.memory_limit = min(limits.memory_bytes, _LARGEST_WORD)
+        state.tensor_limit = min(limits.tensor_bytes, _LARGEST_WORD)
+        state.base, state.frame = address_of(self._registers), address_of(self._frames)
+        state.scratch = address_of(self._scratch)
+        self._set_stack_limits()
+        self._charge(self._workspace.size + self._scratch.size)
+        for index, arg in enumerate(args):
+            self._registers[index] = self.values.lend(arg)
+
+    def advance(self, fuel: int = FUEL) -> Exit:
+        """Run until the loop stops, and give it what it stopped for. A failure of the program is raised."""
+        self.state.fuel = fuel
+        outcome = Exit(self._serve(Request.RESUME, ctypes.addressof(self.state), 0))
+        try:
+            if outcome is Exit.NEEDS_HOST:
+                self._serve_site()
+            elif outcome is Exit.NEEDS_STACK:
+                self._grow_stacks()
+            elif outcome is Exit.NEEDS_CELLS:
+                self._add_chunk()
+            elif outcome > Exit.FINISHED:
+                raise self._failure(outcome)
+        except ExecutionError as error:
+            raise located(error, self.code.instructions[self.address].node) from error.__cause__
+        except MemoryError:
+            raise located(out_of_memory(), self.code.instructions[self.address].node) from None
+        return outcome
+
+    def result(self) -> Value:
+        return self.values.fetch((self.state.result_tag, self.state.result_bits))
+
+    def clear(self) -> None:
+        """Free all that the run holds."""
+        self._serve(Request.CLEAR, ctypes.addressof(self.state), 0)
+        if len(self._frames) > _FIRST_FRAMES or len(self._registers) > _FIRST_SLOTS + self._headroom:
+            self._registers, self._frames = self._first_stacks()
+        self._registers.fill(0)
+        self._free_cells.fill(0)
+        self._chunks_used = 0
+        del self._chunks[_CHUNKS_KEPT:]
+        self.values.end_run()
+
+    def frame(self, index: int) -> tuple[int, int]:
+        """The instruction that a call is at, and the base of its registers. Frame 0 is the innermost."""
+        if index == 0:
+            return self.address, self.state.base
+        returns_to, base = self._frames[self.depth - index].tolist()
+        return self.encoding.address_at((returns_to - self.state.code) // WORD - 1), base
+
+    def slot(self, register: int, base: int | None = None) -> Slot:
+        tag, bits = read_words((self.state.base if base is None else base) + register * SLOT, 2)
+        return tag, bits
+
+    def _charge(self, size: int) -> None:
+        if self.state.memory_used + size > self.state.memory_limit:
+            raise out_of_memory()
+        self.state.memory_used += size
+
+    def _first_stacks(self) -> tuple[Array, Array]:
+        return np.zeros((_FIRST_SLOTS + self._headroom, 2), np.int64), np.zeros((_FIRST_FRAMES, 2), np.int64)
+
+    def _set_stack_limits(self) -> None:
+        state = self.state
+        state.base_limit = address_of(self._registers) + (len(self._registers) - self._headroom) * SLOT
+        state.first_frame = address_of(self._frames)
+        state.frame_limit = state.first_frame + max(0, min(len(self._frames), limits.call_depth - 1)) * _FRAME
+
+    def _grow_stacks(self) -> None:
+        state, depth = self.state, self.depth
+        if depth + 1 >= limits.call_depth:
+            raise LimitError(f"the recursion is too deep, and may be endless: {limits.explain('call_depth')}")
+        if depth == len(self._frames):
+            self._frames = self._doubled(self._frames)
+            state.frame = address_of(self._frames) + depth * _FRAME
+        elif state.frame < state.frame_limit:
+            old_start = address_of(self._registers)
+            self._registers = self._doubled(self._registers)
+            self._frames[:depth, 1] += address_of(self._registers) - old_start
+            state.base += address_of(self._registers) - old_start
+        self._set_stack_limits()
+
+    def _doubled(self, stack: Array) -> Array:
+        self._charge(stack.nbytes)
+        return np.concatenate([stack, np.zeros_like(stack)])
+
+    def _add_chunk(self) -> None:
+        state, largest_cell = self.state, CELL_HEADER + self.encoding.most_fields * SLOT
+        if self._chunks_used == len(self._chunks):
+            self._chunks.append(aligned_bytes(largest_cell + (_FIRST_CHUNK << min(self._chunks_used, _CHUNKS_KEPT))))
+        chunk = self._chunks[self._chunks_used]
+        self._chunks_used += 1
+        usable = max(largest_cell, min(chunk.size, state.memory_limit - state.memory_used))
+        self._charge(usable)
+        state.next_cell, state.cell_limit = address_of(chunk), address_of(chunk) + usable
+
+    def _serve_site(self) -> None:
+        address = self.address
+        instruction = self.code.instructions[address]
+        (index,) = instruction.arguments
+        site, inputs = self.code.sites[index], [self.slot(register) for register in instruction.inputs]
+        if site.plan is not None:
+            raise self._refusal(site, inputs)
+        if site.is_dynamic and (bound := self._binder.bind_dynamic(site, inputs)):
+            self._install(index, bound)
+            return
+        started = time.perf_counter_ns()
+        leaves = map(self.values.fetch_input, inputs)
+        result = apply_op(site.call, [nest(arg.checked_type, leaves) for arg in site.call.args])
+        self._fallbacks.add(site.name)
+        first = (self.state.base - address_of(self._registers)) // SLOT
+        for register, value in zip(instruction.outputs, _leaves(result, site.call.checked_type), strict=True):
+            self._registers[first + register] = self._adopt(value)
+        self.state.pc = self.encoding.offsets[address + 1]
+        if self.counters is not None:
+            self.counters["calls"][index] += 1
+            self.counters["nanoseconds"][index] += time.perf_counter_ns() - started
+
+    def _install(self, index: int, bound: Bound) -> None:
+        if bound.plan.scratch_bytes > self._scratch.size:
+            self._charge(bound.plan.scratch_bytes - self._scratch.size)
+            self._scratch = aligned_bytes(bound.plan.scratch_bytes)
+            self.state.scratch = address_of(self._scratch)
+        self.state.tensor_limit = min(limits.tensor_bytes, _LARGEST_WORD)
+        self._bound[index], self._bindings[index] = bound, bound.address
+
+    def _adopt(self, value: Value) -> Slot:
+        """A tensor from NumPy is copied to the heap, so that it is freed at its last use like any other."""
+        if not (is_tensor(value) and value.shape):
+            return self.values.lend(value)
+        tensor = self._serve(Request.ALLOCATE, ctypes.addressof(self.state), value.nbytes)
+        if not tensor:
+            raise out_of_memory()
+        dense = np.ascontiguousarray(value)
+        ctypes.memmove(tensor, address_of(dense), dense.nbytes)
+        return self.values.tag_for(dtype_name(value.dtype), value.shape) | COUNTED, tensor
+
+    def _refusal(self, site: Site, inputs: Sequence[Slot]) -> ExecutionError:
+        """Why a site that was planned in advance cannot run."""
+        for wanted, (tag, _) in zip(site.input_types, inputs, strict=True):
+            if self.values.type_of(tag) != wanted:
+                return self._mismatch(str(wanted), tag)
+        return LimitError(f"{site.name} would make {site.call.checked_type}: {limits.explain('tensor_bytes')}")
+
+    def _mismatch(self, wanted: str, tag: int) -> ExecutionError:
+        return ExecutionError(f"a value that is declared as {wanted} turned out to be {self.values.describe_type(tag)}")
+
+    def _failure(self, outcome: Exit) -> ExecutionError:
+        instruction = self.code.instructions[self.address]
+        match outcome:
+            case Exit.DIVISION_BY_ZERO:
+                return ExecutionError("integer division by zero")
+            case Exit.INDEX_OUT_OF_RANGE:
+                return ExecutionError(f"an index is out of range in {self.code.sites[instruction.arguments[0]].name}")
+            case Exit.OUT_OF_MEMORY:
+                return out_of_memory()
+            case Exit.FAILED:
+                return ExecutionError(f"no clause matches {self.values.describe(self.slot(instruction.inputs[0]))}")
+        wanted = _wanted_type(instruction)
+        tags = [self.slot(register)[0] for register in instruction.inputs]
+        return self._mismatch(wanted, next((tag for tag in tags if DTYPE_OF_TAG.get(tag) != wanted), tags[-1]))
+
+
+def _wanted_type(instruction: Instruction) -> str:
+    if Argument.DTYPE in SIGNATURES[instruction.opcode].arguments:
+        return DTYPE_OF_TAG[instruction.arguments[0]]
+    return "bool" if instruction.opcode is Opcode.TEST else f"an operand of {instruction.opcode.name.lower()}"
+
+
+def _leaves(value: Any, type_: Type) -> Iterator[Value]:
+    if not isinstance(type_, TupleType):
+        yield value
+    elif not isinstance(value, tuple | list) or len(value) != len(type_.fields):
+        raise ExecutionError(f"the operator did not give the {len(type_.fields)} results of its type, {type_}")
+    else:
+        for part, part_type in zip(value, type_.fields, strict=True):
+            yield from _leaves(part, part_type)

@@ -1,0 +1,38 @@
+"""Memory that Python owns and the jitted loop sees by address."""
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+
+from workbench.errors import LimitError
+from workbench.ir import Array
+from workbench.limits import limits
+from workbench.vm.plan import ALIGNMENT
+
+
+def address_of(array: Array) -> int:
+    address: int = array.__array_interface__["data"][0]
+    return address
+
+
+def words(values: Sequence[int]) -> "ctypes.Array[ctypes.c_int64]":
+    return (ctypes.c_int64 * len(values))(*values)
+
+
+def read_words(address: int, count: int) -> list[int]:
+    return list((ctypes.c_int64 * count).from_address(address))
+
+
+def aligned_bytes(size: int) -> Array:
+    """Uninitialised, so that pages that are never used cost nothing."""
+    try:
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise out_of_memory() from None
+    start = -address_of(raw) % ALIGNMENT
+    return raw[start : start + size]
+
+
+def out_of_memory() -> LimitError:
+    return LimitError(f"the program needs more memory than it can have: {limits.explain('memory_bytes')}")
