@@ -1,5 +1,10 @@
-"""The pass manager and the passes."""
+"""The pass manager, the passes, and the language of rewrite rules."""
 
+from workbench.transform.common_subexpr import EliminateCommonSubexpr
+from workbench.transform.dead_code import DeadCodeElimination
+from workbench.transform.fold_constant import FoldConstant
+from workbench.transform.fold_scale_axis import FoldScaleAxis
+from workbench.transform.fuse_ops import FuseOps
 from workbench.transform.manager import (
     FunctionPass,
     InferType,
@@ -9,5 +14,40 @@ from workbench.transform.manager import (
     function_pass,
     module_pass,
 )
+from workbench.transform.patterns import ExprPattern, is_constant, is_op, is_tuple, is_tuple_get_item, is_var, wildcard
+from workbench.transform.pipeline import default_pipeline
+from workbench.transform.remove_unused_functions import RemoveUnusedFunctions
+from workbench.transform.rewriting import Rewrite, RulePass
+from workbench.transform.rules import Rule, rule
+from workbench.transform.simplify_expr import SimplifyExpr
+from workbench.transform.simplify_inference import SimplifyInference
 
-__all__ = ["FunctionPass", "InferType", "Pass", "PassContext", "Sequential", "function_pass", "module_pass"]
+__all__ = [
+    "DeadCodeElimination",
+    "EliminateCommonSubexpr",
+    "ExprPattern",
+    "FoldConstant",
+    "FoldScaleAxis",
+    "FunctionPass",
+    "FuseOps",
+    "InferType",
+    "Pass",
+    "PassContext",
+    "RemoveUnusedFunctions",
+    "Rewrite",
+    "Rule",
+    "RulePass",
+    "Sequential",
+    "SimplifyExpr",
+    "SimplifyInference",
+    "default_pipeline",
+    "function_pass",
+    "is_constant",
+    "is_op",
+    "is_tuple",
+    "is_tuple_get_item",
+    "is_var",
+    "module_pass",
+    "rule",
+    "wildcard",
+]

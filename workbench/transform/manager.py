@@ -133,11 +133,19 @@ class FunctionPass(Pass):
         raise NotImplementedError(f"{self.name} must override transform_function")
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
-        functions = dict(module.functions)
-        for name, function in functions.items():
-            if not (function.attrs.get("SkipOptimization") or function.attrs.get("Compiler")):
-                functions[name] = self.transform_function(function, module, context)
-        return module.with_functions(functions)
+        return map_functions(module, lambda name, function: self.transform_function(function, module, context))
+
+
+def is_optimisable(function: Function) -> bool:
+    return not (function.is_primitive or function.attrs.get("SkipOptimization") or function.attrs.get("Compiler"))
+
+
+def map_functions(module: IRModule, fn: Callable[[str, Function], Function]) -> IRModule:
+    """`module` with `fn(name, function)` for each function that may be optimised; itself if none changes."""
+    functions = {
+        name: fn(name, each) if is_optimisable(each) else each for name, each in list(module.functions.items())
+    }
+    return module if functions == module.functions else module.with_functions(functions)
 
 
 class InferType(Pass):

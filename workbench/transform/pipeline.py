@@ -1,0 +1,26 @@
+"""The passes that run before a program is compiled."""
+
+from workbench.transform.common_subexpr import EliminateCommonSubexpr
+from workbench.transform.dead_code import DeadCodeElimination
+from workbench.transform.fold_constant import FoldConstant
+from workbench.transform.fold_scale_axis import FoldScaleAxis
+from workbench.transform.fuse_ops import FuseOps
+from workbench.transform.manager import Pass
+from workbench.transform.simplify_expr import SimplifyExpr
+from workbench.transform.simplify_inference import SimplifyInference
+
+
+def default_pipeline() -> list[Pass]:
+    """A new list of passes. All are exact, but for the rounding that folding a batch norm changes.
+
+    It keeps every global function, since any may be invoked, and ends with `FuseOps`.
+    """
+    return [
+        SimplifyInference(keep=["nn.layer_norm", "nn.instance_norm", "nn.group_norm"]),
+        FoldConstant(),
+        DeadCodeElimination(),
+        FoldScaleAxis(constants_only=True),
+        SimplifyExpr(exact_only=True),
+        EliminateCommonSubexpr(),
+        FuseOps(),
+    ]

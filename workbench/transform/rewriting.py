@@ -1,0 +1,245 @@
+"""The one rewrite engine: it applies rules until none fires, and can say what each did."""
+
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from workbench.analysis import infer_types
+from workbench.analysis.annotate import retyped
+from workbench.errors import PassError, WorkbenchError
+from workbench.ir import (
+    Atom,
+    Call,
+    Constant,
+    Expr,
+    Function,
+    IRModule,
+    Op,
+    Program,
+    Provenance,
+    Term,
+    TupleWrapper,
+    building_from,
+    describe,
+    merge_provenance,
+    paused_gc,
+    post_order,
+    substitute,
+)
+from workbench.op.result_type import result_type
+from workbench.transform.manager import Pass, PassContext, map_functions
+from workbench.transform.patterns import Found, root_keys
+from workbench.transform.purity import Purity
+from workbench.transform.rules import Rule
+from workbench.transform.walk import is_fused, unfused_terms
+
+# A rule set is taken never to settle once it has spent this much, for a start and for each node of the function.
+_REWRITES, _REWRITES_PER_NODE = 5_000, 20
+_VISITS, _VISITS_PER_NODE = 300_000, 30
+
+
+@dataclass(frozen=True, eq=False)
+class _Moment:
+    """A sweep as it stood when it reached `node`: the first `count` entries of `done` had been made."""
+
+    module: IRModule
+    function: Function
+    done: Mapping[Term, Any]
+    count: int
+    node: Expr
+
+    def with_node(self, name: str, replacement: Expr) -> IRModule:
+        function = substitute(self.function, {**dict(islice(self.done.items(), self.count)), self.node: replacement})
+        return infer_types(self.module.with_functions({**self.module.functions, name: function}))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rewrite:
+    """One firing of `rule` in the global named `function`. `matched` holds the nodes that it took apart, root first."""
+
+    rule: Rule
+    function: str
+    matched: tuple[Expr, ...]
+    replacement: Expr
+    _moment: _Moment = field(repr=False)
+
+    @cached_property
+    def before(self) -> IRModule:
+        """The whole module just before this rewrite."""
+        return self._moment.with_node(self.function, self.matched[0])
+
+    @cached_property
+    def after(self) -> IRModule:
+        """The whole module just after this rewrite."""
+        return self._moment.with_node(self.function, self.replacement)
+
+    def __repr__(self) -> str:
+        return f"<{self.rule.name} in @{self.function}: {describe(self.matched[0])} -> {describe(self.replacement)}>"
+
+
+class RulePass(Pass):
+    """Apply `rules`, operands first and earlier rules first, until none fires.
+
+    A rule is offered pure nodes only, so it may drop, copy and reorder what it matches.
+    """
+
+    def __init__(self, rules: Rule | Iterable[Rule], name: str | None = None, opt_level: int = 0) -> None:
+        self.rules = [rules] if isinstance(rules, Rule) else list(rules)
+        for each in self.rules:
+            if not isinstance(each, Rule):
+                raise PassError(f"{each!r} is not a rule; make one with @rule(pattern)")
+        self.name = name or ("+".join(each.name for each in self.rules) or "RulePass")
+        self.opt_level, self.is_exact = opt_level, all(each.is_exact for each in self.rules)
+
+    def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
+        return _Engine(self, module, is_recording=False).run()
+
+    @paused_gc()
+    def record(self, program: Program) -> list[Rewrite]:
+        """Every rewrite that this pass makes in `program`, in order."""
+        engine = _Engine(self, infer_types(program), is_recording=True)
+        engine.run()
+        return [each for rewrites in engine.rewrites.values() for each in rewrites]
+
+
+class _Engine:
+    def __init__(self, step: RulePass, module: IRModule, is_recording: bool) -> None:
+        self.rewrites: dict[str, list[Rewrite]] = {}
+        self._step, self._module, self._is_recording = step, module, is_recording
+        self._purity = Purity(module)
+        self._keys = {each: root_keys(each.pattern) for each in step.rules}
+        self._rules_by_key: dict[object, list[Rule]] = {}
+        self._uses: Counter[Term] = Counter()
+        self._recent: deque[str] = deque(maxlen=50)
+        self._rewrites_left = 0
+
+    def run(self) -> IRModule:
+        return map_functions(self._module, self._rewrite_function)
+
+    def _rewrite_function(self, name: str, function: Function) -> Function:
+        result = self._purity.rewrite_safely(function, lambda each: self._settle(name, each))
+        if self._is_recording and result is not function:
+            self._module = self._module.with_functions({**self._module.functions, name: result})
+        return result
+
+    def _settle(self, name: str, function: Function) -> Function:
+        self.rewrites[name] = []
+        order = unfused_terms(function)
+        self._rewrites_left = _REWRITES + _REWRITES_PER_NODE * len(order)
+        visits_left = _VISITS + _VISITS_PER_NODE * len(order)
+        while (result := self._sweep(name, function, order)) is not function:
+            function, order = result, unfused_terms(result)
+            visits_left -= len(order)
+            if visits_left < 0:
+                raise self._never_settles()
+        return function
+
+    def _sweep(self, name: str, function: Function, order: list[Term]) -> Function:
+        if not any(map(self._rules_for, order)):
+            return function
+        uses = self._uses = Counter(part for term in order for part in _parts(term))
+        done: dict[Term, Any] = {}
+        for old in order:
+            new: Any = old.with_children([done[part] for part in parts]) if (parts := _parts(old)) else old
+            if new is not old:
+                new = retyped(new) if isinstance(new, Expr) else new
+                uses[new] = uses.pop(old, 0)
+            while old is not function and (fired := self._fire(new)):
+                rule, matched, new = fired
+                if self._is_recording:
+                    moment = _Moment(self._module, function, done, len(done), old)  # type: ignore[arg-type]
+                    self.rewrites[name].append(Rewrite(rule, name, matched, new, moment))
+            done[old] = new
+        result: Function = done[function]
+        return result
+
+    def _rules_for(self, term: Term) -> list[Rule]:
+        key = (term.op_name if type(term) is Call else None) or type(term)
+        if key not in self._rules_by_key:
+            is_offered = isinstance(term, Constant) or (
+                isinstance(term, Expr) and not isinstance(term, Atom | Function)
+            )
+            self._rules_by_key[key] = [
+                each for each, keys in self._keys.items() if is_offered and (keys is None or key in keys)
+            ]
+        return self._rules_by_key[key]
+
+    def _fire(self, node: Expr) -> tuple[Rule, tuple[Expr, ...], Expr] | None:
+        for rule in self._rules_for(node):
+            try:
+                applied = self._apply(rule, node)
+            except Exception as error:
+                reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
+                where = f" ({node.span})" if node.span else ""
+                message = f"{self._step.name} failed in the rule {rule.name} at {describe(node)}{where}: {reason}"
+                raise PassError(message) from error
+            if applied:
+                self._recent.append(rule.name)
+                self._rewrites_left -= 1
+                if self._rewrites_left < 0:
+                    raise self._never_settles()
+                return rule, *applied
+        return None
+
+    def _apply(self, rule: Rule, node: Expr) -> tuple[tuple[Expr, ...], Expr] | None:
+        for found in rule.pattern.fits(node, Found({}, (node,)), self._uses):
+            matched = tuple(dict.fromkeys(found.nodes))
+            provenance = merge_provenance(each.provenance for each in matched)
+            with building_from(provenance):
+                built = rule.replacement(node, found, self._uses)
+            built = built.astuple() if isinstance(built, TupleWrapper) else built
+            if built is None or built is node:
+                continue
+            if not isinstance(built, Expr):
+                raise WorkbenchError(f"it must return an expression or None, not {type(built).__name__}")
+            if self._purity.may_move(node):
+                return matched, self._adopt(node, built, provenance)
+        return None
+
+    def _adopt(self, node: Expr, built: Expr, provenance: Provenance | None) -> Expr:
+        """`built` with its new nodes typed, and with the use counts as they are once it stands for `node`."""
+        uses = self._uses
+        users, uses[node] = uses[node], 0
+        typed: dict[Term, Any] = {}
+        for term in [] if built in uses else post_order(built, stop_at=uses):
+            if term not in uses:
+                new = term.with_children([typed.get(part, part) for part in term.children()])
+                if term is built:
+                    new = built.with_children(
+                        new.children(), provenance=merge_provenance([provenance, built.provenance])
+                    )
+                typed[term] = new = _typed(new)
+                uses[new] += 0
+                uses.update(new.children())
+        replacement: Expr = typed.get(built, built)
+        uses[replacement] += users
+        unused: list[Term] = [] if uses[node] else [node]
+        while unused:
+            for part in _parts(unused.pop()):
+                uses[part] -= 1
+                if not uses[part]:
+                    unused.append(part)
+        return replacement
+
+    def _never_settles(self) -> PassError:
+        names = ", ".join(sorted(set(self._recent)))
+        return PassError(f"{self._step.name} never settles: these rules keep firing: {names}")
+
+
+def _parts(term: Term) -> tuple[Term, ...]:
+    return () if is_fused(term) else term.children()
+
+
+def _typed(term: Term) -> Term:
+    """Unlike `retyped`, this raises if an operator cannot take its arguments, while the rule at fault is known."""
+    if isinstance(term, Call) and isinstance(term.op, Op):
+        types = [arg.known_type for arg in term.args if arg.known_type is not None]
+        if len(types) == len(term.args):
+            try:
+                return term.replace(known_type=result_type(term.op, term.attrs, types))
+            except WorkbenchError as error:
+                raise WorkbenchError(f"it made an ill-typed {term.op_name}: {error}") from error
+    return retyped(term) if isinstance(term, Expr) else term

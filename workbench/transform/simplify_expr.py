@@ -1,0 +1,231 @@
+"""Algebraic identities, as rewrite rules."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench.ir import (
+    FLOAT_DTYPES,
+    INTEGER_DTYPES,
+    UNKNOWN_DTYPE,
+    Call,
+    Constant,
+    Expr,
+    IRModule,
+    TensorType,
+    const,
+    get_op,
+)
+from workbench.op import operators as op
+from workbench.op.reshaping import permutation
+from workbench.transform.fold_constant import folded
+from workbench.transform.manager import PassContext
+from workbench.transform.patterns import is_constant, is_op, wildcard
+from workbench.transform.purity import unless_sizes_clash
+from workbench.transform.rewriting import RulePass
+from workbench.transform.rules import rule
+from workbench.transform.simplify_inference import take_field
+
+
+def _is_static(expr: Expr) -> bool:
+    return isinstance(expr.known_type, TensorType) and expr.known_type.is_static
+
+
+def _is_ranked(expr: Expr) -> bool:
+    return getattr(expr.known_type, "shape", None) is not None
+
+
+def _has_known_dtype(expr: Expr) -> bool:
+    return getattr(expr.known_type, "dtype", UNKNOWN_DTYPE) != UNKNOWN_DTYPE
+
+
+def _fits_within(operand: Any, other: Any) -> bool:
+    """Whether broadcasting against `operand` is sure to leave the shape of `other` as it is."""
+    if not _is_static(operand) or not _has_known_dtype(other):
+        return False
+    dims = operand.checked_type.dims
+    if not dims:
+        return True
+    if not _is_ranked(other) or len(dims) > other.checked_type.rank:
+        return False
+    return all(dim in (1, size) for dim, size in zip(dims[::-1], other.checked_type.dims[::-1], strict=False))
+
+
+_X = wildcard("x")
+_RESHAPE = is_op("reshape", "squeeze", "expand_dims", "nn.batch_flatten")
+_INTEGER, _FLOAT = _X.has_dtype(*INTEGER_DTYPES), _X.has_dtype(*FLOAT_DTYPES)
+
+
+@rule(_RESHAPE(_RESHAPE(_X)).where(_is_static))
+def merge_reshapes(outer: Any, x: Expr) -> Any:
+    shape = outer.checked_type.shape
+    return op.reshape(x, shape, allowzero=0 in shape)
+
+
+@rule((_RESHAPE | is_op("broadcast_to", "tile")).where(_is_static))
+def drop_idle_reshape(call: Call) -> Expr | None:
+    return call.args[0] if call.args[0].known_type == call.known_type else None
+
+
+@rule(is_op("transpose")(is_op("transpose")(_X.where(_is_ranked)).named("inner")))
+def merge_transposes(outer: Call, inner: Call, x: Any) -> Any:
+    first, second = (permutation(each.attrs.axes, x.checked_type.rank) for each in (inner, outer))
+    return op.transpose(x, axes=[first[axis] for axis in second])
+
+
+@rule(is_op("transpose")(_X.where(_is_ranked)))
+def drop_idle_transpose(call: Call, x: Any) -> Any:
+    axes = permutation(call.attrs.axes, x.checked_type.rank)
+    return x if axes == sorted(axes) else None
+
+
+@rule(is_op("cast")(_X.where(_has_known_dtype)))
+def drop_idle_cast(call: Call, x: Any) -> Any:
+    return x if x.checked_type.dtype == call.attrs.dtype else None
+
+
+@rule(is_op("cast")(is_op("cast")(_X.where(_has_known_dtype)).named("inner")))
+def merge_casts(outer: Call, inner: Call, x: Any) -> Any:
+    """Only after a cast that loses nothing, and that does not change whether the last one wraps or saturates."""
+    source, middle, target = map(np.dtype, (x.checked_type.dtype, inner.attrs.dtype, outer.attrs.dtype))
+    if source.kind in "iu" and middle.kind == "f":
+        is_lossless = middle.itemsize > source.itemsize and (target.kind in "fb" or np.can_cast(source, target))
+    else:
+        is_lossless = np.can_cast(source, middle)
+    return x.astype(outer.attrs.dtype) if is_lossless else None
+
+
+@rule(is_op("cast_like")(_X, wildcard("like").where(_has_known_dtype)))
+def concretize_cast(call: Call, x: Expr, like: Any) -> Expr:
+    return x.astype(like.checked_type.dtype)
+
+
+@rule(is_op("zeros_like", "ones_like", "full_like", "reshape_like", "broadcast_to_like").where(_is_static))
+def concretize_shape(call: Any) -> Any:
+    shape, dtype = call.checked_type.shape, call.checked_type.dtype
+    if call.op_name == "reshape_like":
+        return op.reshape(call.args[0], shape, allowzero=0 in shape)
+    if call.op_name == "broadcast_to_like":
+        return op.broadcast_to(call.args[0], shape)
+    return get_op(call.op_name.removesuffix("_like"))(*call.args[1:], shape=shape, dtype=dtype)
+
+
+@rule(is_op("add", "subtract", "multiply", "divide", "maximum", "minimum", "power"))
+def broadcast_fill(call: Call) -> Expr | None:
+    """An operand that is filled with one number may as well be that number."""
+    for index, fill in enumerate(call.args):
+        name = getattr(fill, "op_name", None)
+        if isinstance(fill, Call) and name in ("zeros", "ones", "full") and _fits_within(fill, call.args[1 - index]):
+            dtype = fill.checked_type.dtype  # type: ignore[attr-defined]
+            scalar = fill.args[0].astype(dtype) if name == "full" else const(name == "ones", dtype)
+            scalar = folded(scalar) if isinstance(scalar, Call) else scalar
+            return call.replace(args=[scalar if each == index else arg for each, arg in enumerate(call.args)])
+    return None
+
+
+def _neutral(value: float) -> Any:
+    return is_constant("neutral", value)
+
+
+@rule(
+    is_op("multiply", "divide")(_X, _neutral(1))
+    | is_op("subtract")(_X, _neutral(0.0))
+    | is_op("add")(_X, _neutral(-0.0))  # For integers, this is 0.
+)
+def drop_neutral(call: Call, x: Expr, neutral: Constant) -> Expr | None:
+    return x if _fits_within(neutral, x) else None
+
+
+@rule(is_op("add")(_FLOAT, _neutral(0.0)), is_exact=False)
+def drop_added_zero(call: Call, x: Expr, neutral: Constant) -> Expr | None:
+    """`-0 + 0` is `0`, so this changes the sign of a zero."""
+    return x if _fits_within(neutral, x) else None
+
+
+@rule(is_op("multiply")(_INTEGER, _neutral(0)).where(_is_static))
+def multiply_integer_by_zero(call: Any) -> Any:
+    """Not for floats, where `x` may be NaN or infinite."""
+    return op.zeros(shape=call.checked_type.shape, dtype=call.checked_type.dtype)
+
+
+@rule(is_op("add")(_X, _INTEGER | _FLOAT))
+def double(call: Call, x: Any) -> Any:
+    return x * const(2, x.checked_type.dtype)
+
+
+@rule(is_op("negative")(is_op("negative")(_X)))
+def drop_double_negation(call: Call, x: Expr) -> Expr:
+    return x
+
+
+@rule(is_op("nn.relu")(is_op("nn.relu").named("inner")))
+def drop_second_relu(call: Call, inner: Expr) -> Expr:
+    return inner
+
+
+@rule(is_op("clip")(is_op("clip")(_FLOAT).named("inner")))
+def merge_clips(outer: Call, inner: Call, x: Expr) -> Any:
+    """Only for ranges that overlap, and whose order no zero's sign or NaN can confuse."""
+    lows, highs = (inner.attrs.a_min, outer.attrs.a_min), (inner.attrs.a_max, outer.attrs.a_max)
+    is_plain = all(low < high for low in lows for high in highs)
+    has_signed_tie = any(a == b and np.signbit(a) != np.signbit(b) for a, b in (lows, highs))
+    return op.clip(x, max(lows), min(highs)) if is_plain and not has_signed_tie else None
+
+
+def _twice_by_constants(x: Any) -> Any:
+    add, multiply = (
+        is_op(name)(is_op(name)(x, is_constant("first")).used_once(), is_constant("second"))
+        for name in ("add", "multiply")
+    )
+    return add | multiply
+
+
+def _merge_constants(call: Call, x: Expr, first: Constant, second: Constant) -> Expr | None:
+    merged = folded(call.op(first, second))
+    is_small = isinstance(merged, Constant) and merged.data.size <= max(first.data.size, second.data.size)
+    return call.op(x, merged) if is_small and np.isfinite(merged.data).all() else None  # type: ignore[attr-defined]
+
+
+merge_integer_constants = rule(_twice_by_constants(_INTEGER), name="merge_integer_constants")(_merge_constants)
+merge_float_constants = rule(_twice_by_constants(_FLOAT), name="merge_float_constants", is_exact=False)(
+    _merge_constants
+)
+
+
+@rule(is_op("divide")(wildcard("numerator"), is_op("sqrt")(_FLOAT).used_once()), is_exact=False)
+def use_rsqrt(call: Call, numerator: Expr, x: Expr) -> Any:
+    return numerator * op.rsqrt(x) if isinstance(numerator, Constant) else None
+
+
+_RULES = [
+    take_field,
+    drop_idle_reshape,
+    merge_reshapes,
+    drop_idle_transpose,
+    merge_transposes,
+    drop_idle_cast,
+    merge_casts,
+    concretize_cast,
+    concretize_shape,
+    broadcast_fill,
+    drop_neutral,
+    drop_added_zero,
+    multiply_integer_by_zero,
+    merge_integer_constants,
+    merge_float_constants,
+    double,
+    drop_double_negation,
+    drop_second_relu,
+    merge_clips,
+    use_rsqrt,
+]
+
+
+class SimplifyExpr(RulePass):
+    """Apply algebraic identities. With `exact_only`, just those that keep every result bit for bit."""
+
+    def __init__(self, exact_only: bool = False) -> None:
+        super().__init__([each for each in _RULES if each.is_exact or not exact_only], "SimplifyExpr")
+
+    def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
+        return unless_sizes_clash(module, super().transform_module(module, context))
