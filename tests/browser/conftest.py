@@ -1,0 +1,45 @@
+"""One JupyterLab and one Chromium for the whole run."""
+
+import os
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+from tests.browser.harness import Lab, Server, WatchedPage
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        stop = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
+        stop("the browser tests need chromium on PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="session")
+def running_lab(chromium, tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("lab")) as server:
+        lab = Lab(server, WatchedPage(chromium, server.url))
+        yield lab
+        lab.watched.close()
+
+
+@pytest.fixture
+def lab(running_lab):
+    yield running_lab
+    running_lab.close_notebooks()
+    running_lab.watched.assert_clean()
+
+
+@pytest.fixture
+def offline_page(chromium):
+    """A page that may load local files and nothing else."""
+    watched = WatchedPage(chromium, "file:")
+    yield watched.page
+    watched.close()
+    watched.assert_clean()

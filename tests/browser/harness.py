@@ -1,0 +1,196 @@
+"""Driving a real JupyterLab, on loopback and in temporary folders."""
+
+import itertools
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect
+
+ROOT = Path(__file__).resolve().parents[2]
+LAPTOP = {"width": 1366, "height": 860}
+PATIENCE_MS = 120_000
+
+_SETTINGS = {
+    "notebook-extension/tracker": {"windowingMode": "none"},
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+}
+_KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
+
+
+class Server:
+    """`folder` is where the notebooks and their kernels live."""
+
+    def __init__(self, home):
+        self.home, self.folder, self.token = home, home / "notebooks", secrets.token_hex()
+
+    def __enter__(self):
+        self.folder.mkdir()
+        names = ("JUPYTER_CONFIG", "JUPYTER_DATA", "JUPYTER_RUNTIME", "JUPYTERLAB_WORKSPACES", "JUPYTERLAB_SETTINGS")
+        folders = {f"{name}_DIR": str(self.home / name) for name in names}
+        for plugin, settings in _SETTINGS.items():
+            path = self.home / "JUPYTERLAB_SETTINGS" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(json.dumps(settings))
+        options = [
+            *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
+            f"--ServerApp.root_dir={self.folder}",
+            f"--IdentityProvider.token={self.token}",
+            "--LabApp.expose_app_in_browser=True",
+            "--LabApp.news_url=None",
+            "--LabApp.extension_manager=readonly",
+            "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+        ]
+        environment = {**os.environ, **folders, "IPYTHONDIR": str(self.home / "ipython"), "PYTHONPATH": str(ROOT)}
+        log = self.home / "server.log"
+        with log.open("w") as output:
+            command = [sys.executable, "-m", "jupyterlab", *options]
+            self.process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        deadline = time.monotonic() + PATIENCE_MS / 1000
+        while time.monotonic() < deadline and self.process.poll() is None:
+            for path in (self.home / "JUPYTER_RUNTIME").glob("jpserver-*.json"):
+                if (text := path.read_text()).endswith("}"):
+                    self.url = f"http://127.0.0.1:{json.loads(text)['port']}/"
+                    return self
+            time.sleep(0.2)
+        self.__exit__()
+        raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+    def __exit__(self, *exception):
+        self.process.terminate()
+        try:
+            self.process.wait(30)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+
+
+class WatchedPage:
+    """A page that notes the errors of our scripts, and each request for anything but `allowed`, which it blocks."""
+
+    def __init__(self, browser, allowed):
+        self.context = browser.new_context(viewport=LAPTOP)
+        self.context.set_default_timeout(PATIENCE_MS)
+        expect.set_options(timeout=PATIENCE_MS / 2)
+        self.page = self.context.new_page()
+        self.faults = []
+        self.page.on("pageerror", lambda error: self._note(f"{error.message}\n{error.stack}"))
+        self.page.on("console", lambda message: message.type == "error" and self._note(message.text))
+        self.context.route(lambda url: not url.startswith((allowed, "blob:", "data:")), self._block)
+
+    def _note(self, text):
+        # Our modules run from blobs. JupyterLab has errors of its own, as when a kernel is shut down.
+        if "blob:" in text or "anywidget" in text or self.page.url.startswith("file:"):
+            self.faults.append(text)
+
+    def _block(self, route):
+        self.faults.append(f"a request for {route.request.url}")
+        route.abort()
+
+    def assert_clean(self):
+        faults, self.faults = self.faults, []
+        assert not faults, "\n".join(faults)
+
+    def close(self):
+        self.context.close()
+
+
+class Lab:
+    def __init__(self, server, watched):
+        self.folder, self.watched, self.page = server.folder, watched, watched.page
+        self._numbers = itertools.count(1)
+        self.page.goto(f"{server.url}lab?token={server.token}")
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
+
+    def open(self, *cells):
+        """A new notebook of these code cells, all run."""
+        name = f"test-{next(self._numbers)}.ipynb"
+        document = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+        document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+        nbformat.write(document, self.folder / name)
+        notebook = Notebook(self.page)
+        notebook.command("docmanager:open", path=name)
+        self.page.wait_for_function(f"{_KERNEL}?.status === 'idle' && {_KERNEL}.connectionStatus === 'connected'")
+        notebook.command("notebook:run-all-cells")
+        errors = self.page.evaluate(
+            """jupyterapp.shell.currentWidget.model.toJSON().cells
+                 .flatMap((cell) => cell.outputs ?? []).flatMap((output) => output.traceback ?? [])"""
+        )
+        assert not errors, "\n".join(errors)
+        return notebook
+
+    def close_notebooks(self):
+        self.page.evaluate(
+            """async () => {
+              for (const panel of [...jupyterapp.shell.widgets("main")].filter((each) => each.sessionContext)) {
+                await panel.sessionContext.shutdown();
+                panel.dispose();
+              }
+            }"""
+        )
+        Notebook(self.page).theme("light")
+
+
+class Notebook:
+    def __init__(self, page):
+        self.page = page
+
+    def command(self, name, **args):
+        self.page.evaluate("async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, args])
+
+    def widget(self, nth=0):
+        widget = self.page.locator(".wb:visible").nth(nth)
+        widget.scroll_into_view_if_needed()
+        return widget
+
+    def settle(self):
+        """Wait until no widget waits for Python."""
+        expect(self.page.locator(".wb[aria-busy=true]")).to_have_count(0)
+
+    def run(self, code):
+        """Run Python in the notebook's kernel, and give what it printed."""
+        printed, reply = self.page.evaluate(
+            f"""async (code) => {{
+              let printed = "";
+              const future = {_KERNEL}.requestExecute({{ code }});
+              future.onIOPub = ({{ content }}) => {{ if (content.name === "stdout") printed += content.text; }};
+              const reply = await future.done;
+              return [printed, reply.content];
+            }}""",
+            code,
+        )
+        assert reply["status"] == "ok", "\n".join(reply.get("traceback", ()))
+        return printed.strip()
+
+    def theme(self, name):
+        if self.page.get_attribute("body", "data-jp-theme-light") != str(name == "light").lower():
+            self.command("apputils:change-theme", theme=f"JupyterLab {name.title()}")
+            expect(self.page.locator("body")).to_have_attribute("data-jp-theme-light", str(name == "light").lower())
+            expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+    def click_node(self, widget, title, nth=0):
+        """Click the head of a card, after zooming out to it if it is out of view."""
+        card = widget.locator(f".wb-card[data-title={json.dumps(title, ensure_ascii=False)}]").nth(nth)
+        words, pane = card.locator(".wb-title"), card.locator("xpath=ancestor::div[@class='wb-pane']")
+        pane.scroll_into_view_if_needed()
+        is_clear = """(words) => {
+          const { x, y, width, height } = words.getBoundingClientRect();
+          return words.parentNode.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+        }"""
+        if not words.evaluate(is_clear):
+            pane.get_by_role("button", name="Fit").click()
+        words.click()
+        self.settle()
+
+    def screenshot(self, name, widget=None):
+        screenshot(name, widget or self.page)
+
+
+def screenshot(name, subject):
+    subject.screenshot(path=ROOT / "screenshots" / f"{name}.png")

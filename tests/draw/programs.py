@@ -1,0 +1,45 @@
+"""Programs that the drawing and widget tests share."""
+
+import numpy as np
+
+import workbench as wb
+
+HOSTILE_NAME = """<img src=x onerror="window.hacked=1">'\\N&amp;</script>\x01"""
+
+SUM_WITH_A_COUNTER = """
+type List[A] { Cons(A, List[A]), Nil }
+
+def @sum(%items: List[float32], %visits: ref(int32)) -> float32 {
+  match (%items) {
+    Cons(%head, %tail) => {
+      let %counted = ref_write(%visits, ref_read(%visits) + 1);
+      %head + @sum(%tail, %visits)
+    },
+    Nil => 0f,
+  }
+}
+
+def @main(%x: float32) {
+  let %visits = ref(0);
+  let %halve = fn (%y: float32) -> float32 { if (%y > 1f) { %halve(%y / 2f) } else { %y } };
+  let %total = @sum(Cons(%x, Cons(%halve(%x), Nil)), %visits);
+  (%total, ref_read(%visits))
+}
+"""
+
+
+def small_cnn():
+    weight = wb.const(np.linspace(-1, 1, 8 * 3 * 3 * 3, dtype="float32").reshape(8, 3, 3, 3))
+    x = wb.var("x", shape=(1, 3, 16, 16))
+    conv = wb.nn.conv2d(x, weight, strides=(2, 2), padding=(1, 1))
+    pooled = wb.nn.max_pool2d(wb.nn.relu(conv), pool_size=(2, 2), strides=(2, 2))
+    return wb.IRModule.from_expr(wb.nn.softmax(wb.nn.batch_flatten(pooled)))
+
+
+def residual_chain(blocks):
+    """Six calls a block, all of which use one mask."""
+    x, mask = wb.var("x", shape=(4, 8)), wb.var("mask", shape=(4, 8))
+    y = x
+    for _ in range(blocks):
+        y = y + wb.sigmoid(wb.tanh(wb.exp(wb.negative(y) * mask)))
+    return wb.IRModule.from_expr(y)

@@ -1,0 +1,209 @@
+// One graph: the Drawing that Python shows under a pane's name, with all the ways to move about in it.
+import { button, el, fill, iconButton, select } from "./dom.js";
+import { savePicture } from "./export.js";
+import { searchBox } from "./search.js";
+import { Viewport } from "./viewport.js";
+
+const ZOOM_STEP = 1.3;
+const PAN_STEP = 80;
+const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const COLORINGS = { kind: "operator kind", cost: "cost", time: "time", error: "error", backend: "backend", none: "nothing" };
+
+/** Options: `search` and `colors` switch those controls off, and `heading` is an element to put first in the bar. */
+export function graphPane(ui, name, options = {}) {
+  return new GraphPane(ui, name, { search: true, colors: true, ...options });
+}
+
+/** Make two panes pan and zoom together. */
+export function linkPanes(first, second) {
+  first.viewport.partner = second.viewport;
+  second.viewport.partner = first.viewport;
+  first.partner = second;
+  second.partner = first;
+}
+
+class GraphPane {
+  partner = null;
+  #picture = {};
+  #selection = {};
+  #anchor = null; // The id of what must stay where it is on the screen when the picture changes.
+
+  constructor(ui, name, options) {
+    this.ask = (action, args) => ui.call(action, { pane: name, ...args });
+    const canvas = el("div", {
+      class: "wb-canvas",
+      tabindex: 0,
+      role: "application",
+      "aria-label": "Graph. Arrow keys move between nodes, and Enter folds or unfolds.",
+      onkeydown: (event) => this.#press(event),
+      ondblclick: (event) => !event.target.closest(".wb-toggle") && this.#toggle(event.target.closest("[data-id]")),
+    });
+    this.viewport = new Viewport(canvas, (target) => this.#click(target));
+    this.search = searchBox(
+      (text) => this.ask("search_pane", { text }),
+      (hit) => {
+        canvas.focus({ preventScroll: true });
+        this.ask("select_in_pane", { id: hit.id });
+      },
+    );
+    this.colors = el("span", { hidden: !options.colors });
+    this.legend = el("div", { class: "wb-legend" });
+    this.unfold = iconButton("unfold", "Unfold one level", () => this.ask("unfold_pane"));
+    this.fold = iconButton("fold", "Fold one level", () => this.ask("fold_pane"));
+    const save = (format) =>
+      button(format.toUpperCase(), () => savePicture(this.viewport.svg, format), {
+        class: "wb-quiet",
+        title: `Save as ${format.toUpperCase()}`,
+      });
+    const bar = el(
+      "div",
+      { class: "wb-pane-bar" },
+      options.heading,
+      options.search && this.search.element,
+      this.colors,
+      el("span", { class: "wb-spacer" }),
+      el("span", { class: "wb-saves" }, save("svg"), save("png")),
+    );
+    const controls = el(
+      "div",
+      { class: "wb-controls" },
+      iconButton("plus", "Zoom in", () => this.viewport.zoom(ZOOM_STEP), { key: "+" }),
+      iconButton("minus", "Zoom out", () => this.viewport.zoom(1 / ZOOM_STEP), { key: "-" }),
+      iconButton("fit", "Fit", () => this.viewport.fit(), { key: "0" }),
+      this.unfold,
+      this.fold,
+    );
+    const stage = el("div", { class: "wb-stage" }, canvas, controls, this.legend);
+    this.element = el("div", { class: "wb-pane", "data-pane": name }, bar, stage);
+
+    const resizing = new ResizeObserver(() => (this.viewport.isMoved ? this.#showSelected() : this.open()));
+    resizing.observe(canvas);
+    ui.onDispose(() => resizing.disconnect());
+    // One message may change both traits, and the new selection belongs to the new picture.
+    const update = () => this.#update(ui.get("_pictures")[name] ?? {}, ui.get("_selections")[name] ?? {});
+    ui.watch("_pictures", update);
+    ui.watch("_selections", update);
+  }
+
+  /** Show the selection or else the start, at the same scale as a linked pane. */
+  open() {
+    const panes = [this, this.partner].filter(Boolean);
+    const scale = Math.min(...panes.map((pane) => pane.viewport.openingScale()));
+    for (const pane of panes) pane.viewport.open(pane.#find(pane.#selection.id) ?? pane.#find(pane.#picture.start), scale);
+  }
+
+  #find(id) {
+    return id ? this.viewport.element.querySelector(`[data-id="${id}"]`) : null;
+  }
+
+  #update(picture, selection) {
+    const isNewDrawing = picture.key !== this.#picture.key;
+    const isNewPicture = isNewDrawing || picture.svg !== this.#picture.svg;
+    const isNewSelection = selection.id !== this.#selection.id;
+    this.#selection = selection;
+    if (isNewPicture) this.#load(picture, isNewDrawing);
+    this.#picture = picture;
+    this.#showControls(picture);
+    this.#highlight(selection.id, selection.row);
+    if (isNewDrawing) this.open();
+    else if (isNewSelection) this.#showSelected();
+  }
+
+  #load(picture, isNewDrawing) {
+    const { viewport } = this;
+    const distance = (part) => Math.abs(viewport.place(part).y - viewport.height / 3);
+    const parts = isNewDrawing ? [] : [...viewport.element.querySelectorAll("[data-id]")];
+    const anchors = parts
+      .map((part) => ({ id: part.dataset.id, at: viewport.place(part), far: part.dataset.id === this.#anchor ? -1 : distance(part) }))
+      .sort((a, b) => a.far - b.far);
+    viewport.load(picture.svg ?? "");
+    const kept = anchors.find(({ id }) => this.#find(id));
+    if (kept) {
+      const now = viewport.place(this.#find(kept.id));
+      viewport.shift(kept.at.x - now.x, kept.at.y - now.y);
+      viewport.isMoved ||= this.#anchor !== null;
+    }
+    this.#anchor = null;
+  }
+
+  #showControls({ legend = [], colorings = [], colorBy, canFold, canUnfold }) {
+    const swatch = (tone) => tone && el("i", { class: `wb-swatch wb-tone-${tone}` });
+    fill(this.legend, legend.map(([tone, words]) => el("span", {}, swatch(tone), words)));
+    const choices = colorings.map((each) => [each, `Colour: ${COLORINGS[each]}`]);
+    fill(this.colors, choices.length > 1 && select("Colour by", choices, colorBy, (by) => this.ask("color_pane", { by })));
+    this.fold.disabled = !canFold;
+    this.unfold.disabled = !canUnfold;
+  }
+
+  #highlight(id, row) {
+    const canvas = this.viewport.element;
+    for (const part of canvas.querySelectorAll(".wb-selected")) part.classList.remove("wb-selected");
+    if (!id) return;
+    const chosen = `[data-id="${id}"], [data-from="${id}"], [data-to="${id}"], [data-id="${id}"] [data-target="${row}"]`;
+    for (const part of canvas.querySelectorAll(chosen)) part.classList.add("wb-selected");
+  }
+
+  #showSelected() {
+    const part = this.#find(this.#selection.id);
+    if (part && this.viewport.width) this.viewport.bringIntoView(part);
+  }
+
+  #select(id) {
+    this.viewport.isMoved = true; // The picture must not jump from under the pointer as the inspector opens.
+    if (this.#find(id) || !id) this.#highlight(id);
+    this.ask("select_in_pane", { id });
+  }
+
+  #click(target) {
+    const part = target.closest("[data-id]");
+    if (target.closest(".wb-toggle, .wb-gap")) this.#toggle(part);
+    else this.#select(target.closest("[data-target]")?.dataset.target ?? part?.dataset.id ?? null);
+  }
+
+  #toggle(part) {
+    if (!part?.querySelector(".wb-toggle")) return;
+    this.#anchor = part.dataset.id;
+    this.ask("toggle_in_pane", { id: part.dataset.id });
+  }
+
+  #press(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const { viewport } = this;
+    const selected = viewport.element.querySelector("[data-id].wb-selected");
+    const direction = DIRECTIONS[event.key];
+    const act = {
+      "+": () => viewport.zoom(ZOOM_STEP),
+      "=": () => viewport.zoom(ZOOM_STEP),
+      "-": () => viewport.zoom(1 / ZOOM_STEP),
+      0: () => viewport.fit(),
+      "/": () => this.search.focus(),
+      Enter: () => this.#toggle(selected),
+      Escape: () => this.#select(null),
+    }[event.key];
+    if (direction && event.shiftKey) viewport.pan(-direction[0] * PAN_STEP, -direction[1] * PAN_STEP);
+    else if (direction) this.#walk(selected, direction);
+    else if (act) act();
+    else return;
+    event.preventDefault();
+    event.stopPropagation();
+  }
+
+  /** Up and down follow a wire where there is one. Otherwise, go to the nearest card in that direction. */
+  #walk(from, [dx, dy]) {
+    const { viewport } = this;
+    const all = (selector) => [...viewport.element.querySelectorAll(selector)];
+    const here = from ? viewport.place(from) : { x: viewport.width / 2, y: 0 };
+    const [near, far] = dy > 0 ? ["from", "to"] : ["to", "from"];
+    const wired = from && dy ? all(`[data-${near}="${from.dataset.id}"]`).map((wire) => this.#find(wire.dataset[far])) : [];
+    const ranked = (wired.length ? wired : all(".wb-card"))
+      .map((card) => {
+        const at = viewport.place(card);
+        const [across, down] = [at.x - here.x, at.y - here.y];
+        const ahead = across * dx + down * dy;
+        return { card, ahead, cost: Math.abs(ahead) + (dx ? 4 * Math.abs(down) : Math.abs(across) / 2) };
+      })
+      .filter(({ ahead }) => !from || ahead > 1)
+      .sort((a, b) => a.cost - b.cost);
+    if (ranked.length) this.#select(ranked[0].card.dataset.id);
+  }
+}

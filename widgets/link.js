@@ -1,0 +1,9 @@
+// Follows `const sources = {...}`: modules by name, each after those that it imports. See workbench/draw/assets.py.
+const urls = {};
+for (const [name, source] of Object.entries(sources)) {
+  const linked = source.replace(/from "\.\/([\w.-]+)"/g, (_, imported) => `from "${urls[imported]}"`);
+  urls[name] = URL.createObjectURL(new Blob([linked], { type: "text/javascript" }));
+}
+const entry = await import(Object.values(urls).at(-1));
+Object.values(urls).forEach(URL.revokeObjectURL);
+export default entry.default;

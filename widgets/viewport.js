@@ -1,0 +1,169 @@
+// Panning and zooming one picture.
+
+const SMALLEST = 0.02;
+const LARGEST = 4;
+const READABLE = 0.78; // A picture that would have to be smaller to fit opens zoomed in.
+const DRAG_THRESHOLD = 4;
+
+export class Viewport {
+  x = 0;
+  y = 0;
+  scale = 1;
+  svg = null;
+  /** Another viewport that pans and zooms with this one. */
+  partner = null;
+  /** Whether the user has chosen this view, so that a resize must not undo it. */
+  isMoved = false;
+
+  constructor(element, onclick) {
+    this.element = element;
+    element.addEventListener("pointerdown", (event) => this.#drag(event, onclick));
+    element.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
+  }
+
+  get width() {
+    return this.element.clientWidth;
+  }
+
+  get height() {
+    return this.element.clientHeight;
+  }
+
+  /** `markup` is made by workbench.draw, which escapes every name. */
+  load(markup) {
+    this.element.innerHTML = markup;
+    this.svg = this.element.firstElementChild;
+    if (!this.svg) return;
+    const { width, height } = this.svg.viewBox.baseVal;
+    this.size = { width, height };
+    this.#apply();
+  }
+
+  /** Where an element of the picture is, in the viewport's pixels. */
+  place(part) {
+    const frame = this.element.getBoundingClientRect();
+    const { left, top, width, height } = (part.querySelector(".wb-outline") ?? part).getBoundingClientRect();
+    return { x: left - frame.left + width / 2, y: top - frame.top, width, height };
+  }
+
+  /** The scale at which a new picture opens. */
+  openingScale() {
+    if (!this.svg || !this.width) return 1;
+    const fitting = this.#fittingScale();
+    return Math.min(1, fitting >= READABLE ? fitting : Math.max(READABLE, Math.min(0.9, this.width / this.size.width)));
+  }
+
+  /** Show the start of the picture, or `part` of it. */
+  open(part, scale = this.openingScale()) {
+    if (!this.svg) return;
+    this.isMoved = false;
+    this.#centre(scale);
+    this.y = Math.max(this.y, 0);
+    this.#apply();
+    const start = part ?? this.svg.querySelector(".wb-card");
+    if (!start) return;
+    const at = this.place(start);
+    const slack = { x: this.width - this.size.width * scale, y: this.height - this.size.height * scale };
+    const middle = at.y + Math.min(at.height, this.height * 0.8) / 2;
+    if (slack.x < 0) this.x = clamp(this.x + this.width / 2 - at.x, slack.x, 0);
+    if (slack.y < 0 && part) this.y = clamp(this.y + this.height * 0.45 - middle, slack.y - 24, 0);
+    this.#apply();
+  }
+
+  fit() {
+    for (const each of this.#linked()) {
+      each.isMoved = true;
+      each.#centre(Math.min(1.25, ...this.#linked().map((other) => other.#fittingScale())));
+    }
+  }
+
+  /** Move `part` to the middle, unless it is in plain sight. */
+  bringIntoView(part) {
+    const at = this.place(part);
+    const height = Math.min(at.height, this.height / 2);
+    const width = Math.min(at.width, this.width / 2);
+    const isInside = at.x > width / 2 && at.x < this.width - width / 2 && at.y > 8 && at.y + height < this.height - 30;
+    if (!isInside) this.shift(this.width / 2 - at.x, this.height * 0.45 - at.y - height / 2);
+  }
+
+  shift(dx, dy) {
+    this.x += dx;
+    this.y += dy;
+    this.#apply();
+  }
+
+  pan(dx, dy) {
+    for (const each of this.#linked()) {
+      each.isMoved = true;
+      each.shift(dx, dy);
+    }
+  }
+
+  zoom(factor, x = this.width / 2, y = this.height / 2) {
+    const ratio = clamp(this.scale * factor, SMALLEST, LARGEST) / this.scale;
+    for (const each of this.#linked()) {
+      each.isMoved = true;
+      each.scale *= ratio;
+      each.shift((x - each.x) * (1 - ratio), (y - each.y) * (1 - ratio));
+    }
+  }
+
+  #linked() {
+    return [this, this.partner].filter((each) => each?.svg);
+  }
+
+  #fittingScale() {
+    return Math.min(this.width / this.size.width, (this.height - 16) / this.size.height);
+  }
+
+  #centre(scale) {
+    this.scale = Math.max(scale, Number.EPSILON);
+    this.x = (this.width - this.size.width * scale) / 2;
+    this.y = (this.height - 16 - this.size.height * scale) / 2;
+    this.#apply();
+  }
+
+  #apply() {
+    if (this.svg) this.svg.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
+  }
+
+  #drag(start, onclick) {
+    if (start.button !== 0) return;
+    let last = start;
+    let isDragging = false;
+    const move = (event) => {
+      isDragging ||= Math.hypot(event.clientX - start.clientX, event.clientY - start.clientY) > DRAG_THRESHOLD;
+      if (!isDragging) return;
+      this.element.classList.add("wb-dragging");
+      this.pan(event.clientX - last.clientX, event.clientY - last.clientY);
+      last = event;
+    };
+    const listening = new AbortController();
+    const end = (event) => {
+      listening.abort();
+      this.element.classList.remove("wb-dragging");
+      if (!isDragging && event.type === "pointerup") onclick(start.target);
+    };
+    window.addEventListener("pointermove", move, { signal: listening.signal });
+    window.addEventListener("pointerup", end, { signal: listening.signal });
+    window.addEventListener("pointercancel", end, { signal: listening.signal });
+  }
+
+  #wheel(event) {
+    const lines = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 16;
+    if (event.ctrlKey || event.metaKey) {
+      const frame = this.element.getBoundingClientRect();
+      const factor = Math.exp(-clamp(event.deltaY * lines, -30, 30) / 120);
+      this.zoom(factor, event.clientX - frame.left, event.clientY - frame.top);
+    } else if (this.element.closest(".wb").contains(document.activeElement)) {
+      this.pan(-event.deltaX * lines, -event.deltaY * lines);
+    } else {
+      return; // Until the widget is clicked, the wheel scrolls the notebook.
+    }
+    event.preventDefault();
+  }
+}
+
+function clamp(value, low, high) {
+  return Math.min(Math.max(value, low), high);
+}

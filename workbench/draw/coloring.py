@@ -1,0 +1,180 @@
+"""The colour and badge of each card and box. A colour always comes with words that say the same."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from workbench.analysis import node_cost
+from workbench.draw import labels
+from workbench.draw.graph import Graph, Group, Item
+from workbench.draw.kinds import kind_of
+from workbench.draw.scene import Scene
+from workbench.errors import WorkbenchError
+from workbench.ir import Call, Expr, Function, GlobalVar, dim_names, substitute_dim
+
+TONES = {
+    "grey": "#7d8794",
+    "blue": "#3b82f6",
+    "teal": "#0ea5a4",
+    "green": "#2ea44f",
+    "amber": "#d4a017",
+    "orange": "#ee7733",
+    "red": "#e5484d",
+    "pink": "#db5aa5",
+    "purple": "#9168f0",
+    "heat0": "#8fa3b5",
+    "heat1": "#cdb53c",
+    "heat2": "#eb9a1e",
+    "heat3": "#ee6a2c",
+    "heat4": "#e0283c",
+}
+COLORINGS = ("kind", "cost", "time", "error", "backend", "none")
+BACKEND_TONES = ("blue", "orange", "green", "purple", "teal", "pink", "amber")
+_BOX_TONES = {"function": "purple", "branch": "purple", "fused": "blue"}
+
+
+@dataclass(frozen=True)
+class Mark:
+    """How a node stands out: a `tone` (a colour's name), a short `badge`, a `note` for the inspector, and a `ring`."""
+
+    tone: str = ""
+    badge: str = ""
+    note: str = ""
+    ring: bool = False
+
+    def __post_init__(self) -> None:
+        if self.tone and self.tone not in TONES:
+            raise WorkbenchError(f"there is no tone {self.tone!r}; the tones are {', '.join(TONES)}")
+
+
+@dataclass
+class Paint:
+    """Marks by the id of a card, box or row, and what the colours mean as (tone, words)."""
+
+    marks: dict[str, Mark] = field(default_factory=dict)
+    legend: list[tuple[str, str]] = field(default_factory=list)
+
+    def of(self, id_: str) -> Mark:
+        return self.marks.get(id_, Mark("grey"))
+
+
+class Measures(NamedTuple):
+    times: Mapping[Expr, float]
+    errors: Mapping[Expr, float]
+    backends: Sequence[str]
+
+
+def paint(scene: Scene, color_by: str, measures: Measures, marks: Mapping[Expr, Mark]) -> Paint:
+    if color_by == "kind":
+        painted = _by_kind(scene)
+    elif color_by == "cost":
+        flops = {item.node: _flops(scene.graph, item) for item in scene.graph.items if item.role == "step"}
+        painted = _heat(scene, flops, sum, lambda amount: labels.amount_text(amount, "FLOP"))
+        if any(dim_names(node_cost(scene.graph.typed(card.members[-1].node)).flops) for card in scene.cards):
+            painted.legend.append(("", "named sizes count as 1"))
+    elif color_by == "time":
+        painted = _heat(scene, measures.times, sum, labels.seconds_text)
+    elif color_by == "error":
+        painted = _heat(scene, measures.errors, max, lambda error: f"error {error:.2g}")
+    else:
+        painted = _by_backend(scene, measures.backends) if color_by == "backend" else Paint()
+    for card in scene.cards:
+        if any(item.has_effect for item in card.members) and not painted.of(card.id).badge:
+            painted.marks[card.id] = replace(painted.of(card.id), badge="effect")
+    if any(wire.style == "order" for wire in scene.wires):
+        painted.legend.append(("", "dotted wires: order of effects"))
+    _apply_marks(scene, painted, marks)
+    return painted
+
+
+def backend_of(graph: Graph, item: Item) -> str:
+    """The `Compiler` of the function that the item calls or lies in."""
+    part: Item | Group | None = item
+    while part:
+        function = part.node.op if isinstance(part.node, Call) else part.node
+        if isinstance(function, GlobalVar):
+            function = graph.module.functions.get(function.name_hint)
+        if isinstance(function, Function) and function.attrs.get("Compiler"):
+            return str(function.attrs["Compiler"])
+        part = part.parent
+    return ""
+
+
+def _by_kind(scene: Scene) -> Paint:
+    painted, kinds = Paint(), {}
+    for card in scene.cards:
+        if card.form == "plain" and card.part.node:
+            kind = kind_of(card.part.node)
+            kinds[kind.tone, kind.name] = None
+            painted.marks[card.id] = Mark(kind.tone, "opaque" if kind.name == "opaque" else "")
+        elif isinstance(card.part, Group):
+            painted.marks[card.id] = Mark(_BOX_TONES.get(card.part.kind, "grey"))
+    painted.marks.update({box.id: Mark(_BOX_TONES.get(box.group.kind, "grey")) for box in scene.boxes})
+    painted.legend = sorted(kinds, key=lambda entry: list(TONES).index(entry[0]))
+    return painted
+
+
+def _by_backend(scene: Scene, order: Sequence[str]) -> Paint:
+    found = {item: backend_of(scene.graph, item) for item in scene.graph.items}
+    names = dict.fromkeys((*order, *sorted(set(found.values()) - {""})))
+    tones = {name: BACKEND_TONES[at % len(BACKEND_TONES)] for at, name in enumerate(names)}
+    painted = Paint(legend=[(tone, name) for name, tone in tones.items()])
+    for card in scene.cards:
+        if used := sorted({found[item] for item in card.members} - {""}):
+            badge = " + ".join(used) if card.form != "plain" or card.members[0].parent.kind != "fused" else ""
+            painted.marks[card.id] = Mark(tones[used[0]] if len(used) == 1 else "grey", badge)
+    painted.marks.update({box.id: Mark(tones[box.group.title]) for box in scene.boxes if box.group.title in tones})
+    return painted
+
+
+def _flops(graph: Graph, item: Item) -> float:
+    node = graph.typed(item.node)
+    if node.known_type is None:
+        return 0
+    flops = node_cost(node).flops
+    amount = substitute_dim(flops, dict.fromkeys(dim_names(flops), 1))
+    return amount if isinstance(amount, int) else 0
+
+
+def _heat(
+    scene: Scene, amounts: Mapping[Expr, float], join: Callable[[Iterable[float]], float], text: Callable[[float], str]
+) -> Paint:
+    held: dict[str, list[float]] = {}
+    for node, amount in amounts.items():
+        if amount and node in scene.graph.place:
+            held.setdefault(scene.holder(scene.graph.place[node]), []).append(math.inf if amount != amount else amount)
+    totals = {id_: join(each) for id_, each in held.items()}
+    if not totals:
+        return Paint()
+    top = max((total for total in totals.values() if math.isfinite(total)), default=1.0)
+    painted = Paint(legend=[("heat0", "least"), ("heat1", ""), ("heat2", ""), ("heat3", ""), ("heat4", "most")])
+    for id_, total in totals.items():
+        level = sum(total / top >= share for share in (0.02, 0.1, 0.3, 0.65))
+        painted.marks[id_] = Mark(f"heat{level}", text(total))
+    for card in scene.cards:  # A fused group is measured as a whole.
+        if card.id not in totals and card.box in totals:
+            painted.marks[card.id] = Mark(painted.marks[card.box].tone)
+    return painted
+
+
+def _apply_marks(scene: Scene, painted: Paint, marks: Mapping[Expr, Mark]) -> None:
+    rows = {row.node: row.target for card in scene.cards for row in card.rows if row.node in marks}
+    held: dict[str, list[Mark]] = {}
+    for node, mark in marks.items():
+        if node in rows:
+            painted.marks[rows[node]] = mark
+        if node in scene.graph.place and (node not in rows or mark.ring):
+            held.setdefault(scene.holder(scene.graph.place[node]), []).append(mark)
+    for id_, found in held.items():
+        part, under = scene.parts[id_], painted.of(id_)
+        first = max(found, key=lambda mark: (mark.ring, bool(mark.badge)))
+        badge = first.badge
+        if isinstance(part, Group) and part.kind in ("layer", "gap", "library") and len(found) > 1 and not first.ring:
+            badges = Counter(mark.badge for mark in found if mark.badge)
+            if len(badges) <= 3:
+                badge = ", ".join(f"{count:,} {name}" for name, count in badges.items())
+            else:
+                badge = f"{len(found):,} marked"
+        painted.marks[id_] = Mark(first.tone or under.tone, badge or under.badge, first.note, first.ring)

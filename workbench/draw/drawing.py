@@ -1,0 +1,293 @@
+"""A picture of a program that can be folded, searched, coloured and saved, with no notebook."""
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from workbench.draw import labels
+from workbench.draw.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint
+from workbench.draw.dot import labelled_dot
+from workbench.draw.folding import FocusFolding, LayerFolding
+from workbench.draw.graph import Graph, Group, Item, Part
+from workbench.draw.inspector import Json, inspect_group, inspect_node, row
+from workbench.draw.layout import graphviz, lay_out
+from workbench.draw.scene import Scene
+from workbench.draw.svg import render, standalone
+from workbench.errors import FormatError, WorkbenchError
+from workbench.ir import Expr, IRModule, Program, Var, as_module, describe, paused_gc
+
+_keys = itertools.count()
+
+
+class Drawing:
+    """A program's graph, with what is folded, marked and selected in it.
+
+    Its nodes are the program's own, whether or not they are typed. `marks` makes some stand out. `color_by` is
+    "kind", "cost", "time" (of `times`, in seconds), "error" (of `errors`), "backend" or "none". With `focus`, only
+    those nodes and their neighbours are in sight. `layers` is "scope", which uses the exporter's layer names where
+    there are any, or "structure".
+    """
+
+    def __init__(
+        self,
+        program: Program | Graph,
+        *,
+        marks: Mapping[Expr, Mark] | None = None,
+        color_by: str = "kind",
+        times: Mapping[Expr, float] | None = None,
+        errors: Mapping[Expr, float] | None = None,
+        focus: Iterable[Expr] | None = None,
+        layers: str = "scope",
+    ) -> None:
+        if layers not in ("scope", "structure"):
+            raise WorkbenchError(f"layers are found by 'scope' or by 'structure', not by {layers!r}")
+        graphviz.start()  # So that it loads while the graph is built.
+        self.graph = program if isinstance(program, Graph) else Graph(as_module(program))
+        self.marks, self.times, self.errors = dict(marks or {}), dict(times or {}), dict(errors or {})
+        self.color_by, self._layers = color_by, layers
+        self.backends: list[str] = []
+        """The order in which backends take their colours. Others follow by name."""
+        self._selected: Expr | Group | None = None
+        self._selected_id: str | None = None
+        self.focus(focus)
+
+    @property
+    def module(self) -> IRModule:
+        return self.graph.module
+
+    @property
+    def color_by(self) -> str:
+        return self._color_by
+
+    @color_by.setter
+    def color_by(self, name: str) -> None:
+        if name not in COLORINGS:
+            raise WorkbenchError(f"cannot colour by {name!r}; the choices are {', '.join(COLORINGS)}")
+        self._color_by = name
+
+    @property
+    def selection(self) -> Expr | None:
+        """The selected node. Setting it unfolds what hides the node."""
+        return self._selected if isinstance(self._selected, Expr) else None
+
+    @selection.setter
+    def selection(self, node: Expr | None) -> None:
+        self.select(node)
+
+    def select(self, node: Expr | None) -> None:
+        if node is not None:
+            self.reveal(node)
+        self._selected, self._selected_id = node, None
+
+    def reveal(self, node: Expr) -> None:
+        """Unfold what hides `node`."""
+        if not self.is_in_sight(node):
+            self._folding.reveal(self._place(node))
+            self._scene = None
+
+    def is_in_sight(self, node: Expr) -> bool:
+        """Whether `node` has a card or box of its own, or shares one only with calls of the same origin."""
+        part = self._place(node)
+        holder = self.scene.parts[self.scene.holder(part)]
+        return holder.id == part.id or (isinstance(holder, Group) and holder.kind == "origin")
+
+    def focus(self, nodes: Iterable[Expr] | None) -> None:
+        """Show only `nodes` and their neighbours, or with None the whole program in layers."""
+        self._scene: Scene | None = None
+        self._key = next(_keys)  # Tells the browser that this picture is not the last one, redrawn.
+        self._folding: LayerFolding | FocusFolding
+        with paused_gc():
+            if nodes is None:
+                self._folding = LayerFolding(self.graph, self._layers == "scope")
+            else:
+                self._folding = FocusFolding(self.graph, [self._place(node) for node in nodes])
+
+    def unfold(self, title: str | None = None) -> None:
+        """Open the folded layer in sight that has this title, or one more level of them all."""
+        if title is None:
+            self._folding.unfold()
+        else:
+            self._folding.toggle(self._titled(title, [card.part for card in self.scene.cards]))
+        self._scene = None
+
+    def fold(self, title: str | None = None) -> None:
+        """Close the open layer that has this title, or all the innermost ones."""
+        if title is None:
+            self._folding.fold()
+        else:
+            self._folding.toggle(self._titled(title, [box.group for box in self.scene.boxes]))
+        self._scene = None
+
+    def search(self, text: str) -> list[Expr]:
+        """The nodes whose operator, name, origin, layer, shape or weights' names hold every word of `text`."""
+        return [item.node for item in self._search(text)]
+
+    def inspect(self, node: Expr) -> Json:
+        """What the inspector shows: a `title`, and `sections` of `rows` with a `name` and a `value`."""
+        part = self._place(node)
+        facts = []
+        if mark := self._all_marks().get(node):
+            facts += [row(mark.badge or "note", mark.note)] if mark.note else []
+        if node in self.times:
+            facts.append(row("time", labels.seconds_text(self.times[node])))
+        if node in self.errors:
+            facts.append(row("error", f"{self.errors[node]:.3g}"))
+        if isinstance(part, Item) and (backend := backend_of(self.graph, part)):
+            facts.append(row("backend", backend))
+        return inspect_node(self.graph, node, facts)
+
+    def svg(self) -> str:
+        """What is in sight, as a whole SVG document."""
+        return standalone(render(self.scene, lay_out(self.scene), self._paint()))
+
+    def dot(self) -> str:
+        """What is in sight, in Graphviz's language."""
+        return labelled_dot(self.scene, self._paint())
+
+    def png(self) -> bytes:
+        return graphviz.run(self.dot(), "png")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.svg`, `.png` or `.dot` file."""
+        suffix = Path(path).suffix.lower()
+        if suffix not in (".svg", ".png", ".dot"):
+            raise FormatError(f"a drawing is saved as .svg, .png or .dot, not as {Path(path).name}")
+        Path(path).write_bytes(
+            self.png() if suffix == ".png" else (self.svg() if suffix == ".svg" else self.dot()).encode()
+        )
+
+    def redraw(self, program: Program) -> "Drawing":
+        """A drawing of another program, with the colouring, open layers and selection of this one where they fit."""
+        drawing = Drawing(program, color_by=self.color_by, layers=self._layers)
+        drawing.backends = list(self.backends)
+        if isinstance(self._folding, LayerFolding) and isinstance(drawing._folding, LayerFolding):
+            old, new = self._folding, drawing._folding
+            for id_, group in new.layers.groups.items():
+                if id_ in old.layers.groups and old.layers.groups[id_].title == group.title:
+                    (new.open.add if id_ in old.open else new.open.discard)(id_)
+        if self.selection in drawing.graph.place:
+            drawing.select(self.selection)
+        return drawing
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+    # The rest is for the browser's side, which knows cards, boxes and rows by their ids.
+
+    @property
+    def scene(self) -> Scene:
+        if self._scene is None:
+            with paused_gc():
+                self._scene = Scene(self.graph, self._folding.sight())
+        return self._scene
+
+    def picture_state(self) -> Json:
+        painted = self._paint()
+        has_backends = any(group.kind == "fused" and group.title != "fused" for group in self.graph.groups) or any(
+            function.attrs.get("Compiler") for function in self.module.functions.values()
+        )
+        offered = {"time": self.times, "error": self.errors, "backend": has_backends}
+        return {
+            "key": self._key,
+            "svg": render(self.scene, lay_out(self.scene), painted),
+            "legend": painted.legend,
+            "colorBy": self.color_by,
+            "colorings": [name for name in COLORINGS if offered.get(name, True) or name == self.color_by],
+            "canFold": bool(self.scene.boxes),
+            "canUnfold": any(isinstance(card.part, Group) for card in self.scene.cards),
+        }
+
+    def selection_state(self) -> Json:
+        selected = self._selected
+        if selected is None:
+            return {"id": None, "inspector": None}
+        if isinstance(selected, Group):
+            return {"id": self.scene.holder(selected), "inspector": inspect_group(selected)}
+        part = self._part(self._selected_id.partition(".")[0]) if self._selected_id else self._place(selected)
+        return {"id": self.scene.holder(part), "row": self._selected_id, "inspector": self.inspect(selected)}
+
+    def select_id(self, id_: str | None) -> None:
+        if id_ is None:
+            return self.select(None)
+        part_id, _, position = id_.partition(".")
+        part = self._part(part_id)
+        if part_id not in self.scene.parts:
+            self._folding.reveal(part)
+            self._scene = None
+        if isinstance(part, Item):
+            self._selected = part.inputs[int(position)].node if position else part.node
+        else:
+            self._selected = part.node or part
+        self._selected_id = id_ if isinstance(part, Item) else None
+
+    def toggle_id(self, id_: str) -> None:
+        group = self._part(id_)
+        if isinstance(group, Group):
+            self._folding.toggle(group)
+            self._scene = None
+
+    def search_state(self, text: str, most: int = 50) -> Json:
+        found = self._search(text)
+        hits = [
+            {
+                "id": item.id,
+                "title": labels.shorten(labels.item_title(item), 40),
+                "detail": labels.shorten(", ".join(item.node.origin) or _names(item) or self._shape(item), 60),
+            }
+            for item in found[:most]
+        ]
+        return {"hits": hits, "count": len(found)}
+
+    def _part(self, id_: str) -> Part:
+        if id_ in self.scene.parts:
+            return self.scene.parts[id_]
+        if id_[:1] == "n" and id_[1:].isdecimal() and int(id_[1:]) < len(self.graph.items):
+            return self.graph.items[int(id_[1:])]
+        raise WorkbenchError("that is no longer in the picture")
+
+    def _place(self, node: Expr) -> Part:
+        if not isinstance(node, Expr) or node not in self.graph.place:
+            raise WorkbenchError(f"{describe(node)} is not a node of this program")
+        return self.graph.place[node]
+
+    def _titled(self, title: str, parts: list[Part]) -> Group:
+        groups = [part for part in parts if isinstance(part, Group)]
+        for group in groups:
+            if group.title == title:
+                return group
+        known = ", ".join(group.title for group in groups[:12] if group.title) or "none"
+        raise WorkbenchError(f"there is no such layer as {title!r} in sight; there are: {known}")
+
+    def _shape(self, item: Item) -> str:
+        return labels.shape_text(self.graph.type_of(item.projection or item.node))
+
+    def _search(self, text: str) -> list[Item]:
+        words = text.lower().split()
+
+        def matches(item: Item) -> bool:
+            if item.role == "result":
+                known = labels.item_title(item)
+            else:
+                shape = self._shape(item)
+                places = " ".join((*item.node.origin, "/".join(item.node.scope)))
+                known = f"{labels.item_title(item)} {_names(item)} {places} {shape} {shape.replace('×', 'x')}".lower()
+            return all(word in known for word in words)
+
+        found = [item for item in self.graph.items if matches(item)] if words else []
+        exact = text.strip().lower()
+        return sorted(found, key=lambda item: exact not in (name.lower() for name in item.node.origin))
+
+    def _all_marks(self) -> Mapping[Expr, Mark]:
+        error = self.graph.type_error
+        if error is None or not isinstance(error.node, Expr):
+            return self.marks
+        return {**self.marks, error.node: Mark("red", "type error", f"{error.message} {error.detail}", ring=True)}
+
+    def _paint(self) -> Paint:
+        return paint(self.scene, self.color_by, Measures(self.times, self.errors, self.backends), self._all_marks())
+
+
+def _names(item: Item) -> str:
+    weights = [each.node.name_hint for each in item.inputs if each.source is None and isinstance(each.node, Var)]
+    return " ".join(f"%{name}" for name in (item.name, *weights) if name)

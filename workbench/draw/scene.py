@@ -1,0 +1,201 @@
+"""What is in sight as cards, boxes and wires, with their words and sizes but no positions or colours."""
+
+import unicodedata
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from workbench.draw import labels
+from workbench.draw.folding import Sight
+from workbench.draw.graph import Graph, Group, Input, Item, Part, items_of
+from workbench.draw.labels import shorten
+from workbench.ir import Call, Constant, Expr, MissingConstant, Op
+
+HEAD_HEIGHT, ROW_HEIGHT, SHAPE_HEIGHT, BOX_HEAD, PADDING = 24, 15, 19, 22, 9
+TITLE_SIZE, ROW_SIZE, SHAPE_SIZE, BUTTON_WIDTH = 12.5, 10.5, 10.0, 20
+
+_MOST_ROWS = 6
+_LONG_WIRE = 28  # In ranks. Long wires are what makes a layout slow and a picture tangled.
+_MANY_USERS = 8
+_COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "equal", "not_equal", "logical_and", "logical_or")
+
+
+class Row(NamedTuple):
+    """A line in a card. A click on it selects `target`."""
+
+    name: str
+    value: str
+    target: str = ""
+    node: Expr | None = None
+
+
+@dataclass(eq=False)
+class Card:
+    id: str
+    part: Part
+    box: str | None
+    members: list[Item]
+    form: Literal["plain", "pill", "folded", "gap"]
+    title: str
+    note: str = ""
+    rows: list[Row] = field(default_factory=list)
+    shape: str = ""
+
+    @property
+    def width(self) -> float:
+        button = BUTTON_WIDTH if isinstance(self.part, Group) else 0
+        head = text_width(self.title, TITLE_SIZE * 1.07) + button
+        head += text_width(self.note, ROW_SIZE) + 10 if self.note else 0
+        rows = (text_width(row.name + row.value, ROW_SIZE) + 14 for row in self.rows)
+        return round(max(head + (8 if self.form == "pill" else 0), 30, *rows) + 2 * PADDING)
+
+    @property
+    def height(self) -> float:
+        return HEAD_HEIGHT + (len(self.rows) * ROW_HEIGHT + 6 if self.rows else 0)
+
+
+class Box(NamedTuple):
+    id: str
+    group: Group
+    parent: str | None
+    title: str
+
+
+class Wire(NamedTuple):
+    source: str
+    target: str
+    label: str
+    style: Literal["data", "callee", "order", "hidden"]
+
+
+def text_width(text: str, size: float) -> float:
+    """In Helvetica and its equals, near enough to fit a box."""
+
+    def width(character: str) -> float:
+        if character in "iljtfrI.,:;'!|()[]/ -":
+            return 0.31
+        if character in "mwMW%@…" or unicodedata.east_asian_width(character) in "WF":
+            return 0.98
+        return 0.7 if character.isupper() else 0.57
+
+    return size * sum(map(width, text))
+
+
+class Scene:
+    def __init__(self, graph: Graph, sight: Sight) -> None:
+        self.graph = graph
+        self.cards = [self._card(part, box.id if box else None) for part, box in sight.cards.items()]
+        self.boxes = [
+            Box(each.id, each, box.id if box else None, _box_title(each)) for each, box in sight.boxes.items()
+        ]
+        self.card_of = {item: card for card in self.cards for item in card.members}
+        self.parts: dict[str, Part] = {each.id: each for each in (*sight.cards, *sight.boxes)}
+        self.wires = self._data_wires()
+        self.wires += self._order_wires() + self._grid_wires()
+
+    def holder(self, part: Part) -> str:
+        """The id of the card or box in which `part` can be seen."""
+        return part.id if part.id in self.parts else self.card_of[items_of(part)[-1]].id
+
+    def _card(self, part: Part, box: str | None) -> Card:
+        members = items_of(part)
+        if isinstance(part, Item):
+            is_pill = part.role != "step"
+            card = Card(part.id, part, box, members, "pill" if is_pill else "plain", labels.item_title(part))
+            card.note, card.rows = labels.item_name(part), self._rows(part)
+        else:
+            card = self._folded_card(part, box, members)
+        last = members[-1]
+        if last.role != "result":
+            card.shape = shorten(labels.shape_text(self.graph.type_of(last.projection or last.node)), 36)
+        card.title, card.note = shorten(card.title, 40), shorten(card.note, 22)
+        return card
+
+    def _folded_card(self, group: Group, box: str | None, members: list[Item]) -> Card:
+        size = labels.count_text(len(members), "node")
+        if group.kind == "gap":
+            return Card(group.id, group, box, members, "gap", f"{size} more")
+        if group.kind == "origin":
+            main = next(item for item in members if item.node is group.node)
+            title = f"{labels.node_title(main.node)} +{len(members) - 1}"
+            rows = self._rows(main)
+            rows += [row for item in members if item is not main for row in self._weight_rows(item)]
+            return Card(group.id, group, box, members, "plain", title, labels.item_name(main), _limited(rows))
+        counts = labels.operator_counts(members)
+        rows = [Row(shorten(name, 28), f"×{count:,}") for name, count in counts[:3]]
+        return Card(group.id, group, box, members, "folded", _box_title(group), size, rows)
+
+    def _rows(self, item: Item) -> list[Row]:
+        if item.role == "value":
+            return []
+        rows = [
+            Row(each.port, shorten(labels.value_text(each.node, self.graph), 30), f"{item.id}.{at}", each.node)
+            for at, each in enumerate(item.inputs)
+            if each.source is None and each.port != "callee"
+        ]
+        if len(rows) > 2 and len({row.value for row in rows}) == 1:  # As for the four vectors of a batch norm.
+            rows = [rows[0]._replace(name=f"{len(rows)} weights")]
+        rows += [Row(name, shorten(value, 30)) for name, value in labels.main_attributes(item.node)]
+        return _limited(rows)
+
+    def _weight_rows(self, item: Item) -> list[Row]:
+        return [row for row in self._rows(item) if isinstance(row.node, Constant | MissingConstant)]
+
+    def _data_wires(self) -> list[Wire]:
+        uses: dict[Card, dict[Card, list[Input]]] = {}
+        rank = dict.fromkeys(self.cards, 0)
+        for item in self.graph.items:
+            card = self.card_of[item]
+            for each in item.inputs:
+                if each.source and (source := self.card_of[each.source]) is not card:
+                    uses.setdefault(source, {}).setdefault(card, []).append(each)
+                    rank[card] = max(rank[card], rank[source] + 1)
+        wires = []
+        for source, users in uses.items():
+            nearest = min(rank[user] for user in users)
+            reach = 2 if len(users) > _MANY_USERS else _LONG_WIRE
+            for user, inputs in users.items():
+                if rank[user] - nearest > reach:
+                    name = source.note if source.form != "folded" and source.note else source.title
+                    user.rows.append(Row("↰ from", shorten(name, 24), source.id))
+                else:
+                    style: Literal["data", "callee"] = "callee" if inputs[0].port == "callee" else "data"
+                    wires.append(Wire(source.id, user.id, _port_label(user, inputs), style))
+        for card in self.cards:
+            card.rows = _limited(card.rows, _MOST_ROWS + 3)
+        return wires
+
+    def _order_wires(self) -> list[Wire]:
+        joined = {(wire.source, wire.target) for wire in self.wires}
+        pairs = {(self.card_of[item.after].id, self.card_of[item].id): None for item in self.graph.items if item.after}
+        return [
+            Wire(first, then, "", "order") for first, then in pairs if first != then and (first, then) not in joined
+        ]
+
+    def _grid_wires(self) -> list[Wire]:
+        """Folded functions have no wires, and would stand in one long row."""
+        by_box: dict[str | None, list[str]] = {}
+        for card in self.cards:
+            if isinstance(card.part, Group) and card.title.startswith("@"):
+                by_box.setdefault(card.box, []).append(card.id)
+        return [Wire(a, b, "", "hidden") for ids in by_box.values() for a, b in zip(ids, ids[4:], strict=False)]
+
+
+def _limited(rows: list[Row], most: int = _MOST_ROWS) -> list[Row]:
+    return rows if len(rows) <= most else [*rows[: most - 1], Row("…", f"{len(rows) - most + 1} more")]
+
+
+def _box_title(group: Group) -> str:
+    name = labels.layer_name(group, items_of(group)) if group.kind == "layer" else ""
+    return shorten(f"{group.title} · {name}" if name else group.title, 44)
+
+
+def _port_label(card: Card, inputs: list[Input]) -> str:
+    """Which operand a wire is, where that is not plain and makes a difference."""
+    if not isinstance(card.part, Item) or inputs[0].port == "callee":
+        return ""
+    node = card.part.node
+    if sum(each.source is not None and each.port != "callee" for each in card.part.inputs) < 2:
+        return ""
+    if isinstance(node, Call) and isinstance(node.op, Op) and node.op.name in _COMMUTATIVE and len(inputs) == 1:
+        return ""
+    return shorten(", ".join(each.port.removeprefix("tensor_") for each in inputs), 16)

@@ -1,0 +1,152 @@
+"""A scene with its layout and colours as SVG. `widgets/picture.css` styles it."""
+
+import math
+from html import escape
+
+from workbench.draw.assets import read_asset
+from workbench.draw.coloring import TONES, Mark, Paint
+from workbench.draw.graph import Group
+from workbench.draw.labels import shorten
+from workbench.draw.layout import Layout, Point, Rect
+from workbench.draw.scene import (
+    BOX_HEAD,
+    BUTTON_WIDTH,
+    HEAD_HEIGHT,
+    PADDING,
+    ROW_HEIGHT,
+    SHAPE_HEIGHT,
+    Box,
+    Card,
+    Scene,
+    Wire,
+    text_width,
+)
+
+MARGIN = 20
+_RADIUS = 6
+
+
+def tone_styles() -> str:
+    return "".join(f".wb-tone-{name}{{color:{color}}}" for name, color in TONES.items())
+
+
+def page_styles(*extra: str) -> str:
+    """All the CSS of a widget or a report that also uses these style sheets."""
+    return "\n".join((*map(read_asset, ("base.css", "picture.css", *extra)), tone_styles()))
+
+
+def render(scene: Scene, layout: Layout, paint: Paint) -> str:
+    """An `<svg>` element for a page that has the styles."""
+    width, height = math.ceil(layout.width) + 2 * MARGIN, math.ceil(layout.height) + 2 * MARGIN
+    wires = [(wire, layout.curves[at]) for at, wire in enumerate(scene.wires) if at in layout.curves]
+    parts = [
+        *(_box(box, layout.rects[box.id], paint.of(box.id)) for box in scene.boxes),
+        *(_wire(wire, curve) for wire, curve in wires if wire.style != "hidden"),
+        *(_card(card, layout.rects[card.id], paint) for card in scene.cards),
+    ]
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" class="wb-picture" width="{width}" height="{height}" '
+        f'viewBox="0 0 {width} {height}"><g transform="translate({MARGIN} {MARGIN})">{"".join(parts)}</g></svg>'
+    )
+
+
+def standalone(svg: str) -> str:
+    """The same picture with its styles and a background, as a file or an image needs."""
+    opening, _, rest = svg.partition(">")
+    styles = f"<style>{read_asset('picture.css')}{tone_styles()}</style>"
+    return f'{opening}>{styles}<rect class="wb-paper" width="100%" height="100%"/>{rest}'
+
+
+def _text(class_: str, x: float, y: float, text: str, extra: str = "") -> str:
+    return f'<text class="{class_}" x="{x:.1f}" y="{y:.1f}"{extra}>{escape(text)}</text>' if text else ""
+
+
+def _rect(class_: str, x: float, y: float, width: float, height: float, radius: float = _RADIUS) -> str:
+    return f'<rect class="{class_}" x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" rx="{radius}"/>'
+
+
+def _toggle(x: float, y: float, is_open: bool) -> str:
+    sign = f"M{x - 3.5:.1f} {y:.1f}h7" + ("" if is_open else f"M{x:.1f} {y - 3.5:.1f}v7")
+    title = f"<title>{'Fold' if is_open else 'Unfold'}</title>"
+    return f'<g class="wb-toggle">{title}{_rect("", x - 7, y - 7, 14, 14, 4)}<path d="{sign}"/></g>'
+
+
+def _badge(mark: Mark, right: float) -> str:
+    if not mark.badge:
+        return ""
+    words = shorten(mark.badge, 40)
+    width = text_width(words, 9.8) + 10
+    left = right - width + 6
+    shapes = _rect("wb-paper", left, -9, width, 14, 7) + _rect("wb-badge-fill", left, -9, width, 14, 7)
+    return f'<g class="wb-badge">{shapes}{_text("", left + width / 2, 1.3, words)}</g>'
+
+
+def _opening(class_: str, id_: str, title: str, mark: Mark, x: float, y: float) -> str:
+    classes = f"{class_} wb-tone-{mark.tone}{' wb-ring' if mark.ring else ''}"
+    tooltip = f"<title>{escape(shorten(mark.note, 300))}</title>" if mark.note else ""
+    place = f'transform="translate({x:.1f} {y:.1f})"'
+    return f'<g class="{classes}" data-id="{id_}" data-title="{escape(title)}" {place}>{tooltip}'
+
+
+def _card(card: Card, room: Rect, paint: Paint) -> str:
+    width, height, mark = card.width, card.height, paint.of(card.id)
+    radius = HEAD_HEIGHT // 2 if card.form in ("pill", "gap") else _RADIUS
+    inset = PADDING + (4 if card.form == "pill" else 0)
+    is_group = isinstance(card.part, Group)
+    parts = [_opening(f"wb-card wb-{card.form}", card.id, card.title, mark, room.x + (room.width - width) / 2, room.y)]
+    if card.shape:
+        parts.append(f'<path class="wb-stem" d="M{width / 2} {height}v4m0 {SHAPE_HEIGHT - 7}v3"/>')
+        parts.append(_text("wb-shape", width / 2, height + 13.5, card.shape))
+    if card.form == "folded":
+        parts.append(_rect("wb-stack", 3, 3, width, height))
+    parts.append(_rect("wb-paper", 0, 0, width, height, radius))
+    if card.rows:
+        head = f"M0 {HEAD_HEIGHT}V{radius}q0-{radius} {radius}-{radius}H{width - radius}q{radius} 0 {radius} {radius}"
+        parts.append(f'<path class="wb-head" d="{head}V{HEAD_HEIGHT}z"/>')
+    else:
+        parts.append(_rect("wb-head", 0, 0, width, height, radius))
+    parts.append(_rect("wb-outline", 0, 0, width, height, radius))
+    if card.note or card.rows or is_group:
+        parts.append(_text("wb-title", inset + (BUTTON_WIDTH - 2) * is_group, 16.3, card.title))
+    else:
+        parts.append(_text("wb-title wb-middle", width / 2, 16.3, card.title))
+    parts.append(_text("wb-note", width - inset, 16, card.note))
+    for at, row in enumerate(card.rows):
+        top = HEAD_HEIGHT + 3 + at * ROW_HEIGHT
+        words = _text("wb-name", PADDING, top + 11, row.name) + _text("wb-value", width - PADDING, top + 11, row.value)
+        if row.target:
+            tone = f" wb-marked wb-tone-{paint.of(row.target).tone}" if row.node and row.target in paint.marks else ""
+            area = _rect("", 3, top, width - 6, ROW_HEIGHT, 3)
+            words = f'<g class="wb-row{tone}" data-target="{row.target}">{area}{words}</g>'
+        parts.append(words)
+    if is_group:
+        parts.append(_toggle(PADDING + 5, HEAD_HEIGHT / 2, is_open=False))
+    return f"{''.join(parts)}{_badge(mark, width)}</g>"
+
+
+def _box(box: Box, room: Rect, mark: Mark) -> str:
+    return (
+        _opening(f"wb-box wb-box-{box.group.kind}", box.id, box.title, mark, room.x, room.y)
+        + _rect("wb-outline", 0, 0, room.width, room.height, 9)
+        + _rect("wb-box-head", 0, 0, room.width, BOX_HEAD, 9)
+        + _text("wb-box-title", BUTTON_WIDTH + 4, 16, box.title)
+        + _toggle(13, 12.5, is_open=True)
+        + _badge(mark, room.width - 8)
+        + "</g>"
+    )
+
+
+def _wire(wire: Wire, curve: list[Point]) -> str:
+    (start_x, start_y), *controls, (tip_x, tip_y) = curve
+    end_x, end_y = controls[-1]
+    length = math.hypot(tip_x - end_x, tip_y - end_y) or 1
+    across, down = (tip_y - end_y) / length * 3, (end_x - tip_x) / length * 3
+    line = f"M{start_x:.1f} {start_y:.1f}C" + " ".join(f"{x:.1f} {y:.1f}" for x, y in controls)
+    arrow = f"M{tip_x:.1f} {tip_y:.1f}L{end_x + across:.1f} {end_y + down:.1f} {end_x - across:.1f} {end_y - down:.1f}z"
+    # On the side away from the wire's own slope.
+    side, shift = (" wb-end", -6) if controls[-3][0] > tip_x + 1 else ("", 6)
+    label = _text(f"wb-port{side}", tip_x + shift, tip_y - 4, wire.label)
+    return (
+        f'<g class="wb-wire wb-wire-{wire.style}" data-from="{wire.source}" data-to="{wire.target}">'
+        f'<path class="wb-line" d="{line}"/><path class="wb-arrow" d="{arrow}"/>{label}</g>'
+    )
