@@ -9,7 +9,7 @@ def callees_first(orders: Mapping[str, list[Term]]) -> list[str]:
     """The functions, given with their nodes, each after those that it uses unless they form a cycle."""
     finished: dict[str, None] = {}
     started: set[str] = set()
-    stack = [(name, False) for name in reversed(orders)]
+    stack = [(name, False) for name in reversed(list(orders))]
     while stack:
         name, is_finished = stack.pop()
         if is_finished:

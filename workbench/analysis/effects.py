@@ -93,12 +93,12 @@ class Effects:
             self._bodies[term] = total[term.body]
             self._of_unknown_callee |= total[term.body]
             return
-        effects = self._own(term)
         if type(term) is Call and not isinstance(term.op, Op | Constructor):
             callee = self._callee(term)
             if callee is not None and callee not in self._bodies:
                 self._recursive.add(callee)  # Callees come first, so this call is part of a cycle.
             self._assumed.append((callee, self._of_calling(callee)))
+        effects = self._own(term)
         for child in term.children():
             effects |= total[child]
         total[term] = effects
@@ -116,7 +116,7 @@ class Effects:
 
     def _own(self, term: Term) -> int:
         if type(term) is not Call:
-            return _FAIL if type(term) is Match and not term.complete else _OWN.get(type(term), 0)  # type: ignore[arg-type]
+            return _FAIL if type(term) is Match and not term.complete else _OWN.get(type(term), 0)
         if isinstance(term.op, Op):
             return term.op.definition.effect.value | (_FAIL if may_fail(term) else 0)
         return 0 if isinstance(term.op, Constructor) else self._of_calling(self._callee(term))

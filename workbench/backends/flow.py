@@ -42,7 +42,7 @@ class Flow:
         while True:
             expr = self._aliases.get(expr, expr)
             if isinstance(expr, TupleGetItem):
-                expr, path = expr.tuple_value, (expr.index, *path)
+                path, expr = (expr.index, *path), expr.tuple_value
             elif isinstance(expr, Tuple) and path:
                 expr, path = expr.fields[path[0]], path[1:]
             else:

@@ -57,7 +57,7 @@ class _Partitioner:
         self._function, self._effects, self._flow = function, effects, Flow(function)
         self._schedule = self._flow.schedule
         self._needs: dict[Step, dict[Step, None]] = {step: {} for steps in self._flow.steps.values() for step in steps}
-        self._binding_of = {step.let.var: step for step in self._needs if isinstance(step, Binding)}
+        self._binding_of: dict[Expr, Step] = {step.let.var: step for step in self._needs if isinstance(step, Binding)}
         self._users: dict[Expr, list[tuple[Port, Step | None]]] = {}
         self._used_inside: set[Expr] = set()
         self._new: dict[Port, Expr] = {}
@@ -85,7 +85,7 @@ class _Partitioner:
     def _record_use(self, operand: Expr, block: Block, user: Step | None) -> None:
         for port in self._flow.leaves(operand):
             self._users.setdefault(port.source, []).append((port, user))
-            needed: Step = self._binding_of.get(port.source, port.source)  # type: ignore[call-overload]
+            needed = self._binding_of.get(port.source, port.source)
             if needed not in self._needs:
                 continue
             # Seen from the value's own block, the user is the step that holds it.
@@ -94,7 +94,8 @@ class _Partitioner:
                 self._used_inside.add(port.source)
                 inner = block.ancestor(self._schedule.home[port.source].depth + 1)
                 holder = inner.owner
-            if holder is not None and self._schedule.recursive_var.get(holder) is not port.source:  # type: ignore[call-overload]
+            is_recursion = isinstance(holder, Function) and self._schedule.recursive_var.get(holder) is port.source
+            if holder is not None and not is_recursion:
                 self._needs[holder][needed] = None
 
     def _is_stateful(self, step: Step) -> bool:
@@ -105,7 +106,7 @@ class _Partitioner:
     def _phases(self, block: Block) -> list[tuple[str | None, list[Step]]]:
         steps = self._flow.steps[block]
         # A tail call must stay last, or a loop would grow the stack.
-        tail = [steps[-1]] if steps and steps[-1] is block.result and not _label(steps[-1]) else []
+        tail: list[Step] = [steps[-1]] if steps and steps[-1] is block.result and not _label(steps[-1]) else []
         steps = steps[: len(steps) - len(tail)]
         stateful = list(filter(self._is_stateful, steps))
         for earlier, later in pairwise(stateful):

@@ -26,7 +26,7 @@ def plan_phases(
     for item in reversed(list(labels)):
         ahead = (changes_ahead[user] + (labels[user] not in (labels[item], None)) for user in users[item])
         changes_ahead[item] = max(ahead, default=0)
-    order = [label for label in dict.fromkeys(labels.values()) if label is not None]
+    order: list[str | None] = [label for label in dict.fromkeys(labels.values()) if label is not None]
     plans = [_greedy(labels, needs, users, changes_ahead, first) for first in order or [None]]
 
     def cost(plan: list[Phase[Item]]) -> list[int]:

@@ -4,6 +4,7 @@ A placed call is wrapped in a function that says where it runs and why, so it pr
 `fn (%p0, Primitive=1, Compiler="vm", Reason="...") { add(%p0, 1f) }(%x)`.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from workbench.ir import (
     Expr,
     Function,
     IRModule,
+    Let,
     Op,
     Term,
     Tuple,
@@ -84,14 +86,17 @@ class PlaceOperators(Pass):
     def _place(self, root: Function) -> Function:
         order = post_order(root)
         choices = {call: self._choose(call, pinned) for call, pinned in self._calls(order).items()}
-        whole = {group: placed for group in _groups(order) if (placed := _placed_whole(group, choices))}
-        done: dict[Term, Any] = dict(whole)
+        groups = _groups(order)
+        whole = {group: placed for group in groups if (placed := _placed_whole(group, choices))}
+        done: dict[Term, Any] = dict(whole.items())
         for old in post_order(root, stop_at=whole):
             if old in done:
                 continue
             new = old.with_children([done[child] for child in old.children()])
             if isinstance(new, Function) and (new.is_primitive or backend_of(new)):
                 new = new.replace(attrs={name: v for name, v in new.attrs.items() if name not in _PLACEMENT_ATTRS})
+            elif isinstance(old, Call) and groups.get(old.op) == 1 and old.op not in whole:
+                new = _opened(new)
             done[old] = on_backend(new, *choices[old]) if isinstance(new, Call) and old in choices else new
         placed_root: Function = done[root]
         return placed_root
@@ -137,12 +142,20 @@ class PlaceOperators(Pass):
         raise WorkbenchError(f"{backend} is not among the backends, which are: {', '.join(self.backends)}")
 
 
-def _groups(order: list[Term]) -> list[Function]:
-    """The fused or placed functions that are called on the spot, and used in no other way."""
+def _groups(order: list[Term]) -> Counter[Any]:
+    """The fused or placed functions that are used only by calling them on the spot, with how often they are."""
     called = [term.op for term in order if isinstance(term, Call)]
     passed = {child for term in order for child in term.children()[isinstance(term, Call) :]}
     groups = (each for each in called if isinstance(each, Function) and (each.is_primitive or backend_of(each)))
-    return [group for group in dict.fromkeys(groups) if group not in passed]
+    return Counter(group for group in groups if group not in passed and not group.type_params)
+
+
+def _opened(call: Any) -> Expr:
+    """A function's body in place of its only call, so that its calls can join the regions around it."""
+    body: Expr = call.op.body
+    for param, arg in reversed(list(zip(call.op.params, call.args, strict=True))):
+        body = Let(param, arg, body, provenance=call.provenance)
+    return body
 
 
 def _placed_whole(group: Function, choices: Mapping[Term, tuple[str, str]]) -> Function | None:

@@ -111,7 +111,8 @@ class Interpreter:
         return self._globals[name]
 
     def _entry(self, closure: Closure, args: list[Value]) -> tuple[Block, Schedule, Environment]:
-        environment = {**closure.captured, **dict(zip(closure.function.params, args, strict=True))}
+        environment = closure.captured.copy()
+        environment.update(zip(closure.function.params, args, strict=True))
         return closure.schedule.body(closure.function), closure.schedule, environment
 
     def _frame(self, block: Block, schedule: Schedule, environment: Environment, budget: list[float]) -> _Frame:

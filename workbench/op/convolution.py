@@ -20,7 +20,7 @@ def convolve(data: Array, weight: Array, window: Window, groups: int) -> Array:
     padded = window.padded(data, 0)
     result = np.zeros((batch, groups, filters, math.prod(output)), data.dtype)
     for tap, index in window.taps(output):
-        matrix = np.ascontiguousarray(weight[(..., *tap)]).reshape(groups, filters, depth)
+        matrix = np.ascontiguousarray(weight[tap]).reshape(groups, filters, depth)
         columns = np.ascontiguousarray(padded[index]).reshape(batch, groups, depth, math.prod(output))
         result += matrix * columns if depth == 1 else matrix @ columns
     return result.reshape(batch, len(weight), *output)
@@ -39,9 +39,10 @@ def convolve_transposed(data: Array, weight: Array, window: Window, groups: int,
     result = np.zeros((batch, groups * weight.shape[1], *whole), data.dtype)
     columns = data.reshape(batch, groups, channels // groups, math.prod(spatial))
     for tap, index in window.taps(spatial):
-        matrix = weight[(..., *tap)].reshape(groups, channels // groups, weight.shape[1]).transpose(0, 2, 1)
+        matrix = weight[tap].reshape(groups, channels // groups, weight.shape[1]).transpose(0, 2, 1)
         result[index] += (np.ascontiguousarray(matrix) @ columns).reshape(*result.shape[:2], *spatial)
-    return result[(..., *(slice(before, before + size) for before, size in zip(window.before, output, strict=True)))]
+    kept = [slice(before, before + size) for before, size in zip(window.before, output, strict=True)]
+    return result[:, :, *kept]
 
 
 def _define(rank: int, is_transposed: bool) -> None:

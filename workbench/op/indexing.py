@@ -203,7 +203,7 @@ def _gather_type(attrs: Attrs, data: TensorType, indices: TensorType) -> TensorT
 @register("gather", _gather_type, fusion=Fusion.INJECTIVE, moves_data=True, may_fail=always)
 def gather(data: Array, indices: Array, *, axis: int | None = None) -> Any:
     """`result[i, j] = data[indices[i, j], j]` for axis 0, and so on."""
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis or 0] = checked_indices(indices, data.shape[axis or 0])
     return data[tuple(positions)]
 

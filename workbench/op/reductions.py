@@ -137,7 +137,7 @@ _arg_reduction("argmax", np.argmax)
 _arg_reduction("argmin", np.argmin)
 
 
-def stable_order(data: Array, axis: int, is_ascend: bool) -> Array:
+def stable_order(data: Array, axis: int, is_ascend: bool) -> Any:
     """The indices that sort along `axis`. Ties keep their order in either direction."""
     if is_ascend:
         return np.argsort(data, axis, kind="stable")

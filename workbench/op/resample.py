@@ -93,7 +93,7 @@ def resize2d(
         if method == "nearest_neighbor":
             data = data.take(_nearest(positions, rounding).clip(0, old - 1).astype(np.int64), axis)
         else:
-            data = _interpolated(*accumulating(None, data), axis, positions, method, cubic_alpha, bool(cubic_exclude))
+            data = _interpolated(accumulating(None, data)[0], axis, positions, method, cubic_alpha, bool(cubic_exclude))
         if mode == "tf_crop_and_resize":
             np.moveaxis(data, axis, 0)[(positions < 0) | (positions > old - 1)] = extrapolation_value
     return data

@@ -73,14 +73,12 @@ class Window:
             shape.append(room // stride + 1)
         return shape
 
-    def taps(self, output: Sequence[int]) -> Iterator[tuple[Ints, tuple[Any, ...]]]:
-        """Each position in the window, with the index of the padded input's elements that it meets."""
+    def taps(self, output: Sequence[int]) -> Iterator[tuple[Any, Any]]:
+        """For each position in the window, its index in a weight, and that of the padded input's elements it meets."""
         for tap in np.ndindex(*self.size):
             axes = zip(tap, self.dilation, self.strides, output, strict=True)
-            yield (
-                tap,
-                (..., *(slice(at * step, at * step + count * stride, stride) for at, step, stride, count in axes)),
-            )
+            met = (slice(at * step, at * step + count * stride, stride) for at, step, stride, count in axes)
+            yield (..., *tap), (..., *met)
 
     def padded(self, data: Array, fill: Any, overhang_fill: Any = None) -> Array:
         """`data` with its last axes padded, and extended where `ceil_mode` lets the last window overhang."""

@@ -1,0 +1,32 @@
+import subprocess
+import sys
+
+import pytest
+
+import workbench as wb
+from workbench.extras import import_extra
+
+
+def test_importing_loads_nothing_heavy():
+    script = "import sys, workbench; print([name for name in ('numba', 'onnx', 'ipywidgets') if name in sys.modules])"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_every_listed_name_exists():
+    assert [name for name in dir(wb) if not hasattr(wb, name)] == []
+    assert not hasattr(wb, "no_such_name")
+
+
+def test_a_missing_extra_says_how_to_install_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxslim", None)
+    with pytest.raises(wb.WorkbenchError, match=r'onnxslim.*pip install "\.\[optimizers\]"'):
+        import_extra("onnxslim")
+
+
+def test_a_limit_can_be_changed_for_a_while():
+    before = wb.limits.call_depth
+    with wb.limits.override(call_depth=7):
+        assert wb.limits.call_depth == 7
+    assert wb.limits.call_depth == before
+    with pytest.raises(wb.WorkbenchError, match="no limit named depth"), wb.limits.override(depth=1):
+        pass
