@@ -1,0 +1,104 @@
+"""The `.wbir` archive of any registered nodes: a zip of one JSON table and `.npy` members. See docs/files.md."""
+
+import hashlib
+import json
+import math
+import struct
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Sequence
+from typing import IO, Any
+
+import numpy as np
+
+from workbench.errors import FormatError, WorkbenchError
+from workbench.formats.atomic import FilePath, atomic_write
+from workbench.formats.reading import open_checked
+from workbench.ir import Array, Node, paused_gc
+from workbench.ir.serialize import decode_graph, encode_graph
+from workbench.limits import limits
+
+_FORMAT, _TABLE = "wbir", "nodes.json"
+_CHUNK_BYTES = 2**20
+_HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
+_DAMAGE = (
+    *(zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError, EOFError, OSError, NotImplementedError),
+    *(ArithmeticError, AttributeError, LookupError, RuntimeError, SyntaxError, TypeError, ValueError),
+)
+
+
+def save_archive(node: Node, path: FilePath) -> None:
+    """Store `node` and all that it holds. Equal tensors are stored once, and equal nodes give equal files."""
+    document, arrays = encode_graph(node)
+    members: dict[object, tuple[str, Array]] = {}
+    names = [members.setdefault(_digest(array), (f"arrays/{len(members)}.npy", array))[0] for array in arrays]
+    table = json.dumps({"format": _FORMAT, **document, "arrays": names}, separators=(",", ":"))
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_TABLE), table, zipfile.ZIP_DEFLATED)
+        for name, array in members.values():  # Weights hardly compress, so they are stored as they are.
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, np.asarray(array, order="C"), allow_pickle=False)
+
+
+def _digest(array: Array) -> object:
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return array.dtype.str, array.shape, hashlib.sha256(raw.data).digest()
+
+
+@paused_gc()
+def load_archive(path: FilePath) -> Any:
+    """The node that `save_archive` stored. Only registered classes are constructed, and nothing is unpickled."""
+    with open_checked(path) as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                return _read(archive)
+        except WorkbenchError as error:
+            raise FormatError(f"{path}: {error}") from error
+        except MemoryError as error:
+            raise FormatError(f"{path} does not fit in memory") from error
+        except _DAMAGE as error:
+            raise FormatError(f"{path} is damaged, cut short, or not a .wbir archive: {error}") from error
+
+
+def _read(archive: zipfile.ZipFile) -> Any:
+    # zipfile never gives more of a member than its declared size, so the declared sizes can be trusted.
+    if (size := sum(member.file_size for member in archive.infolist())) > limits.archive_bytes:
+        raise FormatError(f"it unpacks to {size:,} bytes: {limits.explain('archive_bytes')}")
+    if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
+        raise FormatError("its members must be stored or deflated")
+    with archive.open(_TABLE) as member:
+        document = json.loads(b"".join(iter(lambda: member.read(_CHUNK_BYTES), b"")))
+    if document["format"] != _FORMAT:
+        raise FormatError("this zip is not a .wbir archive")
+    return decode_graph(document, _Arrays(archive, document))
+
+
+class _Arrays(Sequence[Array]):
+    """Read on demand, so that a newer version is reported before anything in it can be misread."""
+
+    def __init__(self, archive: zipfile.ZipFile, document: dict[str, Any]) -> None:
+        self._archive, self._document = archive, document
+        self._loaded: dict[str, Array] = {}
+
+    def __len__(self) -> int:
+        return len(self._document["arrays"])
+
+    def __getitem__(self, index: Any) -> Any:
+        name = self._document["arrays"][index]
+        if name not in self._loaded:
+            with self._archive.open(name) as member:
+                self._loaded[name] = _read_array(member, self._archive.getinfo(name).file_size)
+        return self._loaded[name]
+
+
+def _read_array(member: IO[bytes], size: int) -> Array:
+    shape, _, dtype = _HEADER_READERS[np.lib.format.read_magic(member)](member)
+    if dtype.hasobject:
+        raise FormatError("an array holds pickled objects, which are never loaded")
+    if math.prod(shape) * dtype.itemsize != size - member.tell():  # Before NumPy allocates what the header asks for.
+        raise FormatError("an array's data does not have the size that its header gives")
+    member.seek(0)
+    array: Array = np.lib.format.read_array(member, allow_pickle=False)
+    array.flags.writeable = False
+    return array

@@ -1,0 +1,92 @@
+"""Opening and saving a module in the format that its file's extension names."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from workbench.analysis import specialize
+from workbench.errors import FormatError, WorkbenchError
+from workbench.formats.archive import load_archive, save_archive
+from workbench.formats.atomic import FilePath, atomic_write
+from workbench.formats.reading import open_checked, read_text
+from workbench.formats.text import parse
+from workbench.formats.tvm_json import read_tvm_json
+from workbench.ir import Expr, IRModule, as_module
+from workbench.ir.serialize import load_json, save_json
+
+# Text that is cut between two definitions, or just before its metadata, still parses. These comments show the cut.
+_START_MARK = "// Saved by workbench. A whole file ends with its metadata, or with a closing comment."
+_END_MARK = "// End of the program."
+_METADATA = "#[metadata]"
+
+
+def load_module(
+    path: FilePath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> IRModule:
+    """Open `.onnx`, `.wbir`, `.json` from TVM's or our `save_json`, or Relay text under any other extension."""
+    extension = _extension(path)
+    if extension == ".onnx":
+        from workbench.formats.onnx import load_onnx
+
+        with open_checked(path):
+            return load_onnx(os.path.expanduser(path), dims, shapes)
+    found = {".wbir": load_archive, ".json": _load_json}.get(extension, _load_text)(path)
+    if not isinstance(found, IRModule | Expr):
+        raise FormatError(f"{path} holds a {type(found).__name__}, not a module; a trace opens with load_trace")
+    return specialize(as_module(found), dims, shapes) if dims or shapes else as_module(found)
+
+
+def save_module(module: IRModule, path: FilePath) -> None:
+    """Write `.relay` or `.txt`, `.wbir`, `.json` or `.onnx`. A failure leaves the old file whole."""
+    extension = _extension(path)
+    if extension == ".onnx":
+        from workbench.formats.onnx import save_onnx
+
+        save_onnx(module, os.path.expanduser(path))
+    elif extension == ".wbir":
+        save_archive(module, path)
+    elif extension in (".relay", ".txt", ".json"):
+        text = save_json(module) if extension == ".json" else _marked_text(module)
+        with atomic_write(path) as file:
+            file.write(text.encode(errors="backslashreplace"))
+    else:
+        raise FormatError(f"cannot tell a format from the name {path}; end it in .relay, .txt, .wbir, .json or .onnx")
+
+
+def _extension(path: FilePath) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise WorkbenchError(f"a file is named by a path, not by a {type(path).__name__}")
+    if "\0" in str(path) or "\n" in str(path):
+        raise FormatError(f"{str(path)[:40]!r} is not the name of a file; parse reads a program from text")
+    return Path(path).suffix.lower()
+
+
+def _marked_text(module: IRModule) -> str:
+    version, _, rest = module.astext().partition("\n")
+    return f"{version}\n{_START_MARK}\n{rest}" + ("" if f"\n{_METADATA}\n" in rest else f"{_END_MARK}\n")
+
+
+def _load_text(path: FilePath) -> IRModule:
+    text = read_text(path)
+    has_end = _END_MARK in text or f"\n{_METADATA}" in text
+    if _START_MARK in text[:200] and not has_end:
+        raise FormatError(f"{path} is cut short: the metadata or closing comment that it was saved with is gone")
+    module = parse(text, os.fspath(path))
+    if not (module.functions or module.type_definitions or has_end):
+        raise FormatError(f"{path} is empty or cut short: it defines nothing")
+    return module
+
+
+def _load_json(path: FilePath) -> object:
+    text = read_text(path)
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{path} is damaged, cut short, or not JSON: {error}") from error
+    try:
+        if isinstance(document, dict) and "b64ndarrays" in document:
+            return read_tvm_json(document)
+        return load_json(text)
+    except FormatError as error:
+        raise FormatError(f"{path}: {error}") from error

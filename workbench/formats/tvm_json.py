@@ -1,0 +1,267 @@
+"""TVM's `save_json`: a table of objects that refer to each other by row, with tensors in base64.
+
+The `#[metadata]` section of Relay text has the same form.
+"""
+
+import base64
+import json
+import struct
+import typing
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from workbench import ir
+from workbench.errors import FormatError, WorkbenchError
+from workbench.ir.metadata import PARTIAL_FLAG, TENSOR_HEADER, TENSOR_MAGIC, VALUES_KEY
+from workbench.ir.node import Field
+from workbench.ir.reflection import make_node
+from workbench.ir.serialize import load_json
+from workbench.ir.trampoline import Task, run_task
+from workbench.limits import limits
+
+# The classes that are ours under the same name, with the fields that refer to other rows.
+_REFERENCES = {
+    "Clause": ("lhs", "rhs"),
+    "Constructor": ("name_hint", "inputs", "belong_to"),
+    "FuncType": ("arg_types", "ret_type", "type_params"),
+    "Function": ("params", "body", "ret_type", "type_params", "attrs"),
+    "GlobalTypeVar": ("name_hint",),
+    "GlobalVar": ("name_hint",),
+    "If": ("cond", "true_branch", "false_branch"),
+    "IncompleteType": (),
+    "Let": ("var", "value", "body"),
+    "Match": ("data", "clauses"),
+    "PatternConstructor": ("constructor", "patterns"),
+    "PatternTuple": ("patterns",),
+    "PatternVar": ("var",),
+    "PatternWildcard": (),
+    "RefCreate": ("value",),
+    "RefRead": ("ref",),
+    "RefType": ("value",),
+    "RefWrite": ("ref", "value"),
+    "TensorType": ("shape",),
+    "Tuple": ("fields",),
+    "TupleGetItem": ("tuple_value",),
+    "TupleType": ("fields",),
+    "TypeCall": ("func", "args"),
+    "TypeData": ("header", "type_vars", "constructors"),
+    "TypeVar": ("name_hint",),
+}
+_PLAIN_FIELDS: dict[str, Callable[[str], object]] = {
+    "complete": lambda text: text != "0",
+    "dtype": str,
+    "index": int,
+    "kind": int,
+}
+_BOXES: dict[str, Callable[[str], object]] = {
+    "runtime.String": str,
+    "SourceName": str,
+    "runtime.BoxInt": int,
+    "runtime.BoxFloat": float,
+    "runtime.BoxBool": lambda text: text.lower() in ("true", "1"),
+    "Op": ir.get_op,
+}
+# A C++ `int` is stored as its digits, and an `Integer` as the digits of its row. These are the `Integer`s.
+_BOXED_INTEGERS = {
+    "GatherAttrs": ("axis",),
+    "GatherNDAttrs": ("batch_dims", "index_rank"),
+    "RepeatAttrs": ("repeats", "axis"),
+    "ScanopAttrs": ("axis", "exclusive"),
+    "ScatterElementsAttrs": ("axis",),
+    "SplitAttrs": ("indices_or_sections",),
+    "StackAttrs": ("axis",),
+    "TakeAttrs": ("batch_dims", "axis"),
+    "TopKAttrs": ("k",),
+}
+_DTYPE_KINDS = {0: "int", 1: "uint", 2: "float", 6: "bool"}
+_UNFINISHED = object()
+
+
+def read_tvm_json(document: Any) -> ir.IRModule:
+    """The module, function or expression that `tvm.ir.save_json` stored."""
+    with _reading("TVM's table of nodes"), ir.paused_gc():
+        root = run_task(_Table(document).decode(document["root"]))
+    if not isinstance(root, ir.IRModule | ir.Expr):
+        raise FormatError("this JSON holds no Relay module or expression")
+    return ir.as_module(root)
+
+
+class MetadataSection:
+    """The objects of a `#[metadata]` section. Each is decoded when it is first asked for."""
+
+    def __init__(self, text: str) -> None:
+        with _reading("the metadata section"):
+            document = json.loads(text)
+            self._table = _Table(document)
+            self._is_partial = PARTIAL_FLAG in document.get("attrs", ())
+            root = document["nodes"][document["root"]]
+            arrays = (document["nodes"][row].get("data", []) for row in root.get("data", ()))
+            self._rows = {key: list(rows) for key, rows in zip(root.get("keys", ()), arrays, strict=True)}
+
+    def get(self, key: str, index: int) -> Any:
+        """`meta[key][index]`, or None if the section says that it was left out."""
+        rows = self._rows.get(key, [])
+        if index >= len(rows):
+            if self._is_partial:
+                return None
+            raise FormatError(f"the metadata has {len(rows)} of {key}, so none with the index {index}")
+        with _reading("the metadata section"):
+            found = run_task(self._table.decode(rows[index]))
+            return load_json(found).value if key == VALUES_KEY else found
+
+
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except WorkbenchError as error:
+        raise FormatError(f"{what} cannot be read: {error}") from error
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError, struct.error) as error:
+        raise FormatError(f"{what} is damaged or cut short ({type(error).__name__}: {error})") from error
+
+
+class _Table:
+    def __init__(self, document: Any) -> None:
+        self._rows, self._tensors = document["nodes"], document["b64ndarrays"]
+        self._decoded: dict[int, Any] = {0: None}
+        self._sources: dict[str, ir.Source] = {}
+        self._depths: dict[int, int] = {}
+
+    def decode(self, reference: int | str) -> Task[Any]:
+        index = int(reference)
+        if index not in self._decoded:
+            self._decoded[index] = _UNFINISHED
+            self._decoded[index] = yield self._object(self._rows[index])
+        if self._decoded[index] is _UNFINISHED:
+            raise FormatError(f"row {index} contains itself")
+        return self._decoded[index]
+
+    def _object(self, row: dict[str, Any]) -> Any:
+        key, fields = row["type_key"], row.get("attrs", {})
+        name = key.removeprefix("relay.")
+        if key in _BOXES:
+            return _BOXES[key](base64.b64decode(row["repr_b64"]).decode() if "repr_b64" in row else _text(row))
+        if name in _REFERENCES:
+            return self._node(name, fields)
+        match name:
+            case "Array" | "Map":
+                return self._container(row)
+            case "IntImm":
+                return bool(int(fields["value"])) if fields["dtype"] == "bool" else int(fields["value"])
+            case "FloatImm":
+                return float(fields["value"])
+            case "tir.Any":
+                return ir.ANY
+            case "tir.Var" | "tir.SizeVar":
+                return ir.named_dim(_text(self._rows[int(fields["name"])]))
+            case "tir.StringImm":
+                return self.decode(fields["value"])
+            case "DictAttrs":
+                return self.decode(fields["__dict__"])
+            case "Id":
+                return self.decode(fields["name_hint"])
+            case "Constant":
+                tensor = _decode_tensor(self._tensors[int(fields["data"])])
+                return ir.Constant(tensor, provenance=self._provenance(fields))
+            case "Var":
+                return self._var(fields)
+            case "Call":
+                return self._call(fields)
+            case "IRModule":
+                return self._module(fields)
+        return f"<{key}>"  # One of TVM's own, such as a target. It is harmless as an attribute, and refused elsewhere.
+
+    def _container(self, row: dict[str, Any]) -> Task[Any]:
+        items = []
+        for reference in row.get("data", ()):
+            items.append((yield self.decode(reference)))
+        if row["type_key"] == "Array":
+            made: Any = tuple(items)
+        elif "keys" in row:
+            made = dict(zip(row["keys"], items, strict=True))
+        else:
+            made = {key.name_hint: value for key, value in zip(items[::2], items[1::2], strict=True)}
+        # Rows may be shared, so a few of them can stand for a value that is too large to compare or print.
+        depth = 1 + max((self._depths.get(id(item), 0) for item in items), default=0)
+        if depth > limits.nesting:
+            raise FormatError(f"a value is nested too deeply: {limits.explain('nesting')}")
+        self._depths[id(made)] = depth
+        return made
+
+    def _node(self, name: str, fields: dict[str, str]) -> Task[Any]:
+        values = {key: read(fields[key]) for key, read in _PLAIN_FIELDS.items() if key in fields}
+        for key in _REFERENCES[name]:
+            if (value := (yield self.decode(fields[key]))) is not None:
+                values[key] = value
+        with ir.building_from(self._provenance(fields)):
+            return make_node(f"relay.{name}", **values)
+
+    def _var(self, fields: dict[str, str]) -> Task[Any]:
+        name, annotation = (yield self.decode(fields["vid"])), (yield self.decode(fields["type_annotation"]))
+        return make_node("relay.Var", name_hint=name, type_annotation=annotation, provenance=self._provenance(fields))
+
+    def _call(self, fields: dict[str, str]) -> Task[Any]:
+        op, args = (yield self.decode(fields["op"])), (yield self.decode(fields["args"]))
+        attrs = (yield self._attributes(op, self._rows[int(fields["attrs"])])) if isinstance(op, ir.Op) else None
+        return make_node("relay.Call", op=op, args=args, attrs=attrs, provenance=self._provenance(fields))
+
+    def _attributes(self, op: ir.Op, row: dict[str, Any]) -> Task[dict[str, Any]]:
+        stored, attrs = row.get("attrs", {}), {}
+        boxed = _BOXED_INTEGERS.get(row["type_key"].rpartition(".")[2], ())
+        for field in op.attrs_class.declared_fields:
+            if field.name in stored:
+                text = stored[field.name]
+                value = yield self.decode(text) if field.name in boxed else self._attribute(field, text)
+                if value is not None or field.is_required:
+                    attrs[field.name] = value
+        return attrs
+
+    def _attribute(self, field: Field, text: str) -> Any:
+        """Nothing in the file says which attributes are rows, so our own declaration has to."""
+        if not text.lstrip("-")[:1].isdigit() and field.annotation is not float:
+            return text
+        if field.annotation is bool and text in ("0", "1"):
+            return text == "1"
+        if field.annotation is float or (float in typing.get_args(field.annotation)[:1] and not _is_row_type(field)):
+            return float(text)
+        return int(text) if field.annotation is int else self.decode(text)
+
+    def _module(self, fields: dict[str, str]) -> Task[Any]:
+        functions = yield self.decode(fields["functions"])
+        definitions = yield self.decode(fields["type_definitions"])
+        return ir.IRModule(functions, definitions)
+
+    def _provenance(self, fields: dict[str, str]) -> ir.Provenance | None:
+        row = self._rows[int(fields.get("span", 0))]
+        if row["type_key"] != "Span":
+            return None
+        name = _text(self._rows[int(row["attrs"]["source_name"])])
+        place = [int(row["attrs"][key]) for key in ("line", "column", "end_line", "end_column")]
+        if not any(place):  # A frontend's span, which names the node that it converted.
+            return ir.Provenance(origin=(name,))
+        return ir.Provenance(ir.Span(self._sources.setdefault(name, ir.Source(name)), *place))
+
+
+def _is_row_type(field: Field) -> bool:
+    return typing.get_origin(field.annotation) is tuple
+
+
+def _text(row: dict[str, Any]) -> str:
+    return str(row.get("repr_str", ""))
+
+
+def _decode_tensor(text: str) -> ir.Array:
+    raw = base64.b64decode(text, validate=True)
+    magic, _, _, _, rank, code, bits, lanes = TENSOR_HEADER.unpack_from(raw)
+    if magic != TENSOR_MAGIC or lanes != 1 or not 0 <= rank <= 64:
+        raise FormatError("a tensor has a header that TVM does not write")
+    *shape, size = struct.unpack_from(f"<{rank + 1}q", raw, TENSOR_HEADER.size)
+    kind = _DTYPE_KINDS.get(code, f"code {code} of width ")
+    dtype = ir.dtype_name("bool" if bits == 1 or kind == "bool" else f"{kind}{bits}")
+    contents = raw[TENSOR_HEADER.size + 8 * (rank + 1) :]
+    if len(contents) != size or min(shape, default=0) < 0:
+        raise FormatError("a tensor's data does not have the size that its header gives")
+    return np.frombuffer(contents, dtype).reshape(shape)
