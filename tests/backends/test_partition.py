@@ -91,7 +91,7 @@ def test_pins_and_policies_say_why():
 def test_one_call_can_be_pinned_in_the_program():
     x = wb.var("x", shape=(2,))
     layout = Hybrid([Boxed(), Interpreter()]).partition(on_backend(x + x, "interpreter") + x)
-    assert [(region.label, region.reason) for region in layout.regions][0] == ("interpreter", "pinned")
+    assert (layout.regions[0].label, layout.regions[0].reason) == ("interpreter", "pinned")
 
 
 def test_a_partitioned_program_keeps_its_placement_through_text():

@@ -1,4 +1,4 @@
-"""Values that are easy to work out for the operators' references, and agreement between each reference and its relation."""
+"""The operators' references on values that are easy to work out, and their agreement with their relations."""
 
 import numpy as np
 import pytest
