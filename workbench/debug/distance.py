@@ -1,0 +1,98 @@
+"""How far apart two values are."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.interpreter.values import Value, parts_of
+from workbench.ir import Array
+
+# By the size of a float in bytes: the error that is always accepted, and the most that rounding can excuse.
+_TOLERANCES = {2: (1e-2, 1e-1), 4: (1e-4, 1e-2), 8: (1e-9, 1e-2)}
+_INTEGER_CAP = 1e-2
+_SMALLEST_FILL_VALUE = 1e4
+
+
+class Distance(NamedTuple):
+    error: float = 0.0
+    """The largest difference, relative to the size of its tensor. Infinite if shapes or NaNs disagree."""
+    is_close: bool = True
+    is_within_cap: bool = True
+    differs_in_zero_sign: bool = False
+
+
+_UNLIKE = Distance(math.inf, is_close=False, is_within_cap=False)
+
+
+def tensors_in(value: Value) -> Iterator[Array]:
+    """In order, and a shared part once."""
+    stack, seen = [value], set()
+    while stack:
+        current = stack.pop()
+        if isinstance(current, np.ndarray):
+            yield current
+        elif id(current) not in seen:
+            seen.add(id(current))
+            stack += reversed(parts_of(current) or ())
+
+
+def magnitude(array: Array) -> float:
+    """The largest finite absolute value."""
+    if not array.size:
+        return 0.0
+    largest = max(float(array.max()), -float(array.min()))
+    return largest if math.isfinite(largest) else float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
+def measure(
+    left: Value, right: Value, tolerance: float | None = None, floors: Sequence[float] = (), dtypes: Sequence[Any] = ()
+) -> Distance:
+    """Integers are close only if they are equal.
+
+    For each tensor, `floors` may give the least size to assume, and `dtypes` the dtype whose tolerance applies.
+    """
+    found = []
+    floor, dtype = iter(floors), iter(dtypes)
+    stack, seen = [(left, right)], set()
+    while stack:
+        a, b = stack.pop()
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            found.append(_between_tensors(a, b, tolerance, next(floor, 0), next(dtype, a.dtype)))
+        elif (id(a), id(b)) not in seen:
+            seen.add((id(a), id(b)))
+            parts, others = parts_of(a) or (), parts_of(b) or ()
+            if (
+                type(a) is not type(b)
+                or getattr(a, "tag", None) != getattr(b, "tag", None)
+                or len(parts) != len(others)
+            ):
+                return _UNLIKE
+            stack += reversed(list(zip(parts, others, strict=True)))
+    errors, closes, capped, signs = zip(Distance(), *found, strict=True)
+    return Distance(max(errors), all(closes), all(capped), any(signs))
+
+
+def _between_tensors(a: Array, b: Array, tolerance: float | None, floor: float, dtype: Any) -> Distance:
+    is_float = a.dtype.kind == "f"
+    if a.shape != b.shape or a.dtype.kind != b.dtype.kind:
+        return _UNLIKE
+    is_equal = (a == b) | ((a != a) & (b != b))
+    if is_equal.all():
+        return Distance(differs_in_zero_sign=is_float and bool(((a == 0) & (np.signbit(a) != np.signbit(b))).any()))
+    if a.dtype.kind not in "biuf":
+        return _UNLIKE
+    left, right = a[~is_equal].astype(np.float64), b[~is_equal].astype(np.float64)
+    if not (np.isfinite(left).all() and np.isfinite(right).all()):
+        return _UNLIKE
+    # A mask's fill value, the same on both sides, must not make every other difference look small.
+    size = magnitude(a[~(is_equal & (np.abs(a.astype(np.float64)) >= _SMALLEST_FILL_VALUE))])
+    with np.errstate(over="ignore"):
+        error = float(np.abs(left - right).max()) / (max(size, floor) or magnitude(right))
+    if not is_float:
+        return Distance(
+            error, is_close=False, is_within_cap=error <= (_INTEGER_CAP if tolerance is None else tolerance)
+        )
+    accepted, cap = _TOLERANCES.get(dtype.itemsize, _TOLERANCES[2]) if tolerance is None else (tolerance, tolerance)
+    return Distance(error, error <= accepted, error <= cap)

@@ -1,0 +1,287 @@
+"""Evaluating a function symbolically, to terms in which lets, sharing, dead code and fusion have left no mark.
+
+A term is a number, and equal terms have one number. Writes and external calls thread a term for the state, so
+their order counts, while a read or an allocation only depends on that term, and vanishes if nothing uses it.
+Whatever might fail or never end is also noted in the region where it runs.
+"""
+
+from collections.abc import Generator, Hashable, Iterable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, NamedTuple
+
+from workbench.analysis.effects import OBSERVABLE, Effects
+from workbench.debug.flow import is_group, pattern_shape
+from workbench.ir import (
+    Binding,
+    Block,
+    Call,
+    Constant,
+    Constructor,
+    Effect,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    IRModule,
+    Let,
+    Match,
+    Op,
+    Pattern,
+    PatternConstructor,
+    PatternVar,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Schedule,
+    Tuple,
+    TupleGetItem,
+    TupleType,
+    operands,
+    scalar_type,
+)
+
+_INLINING_ALLOWANCE = 50  # Steps for each step of the text: nested groups could grow without bound.
+_BOOL = scalar_type("bool")
+
+
+class NoNormalForm(Exception):
+    """The program holds something that no proof can be made about."""
+
+
+class Terms:
+    """A table of terms. Each has a head, and parts that are terms."""
+
+    def __init__(self) -> None:
+        self.rows: list[tuple[Any, tuple[int, ...]]] = []
+        self._numbers: dict[tuple[Hashable, tuple[int, ...]], int] = {}
+
+    def make(self, head: Hashable, *parts: int) -> int:
+        row = (head, parts)
+        number = self._numbers.setdefault(row, len(self.rows))
+        if number == len(self.rows):
+            self.rows.append(row)
+        return number
+
+
+@dataclass(eq=False)
+class Scope:
+    """The body of a function that is not inlined. It owns its parameters and the cells that it allocates."""
+
+    parent: "Scope | None"
+    term: int = -1
+
+
+class Param(NamedTuple):
+    scope: Scope
+    position: int | str
+
+
+class Lambda(NamedTuple):
+    scope: Scope
+    arity: int
+
+
+class Allocation(NamedTuple):
+    scope: Scope
+    serial: int
+
+
+@dataclass(eq=False)
+class Region:
+    """What runs whenever a branch is taken or a function is called. `guard` is the term that says which."""
+
+    scope: Scope
+    guard: int = -1
+    is_function: bool = False
+    runs: dict[int, Call | None] = field(default_factory=dict)
+    """Each term that is computed here, with the call if it is an operator's, which may be unable to fail."""
+    inner: list["Region"] = field(default_factory=list)
+
+
+class _Group(NamedTuple):
+    function: Function
+    schedule: Schedule
+    captured: dict[Expr, int]
+
+
+# A block's value and the state after it. Frames yield the frames that they need, so Python's stack never grows.
+_Outcome = tuple[int, int]
+_Frame = Generator[Any, Any, _Outcome]
+
+
+class Normaliser:
+    def __init__(self, module: IRModule) -> None:
+        self.terms = Terms()
+        self.globals_used: set[str] = set()
+        self._module, self._effects = module, Effects(module)
+        self._groups: dict[int, _Group] = {}
+        self._schedules: dict[Function, Schedule] = {}
+        self._serials = count()
+        self._allowance = 0
+
+    def normalise(self, name: str) -> Region:
+        """The region of a global function. Its guard is the function's term."""
+        function = self._module.functions[name]
+        region = Region(Scope(None), is_function=True)
+        stack, outcome = [self._function(function, self._schedule(function), {}, region)], None
+        while stack:
+            try:
+                stack.append(stack[-1].send(outcome))
+                outcome = None
+            except StopIteration as stop:
+                stack.pop()
+                outcome = stop.value
+        return region
+
+    def _schedule(self, function: Function) -> Schedule:
+        if function not in self._schedules:
+            self._schedules[function] = schedule = Schedule(function)
+            self._allowance += _INLINING_ALLOWANCE * (len(schedule.home) + len(schedule.blocks))
+        return self._schedules[function]
+
+    def _function(self, function: Function, schedule: Schedule, values: dict[Expr, int], region: Region) -> _Frame:
+        make, scope = self.terms.make, region.scope
+        values.update({param: make(Param(scope, index)) for index, param in enumerate(function.params)})
+        if itself := schedule.recursive_var.get(function):
+            values[itself] = make(Param(scope, "itself"))
+        result, state = yield self._block(
+            schedule.body(function), schedule, values, region, make(Param(scope, "state"))
+        )
+        scope.term = region.guard = make(Lambda(scope, len(function.params)), result, state)
+        return scope.term, state
+
+    def _block(self, block: Block, schedule: Schedule, values: dict[Expr, int], region: Region, state: int) -> _Frame:
+        self._allowance -= len(block.steps) + 1
+        if self._allowance < 0:
+            raise NoNormalForm
+        for step in block.steps:
+            inputs = [values[each] if each in values else self._atom(each) for each in operands(step)]
+            if isinstance(step, Binding):
+                values[step.let.var] = inputs[0]
+            elif isinstance(step, If | Match):
+                values[step], state = yield self._branches(step, inputs[0], schedule, values, region, state)
+            elif isinstance(step, Function):
+                values[step] = (yield self._closure(step, schedule, values, region))[0]
+            elif isinstance(step, Call) and inputs[0] in self._groups:
+                function, its_schedule, captured = self._groups[inputs[0]]
+                inside = {**captured, **dict(zip(function.params, inputs[1:], strict=True))}
+                values[step], state = yield self._block(
+                    its_schedule.body(function), its_schedule, inside, region, state
+                )
+            else:
+                values[step], state = self._step(step, inputs, region, state)
+        return values[block.result] if block.result in values else self._atom(block.result), state
+
+    def _closure(self, function: Function, schedule: Schedule, values: dict[Expr, int], region: Region) -> _Frame:
+        captures = schedule.captures(function)
+        if is_group(function) and schedule.recursive_var.get(function) not in captures:
+            return self._group(_Group(function, schedule, {each: values[each] for each in captures})), -1
+        region.inner.append(Region(Scope(region.scope), is_function=True))
+        outcome: _Outcome = yield self._function(function, schedule, values, region.inner[-1])
+        return outcome
+
+    def _group(self, group: _Group) -> int:
+        """A group is inlined where it is called. If it is used in any other way, its term equals no other."""
+        term = self.terms.make(object())
+        self._groups[term] = group
+        return term
+
+    def _branches(
+        self, step: If | Match, subject: int, schedule: Schedule, values: dict[Expr, int], region: Region, state: int
+    ) -> _Frame:
+        make = self.terms.make
+        shapes = [pattern_shape(clause.lhs) for clause in step.clauses] if isinstance(step, Match) else [True, False]
+        guard, regions, outcomes = subject, [], []
+        for index, (shape, block) in enumerate(zip(shapes, schedule.blocks_of[step], strict=True)):
+            guard = make(("case", shape), guard)  # A clause is taken only if those before it do not fit.
+            if isinstance(step, Match):
+                self._bind(step.clauses[index].lhs, subject, values)
+            regions.append(Region(region.scope, guard))
+            outcomes.append((yield self._block(block, schedule, values, regions[-1], state)))
+        if not outcomes:
+            raise NoNormalForm
+        region.inner += regions
+        for term, call in regions[0].runs.items():
+            if all(term in other.runs for other in regions[1:]):
+                region.runs.setdefault(term, call)
+        if not (step.complete if isinstance(step, Match) else step.cond.known_type == _BOOL):
+            region.runs[make("some case fits", guard)] = None
+        results, states = zip(*outcomes, strict=True)
+        return self._choice(guard, results), self._choice(guard, states)
+
+    def _choice(self, cases: int, terms: Iterable[int]) -> int:
+        first, *others = terms
+        return first if all(other == first for other in others) else self.terms.make("choice", cases, first, *others)
+
+    def _bind(self, root: Pattern, subject: int, values: dict[Expr, int]) -> None:
+        pending = [(root, subject)]
+        while pending:
+            pattern, term = pending.pop()
+            if isinstance(pattern, PatternVar):
+                values[pattern.var] = term
+            for index, part in enumerate(getattr(pattern, "patterns", ())):
+                if isinstance(pattern, PatternConstructor):
+                    pending.append((part, self.terms.make(("field", pattern.constructor.name_hint, index), term)))
+                else:
+                    pending.append((part, self._item(term, index, len(pattern.children()))))
+
+    def _step(self, step: Expr, inputs: list[int], region: Region, state: int) -> _Outcome:
+        make = self.terms.make
+        match step:
+            case Call():
+                return self._call(step, inputs, region, state)
+            case Let():
+                return inputs[0], state
+            case Tuple():
+                return self._tuple(inputs), state
+            case TupleGetItem(tuple_value=Expr(known_type=TupleType(fields=fields))):
+                return self._item(inputs[0], step.index, len(fields)), state
+            case RefCreate():
+                return make(Allocation(region.scope, next(self._serials)), make("ref", *inputs)), state
+            case RefRead():
+                return make("read", state, *inputs), state
+            case RefWrite():
+                return make("tuple"), make("write", state, *inputs)
+        raise NoNormalForm
+
+    def _call(self, call: Call, inputs: list[int], region: Region, state: int) -> _Outcome:
+        make, is_operator = self.terms.make, isinstance(call.op, Op)
+        term = make(("call", call.attrs if is_operator else None), *inputs)
+        if isinstance(call.op, Constructor):
+            return term, state
+        effect = call.op.definition.effect if isinstance(call.op, Op) else self._effects.own(call)
+        if effect and effect & (OBSERVABLE | Effect.READ):
+            term = make("in state", term, state)
+        region.runs.setdefault(term, call if is_operator and not effect else None)
+        if effect and effect & OBSERVABLE:
+            return make("result", term), term
+        if effect and effect & Effect.ALLOCATE:
+            return make(Allocation(region.scope, next(self._serials)), term), state
+        return term, state
+
+    def _item(self, term: int, index: int, size: int) -> int:
+        head, parts = self.terms.rows[term]
+        return parts[index] if head == "tuple" else self.terms.make(("item", index, size), term)
+
+    def _tuple(self, fields: list[int]) -> int:
+        """A tuple that is put together from all the fields of another is that other."""
+        rows = [self.terms.rows[each] for each in fields]
+        if rows and all(row == (("item", index, len(rows)), rows[0][1]) for index, row in enumerate(rows)):
+            return rows[0][1][0]
+        return self.terms.make("tuple", *fields)
+
+    def _atom(self, atom: Expr) -> int:
+        if isinstance(atom, Constant):
+            return self.terms.make(("constant", atom.digest))
+        if isinstance(atom, Op):
+            return self.terms.make(("operator", atom.name))
+        if isinstance(atom, Constructor):
+            return self.terms.make(("constructor", atom.name_hint))
+        if not isinstance(atom, GlobalVar):
+            raise NoNormalForm
+        function = self._module.functions[atom.name_hint]
+        if is_group(function):
+            return self._group(_Group(function, self._schedule(function), {}))
+        self.globals_used.add(atom.name_hint)
+        return self.terms.make(("global", atom.name_hint))

@@ -1,0 +1,168 @@
+"""Proving that wherever `before` returns, `after` returns the same. No pass is called.
+
+Two things are shown for each function: both sides have one normal form, and all that `after` runs and that
+could fail or loop, `before` runs too under conditions that are no stricter.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
+
+from workbench.analysis.effects import may_fail
+from workbench.debug.flow import is_group
+from workbench.debug.normal_form import Allocation, Lambda, NoNormalForm, Normaliser, Param, Region, Scope, Terms
+from workbench.ir import IRModule, paused_gc
+
+_ALWAYS = -1
+
+
+@paused_gc()
+def is_proved(before: IRModule, after: IRModule) -> bool:
+    """For two typed modules with compatible signatures. False means only that no proof was found."""
+    old, new = Normaliser(before), Normaliser(after)
+    pending = [
+        name
+        for name, function in before.functions.items()
+        if name in after.functions and (name == "main" or not is_group(function))
+    ]
+    done = set(pending)
+    try:
+        while pending:
+            name = pending.pop()
+            if name not in before.functions or not _refines(old, new, name):
+                return False
+            pending += new.globals_used - done
+            done |= new.globals_used
+            new.globals_used.clear()
+    except NoNormalForm:
+        return False
+    return bool(done)
+
+
+def _refines(old: Normaliser, new: Normaliser, name: str) -> bool:
+    shared = Terms()
+    old_region, new_region = old.normalise(name), new.normalise(name)
+    old_names, new_names = _Renamer(old.terms, shared), _Renamer(new.terms, shared)
+    if old_names.canonical(old_region.guard) != new_names.canonical(new_region.guard):
+        return False
+    return _Facts(old_region, old_names, shared).cover(new_region, new_names)
+
+
+class _Renamer:
+    """Gives parameters and cells names that do not depend on where their definitions stood.
+
+    A parameter is named after the height to which functions nest inside its own. A cell is numbered by its first
+    use within the function that allocates it.
+    """
+
+    def __init__(self, terms: Terms, shared: Terms) -> None:
+        self._terms, self._shared = terms, shared
+        self._canonical: dict[int, int] = {}
+        self._heights: dict[int, int] = {}
+        self._scope_names: dict[Scope, Hashable] = {}
+        self._cells: Counter[Scope] = Counter()
+
+    def is_used(self, term: int) -> bool:
+        return term in self._canonical
+
+    def canonical(self, root: int) -> int:
+        for term in self._parts_first(root, self._canonical):
+            head, parts = self._terms.rows[term]
+            if isinstance(head, Param):
+                head = "param", self._scope_name(head.scope), head.position
+            elif isinstance(head, Lambda):
+                head = "fn", self._scope_name(head.scope), head.arity
+            elif isinstance(head, Allocation):
+                self._cells[head.scope] += 1
+                head = "cell", self._scope_name(head.scope), self._cells[head.scope]
+            self._canonical[term] = self._shared.make(head, *(self._canonical[part] for part in parts))
+        return self._canonical[root]
+
+    def _scope_name(self, scope: Scope) -> Hashable:
+        names, unnamed = self._scope_names, [scope]
+        while unnamed[-1] not in names and unnamed[-1].parent:
+            unnamed.append(unnamed[-1].parent)
+        for each in reversed(unnamed):
+            if each.parent is None:
+                names[each] = float("inf")
+            elif each not in names:
+                # A function in dead code may be as high as the one around it, whose names it must not take.
+                outer, height = names[each.parent], self._height(each.term)
+                names[each] = height if isinstance(outer, int | float) and height < outer else object()
+        return names[scope]
+
+    def _height(self, root: int) -> int:
+        for term in self._parts_first(root, self._heights):
+            head, parts = self._terms.rows[term]
+            self._heights[term] = max((self._heights[part] for part in parts), default=0) + isinstance(head, Lambda)
+        return self._heights[root]
+
+    def _parts_first(self, root: int, done: dict[int, int]) -> Iterator[int]:
+        """The terms under `root` that are not in `done`. The caller adds each one to it."""
+        stack = [(root, False)]
+        while stack:
+            term, is_ready = stack.pop()
+            if term in done:
+                continue
+            if is_ready:
+                yield term
+            else:
+                stack.append((term, True))
+                stack += ((part, False) for part in reversed(self._terms.rows[term][1]) if part not in done)
+
+
+class _Facts:
+    """What `before` is known to have computed if it returned, and under which conditions.
+
+    A condition is a chain of guards that starts at a function, since what a function runs does not depend on
+    where it was made.
+    """
+
+    def __init__(self, root: Region, names: _Renamer, shared: Terms) -> None:
+        self._shared = shared
+        self._conditions: dict[int, set[int]] = defaultdict(set)
+        instances: dict[int, list[set[tuple[int, int]]]] = defaultdict(list)
+        stack: list[tuple[Region, int, set[tuple[int, int]]]] = [(root, _ALWAYS, set())]
+        while stack:
+            region, outer, found = stack.pop()
+            condition = self._condition(region, outer, names)
+            if region.is_function:
+                found = set()
+                instances[condition].append(found)
+            found.update((names.canonical(term), condition) for term in region.runs)
+            stack += ((inner, condition, found) for inner in region.inner)
+        for each in instances.values():  # Functions with one normal form may differ in their dead code.
+            for term, condition in set.intersection(*each):
+                self._conditions[term].add(condition)
+
+    def cover(self, root: Region, names: _Renamer) -> bool:
+        """Whether all that may fail in and under this region of `after` is known to succeed."""
+        holding: Counter[int] = Counter()
+        stack: list[tuple[Region, int, bool]] = [(root, _ALWAYS, False)]
+        while stack:
+            region, outer, is_leaving = stack.pop()
+            # Later regions are taken first, so by now every use of a function has been seen.
+            if region.is_function and not names.is_used(region.guard):
+                continue
+            holding[names.canonical(region.guard)] += -1 if is_leaving else 1
+            if is_leaving:
+                continue
+            condition = self._condition(region, outer, names)
+            for term, call in region.runs.items():
+                known = self._conditions.get(names.canonical(term), ())
+                if condition in known or (call is not None and not may_fail(call)):
+                    continue
+                if not any(self._holds(each, holding) for each in known):
+                    return False
+            stack.append((region, outer, True))
+            stack += ((inner, condition, False) for inner in region.inner)
+        return True
+
+    def _condition(self, region: Region, outer: int, names: _Renamer) -> int:
+        return self._shared.make("condition", names.canonical(region.guard), _ALWAYS if region.is_function else outer)
+
+    def _holds(self, condition: int, holding: Counter[int]) -> bool:
+        while condition != _ALWAYS:
+            guard, condition = self._shared.rows[condition][1]
+            if not holding[guard]:
+                return False
+        return True

@@ -1,0 +1,121 @@
+"""A trace as registered nodes, for a `.wbir` archive. Verdicts are not stored: they are worked out again."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from workbench.debug.experiment import Settings
+from workbench.debug.snapshot import Snapshot
+from workbench.debug.step import Event, Failure
+from workbench.debug.stored_model import StoredModel
+from workbench.errors import FormatError
+from workbench.interpreter.values import ConstructorValue, Value, fold_value
+from workbench.ir import Call, Constant, Constructor, Expr, IRModule, Op, Term, Tuple, post_order
+from workbench.ir.node import Node, node
+
+
+@node("workbench.Snapshot")
+class SavedSnapshot(Node):
+    module: IRModule
+    model: StoredModel | None = None
+    type_error: str | None = None
+    read_error: str | None = None
+
+
+@node("workbench.Failure")
+class SavedFailure(Node):
+    kind: Literal["crashed", "unchecked"]
+    reason: str
+    traceback: str
+    cause: str
+
+
+@node("workbench.Step")
+class SavedStep(Node):
+    name: str
+    after: SavedSnapshot
+    seconds: float | None = None
+    failure: SavedFailure | None = None
+
+
+@node("workbench.Trace")
+class SavedTrace(Node):
+    name: str
+    first: SavedSnapshot
+    steps: Sequence[SavedStep]
+    samples: Sequence[Tuple] = ()
+    tolerance: float | None = None
+    notes: Sequence[str] = ()
+
+    def snapshots(self) -> list[Snapshot]:
+        saved = [self.first, *(step.after for step in self.steps)]
+        opened = {each: _open_snapshot(each) for each in dict.fromkeys(saved)}
+        return [opened[each] for each in saved]
+
+    def events(self) -> list[Event]:
+        return [Event(step.name, step.seconds, step.failure and Failure(**vars(step.failure))) for step in self.steps]
+
+    def inputs(self) -> list[list[Value]]:
+        return [list(_value_of(sample)) for sample in self.samples]
+
+
+def save_trace(
+    path: Path,
+    name: str,
+    snapshots: Sequence[Snapshot],
+    events: Sequence[Event],
+    settings: Settings,
+    notes: Sequence[str],
+) -> None:
+    from workbench.formats import save_archive
+
+    if path.suffix.lower() != ".wbir":
+        raise FormatError(f"{path}: a trace is saved as a .wbir file")
+    saved = {each: SavedSnapshot(each.module, each.model, each.type_error, each.read_error) for each in snapshots}
+    steps = [
+        SavedStep(
+            event.name, saved[snapshots[index]], event.seconds, event.failure and SavedFailure(**vars(event.failure))
+        )
+        for index, event in enumerate(events, start=1)
+    ]
+    samples = [expression_of(tuple(sample)) for sample in settings.given]
+    save_archive(SavedTrace(name, saved[snapshots[0]], steps, samples, settings.tolerance, notes), path)  # type: ignore[arg-type]
+
+
+def expression_of(value: Value) -> Expr:
+    """An expression that evaluates to `value`."""
+
+    def leaf(array: Value) -> Expr:
+        if not isinstance(array, np.ndarray):
+            raise FormatError(f"an input that is a {type(array).__name__} cannot be stored")
+        return Constant(array)
+
+    found: Expr = fold_value(
+        value, leaf, lambda old, parts: Tuple(parts) if isinstance(old, tuple) else Call(old.constructor, parts)
+    )
+    return found
+
+
+def _value_of(root: Expr) -> Value:
+    values: dict[Term, Value] = {}
+    for term in post_order(root):
+        if isinstance(term, Constant):
+            values[term] = term.data
+        elif isinstance(term, Tuple):
+            values[term] = tuple(values.get(field) for field in term.fields)
+        elif isinstance(term, Call) and isinstance(term.op, Constructor):
+            values[term] = ConstructorValue(term.op, [values.get(arg) for arg in term.args])
+        elif not isinstance(term, Constructor | Op):
+            raise FormatError(f"a stored input holds a {type(term).__name__}")
+    return values[root]
+
+
+def _open_snapshot(saved: SavedSnapshot) -> Snapshot:
+    if saved.model:
+        saved.model.check()
+    snapshot = Snapshot.of_module(saved.module)
+    snapshot.model, snapshot.read_error = saved.model, saved.read_error
+    snapshot.type_error = saved.type_error or snapshot.type_error
+    return snapshot

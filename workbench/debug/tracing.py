@@ -1,0 +1,247 @@
+"""A trace: every version of a program on its way through some passes."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.debug.experiment import Settings
+from workbench.debug.running import Progress, run_passes
+from workbench.debug.snapshot import Snapshot, Subject
+from workbench.debug.step import Event, Step
+from workbench.debug.storage import save_trace
+from workbench.debug.stored_model import WeightPool
+from workbench.debug.verdict import Verdict
+from workbench.errors import WorkbenchError
+from workbench.interpreter.arguments import Inputs, bind_arguments
+from workbench.interpreter.values import Value, map_tensors
+from workbench.ir import Expr, IRModule
+from workbench.transform import Pass
+from workbench.transform.manager import flatten_passes
+
+Samples = Inputs | Sequence[Inputs] | None
+Passes = Pass | Iterable[Pass | Iterable[Pass]]
+
+
+class Trace:
+    """Make one with `trace`, `load_trace` or `Trace.of_pair`. Verdicts and diffs are worked out on first use."""
+
+    def __init__(
+        self,
+        name: str,
+        snapshots: Sequence[Snapshot],
+        events: Sequence[Event],
+        settings: Settings,
+        passes: list[Pass] | None = None,
+        notes: Iterable[str] = (),
+    ) -> None:
+        self.name, self.snapshots, self.settings, self.notes = name, snapshots, settings, list(notes)
+        self.passes = passes
+        """All that were asked for, run or not. None if the trace came from files."""
+        self.steps = [Step(self, index, index + 1, event) for index, event in enumerate(events)]
+        self._between: dict[tuple[int, int], Step] = {}
+
+    @classmethod
+    def of_pair(
+        cls, before: Subject, after: Subject, inputs: Samples = None, tolerance: float | None = None
+    ) -> "Trace":
+        """A trace whose one step leads from `before` to `after`."""
+        pool = WeightPool()
+        first = Snapshot.open(before, pool)
+        settings = settings_for(first, inputs, tolerance)
+        event = Event(f"{_name_of(before, 'before')} → {_name_of(after, 'after')}")
+        return cls(_name_of(before, "program"), [first, Snapshot.open(after, pool, first)], [event], settings)
+
+    @classmethod
+    def of_passes(
+        cls,
+        name: str,
+        first: Snapshot,
+        passes: Passes,
+        settings: Settings,
+        progress: Progress | None = None,
+        pool: WeightPool | None = None,
+    ) -> "Trace":
+        flat = flat_passes(passes)
+        snapshots, events = run_passes(first, flat, pool or WeightPool.holding(first.module), progress)
+        left = len(flat) - sum(event.applied is not None for event in events)
+        notes = [f"The last {left} of the passes could not be run."] if left else []
+        return cls(name, snapshots, events, settings, flat, notes)
+
+    @property
+    def modules(self) -> list[IRModule]:
+        """The program before each step, and after the last."""
+        return [snapshot.module.snapshot() for snapshot in self.snapshots]
+
+    @property
+    def first_bad(self) -> Step | None:
+        """The first step whose verdict is bad. Those after it are left unjudged."""
+        return next((step for step in self.steps if step.verdict.bad), None)
+
+    def between(self, start: int, end: int) -> Step:
+        """One step from `modules[start]` to `modules[end]`."""
+        start, end = self._position(start), self._position(end)
+        if end == start + 1:
+            return self.steps[start]
+        names = [self.steps[index - 1].name if index else "start" for index in (start, end)]
+        return self._between.setdefault((start, end), Step(self, start, end, Event(" → ".join(names))))
+
+    def follow(self, node: Expr, at: int | None = None) -> list[list[Expr]]:
+        """For each of `modules`, the nodes that stand for this one of `modules[at]`, or of the first that has it."""
+        if at is None:
+            at = next((index for index, each in enumerate(self.snapshots) if node in each.flow.exprs), None)
+            if at is None:
+                raise WorkbenchError(f"{node!r} is in none of this trace's modules; take it from a step's own")
+        at = self._position(at)
+        found = {at: [node]}
+        for index in range(at, len(self.steps)):
+            found[index + 1] = self._across(self.steps[index], found[index], is_forward=True)
+        for index in reversed(range(at)):
+            found[index] = self._across(self.steps[index], found[index + 1], is_forward=False)
+        return [found[index] for index in range(len(self.snapshots))]
+
+    def retrace(self, passes: Passes, progress: Progress | None = None) -> "Trace":
+        """The same program and inputs through other passes. Steps are reused for as long as the passes agree."""
+        flat, kept, used = flat_passes(passes), 0, 0
+        for position, step in enumerate(self.steps):
+            if step.event.failure or step.snapshots[1].type_error or (self.passes is None):
+                break
+            if step.event.applied is not None:
+                if flat[used : used + 1] != [step.event.applied]:
+                    break
+                kept, used = position + 1, used + 1
+        rest = Trace.of_passes(self.name, self.snapshots[kept], flat[used:], self.settings, progress)
+        snapshots = [*(self.snapshots[index] for index in range(kept)), *rest.snapshots]
+        events = [step.event for step in self.steps[:kept] + rest.steps]
+        joined = Trace(self.name, snapshots, events, self.settings, flat, rest.notes)
+        for old, new in zip(self.steps[:kept], joined.steps, strict=False):
+            new.take_over(old)
+        return joined
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """As a `.wbir` archive, in which each weight is stored once. `load_trace` opens it."""
+        events = [step.event for step in self.steps]
+        save_trace(Path(path), self.name, self.snapshots, events, self.settings, self.notes)
+
+    def summary(self) -> dict[str, Any]:
+        """As JSON can hold it. This works out every verdict."""
+        bad = self.first_bad
+        steps = [step.summary() for step in self.steps]
+        return {"name": self.name, "first_bad": bad and bad.index, "notes": self.notes, "steps": steps}
+
+    def __repr__(self) -> str:
+        return f"<Trace of {self.name}: {len(self.steps)} steps>"
+
+    def __str__(self) -> str:
+        """A line for each step, and the details of the first bad one. This works out every verdict."""
+        lines = [line for step in self.steps for line in self.describe(step)]
+        return "\n".join(lines + self.conclusion())
+
+    def describe(self, step: Step) -> list[str]:
+        verdict, width = step.verdict, max(len(each.name) for each in self.steps)
+        if step.is_noop and verdict.kind == "alpha_equal":
+            return [f"{step.index + 1:>3}  {step.name:<{width}}  {verdict.kind}"]
+        counts = f"+{len(step.diff.added)} -{len(step.diff.removed)} ~{len(step.diff.changed)}"
+        reason = verdict.reason.partition("\n")[0]
+        lines = [f"{step.index + 1:>3}  {step.name:<{width}}  {verdict.kind:<11}  {counts:<14}  {reason}"]
+        return lines + [f"       note: {note}" for note in verdict.notes if not verdict.bad]
+
+    def conclusion(self) -> list[str]:
+        return [*self._accusation(), *(f"note: {note}" for note in self.notes)]
+
+    def _accusation(self) -> Iterator[str]:
+        if bad := self.first_bad:
+            yield f"\nThe first bad step is {bad.index + 1}, {bad.name}.\n{bad.verdict}"
+            yield from [bad.traceback.rstrip()] if bad.traceback else []
+
+    def _position(self, index: int) -> int:
+        if not -len(self.snapshots) <= index < len(self.snapshots):
+            raise WorkbenchError(f"this trace has modules 0 to {len(self.steps)}, and no module {index}")
+        return index % len(self.snapshots)
+
+    def _across(self, step: Step, nodes: list[Expr], is_forward: bool) -> list[Expr]:
+        if step.snapshots[0] is step.snapshots[1] or not nodes:
+            return nodes
+        follow = step.diff.forward if is_forward else step.diff.backward
+        return list(dict.fromkeys(each for node in nodes for each in follow(node)))
+
+
+def trace(
+    program: Subject,
+    passes: Passes,
+    inputs: Samples = None,
+    *,
+    tolerance: float | None = None,
+    progress: Progress | None = None,
+) -> Trace:
+    """Run the passes one by one, and keep every version of the program.
+
+    `inputs` is one sample or a list of them, each by position or a dict by name. `tolerance` is the largest error
+    to accept, relative to the size of the result. `progress` is called with the name of each pass as it starts.
+    """
+    flat, pool = flat_passes(passes), WeightPool()
+    first = Snapshot.open(program, pool)
+    settings = settings_for(first, inputs, tolerance)
+    return Trace.of_passes(_name_of(program, "program"), first, flat, settings, progress, pool)
+
+
+def compare(before: Subject, after: Subject, inputs: Samples = None, *, tolerance: float | None = None) -> Verdict:
+    """Whether `after` is still the same program as `before`."""
+    return Trace.of_pair(before, after, inputs, tolerance).steps[0].verdict
+
+
+def assert_same_program(
+    program: Subject,
+    after: "Subject | Passes",
+    inputs: Samples = None,
+    *,
+    tolerance: float | None = None,
+    allow_unchecked: bool = False,
+) -> None:
+    """For a test suite: fail unless `after`, a program or some passes, is shown to keep the results of `program`."""
+    __tracebackhide__ = True
+    if isinstance(after, Pass | list | tuple | type):
+        traced = trace(program, after, inputs, tolerance=tolerance)
+    else:
+        traced = Trace.of_pair(program, after, inputs, tolerance)  # type: ignore[arg-type]
+    for step in traced.steps:
+        if step.verdict.bad or (step.verdict.kind == "unchecked" and not allow_unchecked):
+            raise AssertionError(f"{step.name}: {step.verdict}\n{step.traceback or ''}".rstrip())
+
+
+def flat_passes(passes: Passes) -> list[Pass]:
+    """Lists may nest, so that one of an optimiser's can stand among ours."""
+    if not isinstance(passes, Iterable) or isinstance(passes, str):
+        return flatten_passes([passes])  # type: ignore[list-item]
+    return [step for each in passes for step in flat_passes(each)]
+
+
+def settings_for(first: Snapshot, inputs: Samples, tolerance: float | None) -> Settings:
+    if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
+        raise WorkbenchError(f"the tolerance must be a number that is not negative, not {tolerance!r}")
+    return Settings([] if inputs is None else _samples(first.module, inputs), tolerance)
+
+
+def _samples(module: IRModule, inputs: Any) -> list[list[Value]]:
+    """A list is read as one sample by position if it can be, and otherwise as several."""
+
+    def bound(sample: Any) -> list[Value]:
+        values = bind_arguments(module, module["main"], sample)
+        return [
+            map_tensors(value, lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf) for value in values
+        ]
+
+    try:
+        return [bound(inputs)]
+    except WorkbenchError:
+        if not isinstance(inputs, list | tuple) or not all(isinstance(each, Mapping | list | tuple) for each in inputs):
+            raise
+    return [bound(sample) for sample in inputs]
+
+
+def _name_of(subject: Subject, otherwise: str) -> str:
+    if isinstance(subject, str | os.PathLike):
+        return Path(subject).name
+    return getattr(getattr(subject, "graph", None), "name", "") or otherwise

@@ -1,0 +1,80 @@
+"""What is known of one step, and the evidence for it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from workbench.debug.differences import name_node
+from workbench.interpreter.values import Value, show_value
+from workbench.ir import Expr
+
+Kind = Literal["alpha_equal", "proved", "tested", "unchecked", "differs", "invalid", "crashed"]
+
+
+@dataclass(frozen=True)
+class Parting:
+    """A culprit's value on the counterexample, beside that of the node that stands for it after the step."""
+
+    node: Expr
+    counterpart: Expr | None
+    before: Value | None
+    after: Value | None
+    error: float | None
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Verdict:
+    kind: Kind
+    reason: str
+    notes: list[str] = field(default_factory=list)
+    """What is worth knowing, but is no accusation."""
+    counterexample: dict[str, Value] | None = None
+    results: tuple[Value, Value | None] | None = None
+    """What the two programs return for the counterexample. The second is None if `after` fails."""
+    partings: list[Parting] = field(default_factory=list)
+    node_errors: dict[Expr, float] = field(default_factory=dict)
+    """On the counterexample, how far each node of `before` is from its counterpart."""
+    largest_error: float | None = None
+    """Over the inputs that count, relative to the size of the result."""
+    trials: int = 0
+    """How many inputs count: those on which `before` gave a meaningful result."""
+    is_confirmed: bool = False
+    """Whether ONNX Runtime shows the fault too, on the two models as they were given."""
+
+    @property
+    def bad(self) -> bool:
+        return self.kind in ("differs", "invalid", "crashed")
+
+    @property
+    def culprits(self) -> list[Expr]:
+        """The nodes of `before` at which the values first part."""
+        return [parting.node for parting in self.partings]
+
+    def summary(self) -> dict[str, Any]:
+        """As JSON can hold it. An error without bound is the text `"inf"`."""
+        error = self.largest_error
+        return {
+            "kind": self.kind,
+            "bad": self.bad,
+            "reason": self.reason,
+            "notes": self.notes,
+            "trials": self.trials,
+            "largest_error": "inf" if error == float("inf") else error,
+            "culprits": [{"node": name_node(node), "origin": list(node.origin)} for node in self.culprits],
+            "counterexample": self.counterexample
+            and {name: show_value(value) for name, value in self.counterexample.items()},
+        }
+
+    def __repr__(self) -> str:
+        lines = [f"{self.kind}: {self.reason}"]
+        for parting in self.partings:
+            lines.append(f"  at {name_node(parting.node)}")
+            if parting.error is not None:
+                lines += [f"    before: {show_value(parting.before)}", f"    after:  {show_value(parting.after)}"]
+        inputs = list((self.counterexample or {}).items())
+        lines += [f"  with {name} = {show_value(value)}" for name, value in inputs[:_INPUTS_SHOWN]]
+        if len(inputs) > _INPUTS_SHOWN:
+            lines.append(f"  and {len(inputs) - _INPUTS_SHOWN} more inputs")
+        return "\n".join(lines + [f"  note: {note}" for note in self.notes])
+
+
+_INPUTS_SHOWN = 6
