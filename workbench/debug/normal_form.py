@@ -5,7 +5,7 @@ their order counts, while a read or an allocation only depends on that term, and
 Whatever might fail or never end is also noted in the region where it runs.
 """
 
-from collections.abc import Generator, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, NamedTuple
@@ -40,6 +40,7 @@ from workbench.ir import (
     operands,
     scalar_type,
 )
+from workbench.ir.trampoline import Task, run_task
 
 _INLINING_ALLOWANCE = 50  # Steps for each step of the text: nested groups could grow without bound.
 _BOOL = scalar_type("bool")
@@ -105,9 +106,8 @@ class _Group(NamedTuple):
     captured: dict[Expr, int]
 
 
-# A block's value and the state after it. Frames yield the frames that they need, so Python's stack never grows.
-_Outcome = tuple[int, int]
-_Frame = Generator[Any, Any, _Outcome]
+_Outcome = tuple[int, int]  # A block's value, and the state after it.
+_Frame = Task[_Outcome]
 
 
 class Normaliser:
@@ -124,14 +124,7 @@ class Normaliser:
         """The region of a global function. Its guard is the function's term."""
         function = self._module.functions[name]
         region = Region(Scope(None), is_function=True)
-        stack, outcome = [self._function(function, self._schedule(function), {}, region)], None
-        while stack:
-            try:
-                stack.append(stack[-1].send(outcome))
-                outcome = None
-            except StopIteration as stop:
-                stack.pop()
-                outcome = stop.value
+        run_task(self._function(function, self._schedule(function), {}, region))
         return region
 
     def _schedule(self, function: Function) -> Schedule:

@@ -10,9 +10,8 @@ import numpy as np
 from workbench.debug.distance import magnitude, tensors_in
 from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter import Interpreter
-from workbench.interpreter.arguments import bind_arguments
 from workbench.interpreter.operators import apply_op, concrete_result_type, located
-from workbench.interpreter.values import Value, map_tensors, owned_result
+from workbench.interpreter.values import Value, map_tensors
 from workbench.ir import FLOAT_DTYPES, Array, Call, Effect, Expr, IRModule, Op, is_static, tensor_types
 from workbench.limits import limits
 
@@ -57,8 +56,7 @@ class Probe(Interpreter):
         self.current, self._budget, self.max_steps = Run(), budget, budget.steps
         self._has_run.clear()
         try:
-            checked = bind_arguments(self.module, self.module["main"], args)
-            self.current.result = owned_result(self.call(self._global("main"), checked))
+            self.current.result = self.run(args)
         except ExecutionError as error:
             self.current.error = error.with_traceback(None)  # The frames hold every live tensor.
         self.current.work += self.current.steps * _BYTES_PER_STEP

@@ -15,6 +15,7 @@ _HEADER = re.compile(
     re.MULTILINE,
 )
 _STARTS_PROGRAM = ("def ", "type ", "extern ", "#[")
+_SCRATCH = re.compile(r"-malformed-ir|^def @_tmp\b", re.MULTILINE)
 _OTHER_LOG_LINE = re.compile(r"^\[[\d:]+\] .*$", re.MULTILINE)
 
 
@@ -31,10 +32,10 @@ def read_log(path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
     entries = list(_entries(read_text(path)))
     if not entries:
         raise FormatError(f"{path} is not a trace: it holds no output of TVM's PrintIR or PrintAfterAll")
-    previous, last_text, set_aside = None, "", 0
-    for entry in entries:
-        if "-malformed-ir" in entry.text or re.search(r"^def @_tmp\b", entry.text, re.MULTILINE):
-            set_aside += 1
+    whole = [entry for entry in entries if not _SCRATCH.search(entry.text)]
+    previous, last_text, set_aside = None, "", len(entries) - len(whole)
+    for entry, following in zip(whole, [*whole[1:], None], strict=False):
+        if following and _is_inner_inference(entry, following):
             continue
         if previous and entry.text == last_text:
             yield from [] if entry.is_before else [(entry.name, previous)]
@@ -68,6 +69,12 @@ def _entries(log: str) -> Iterator[_Entry]:
         start = next((index for index, line in enumerate(lines) if line.startswith(_STARTS_PROGRAM)), 0)
         name = header["name"] or re.sub(r"^[Aa]fter ", "", header["label"] or "") or "PrintIR"
         yield _Entry(name, header["moment"] == "Before", "\n".join(lines[start : end + 1]))
+
+
+def _is_inner_inference(entry: _Entry, following: _Entry) -> bool:
+    """A pass ends by running InferType, whose report comes first and would be credited with the pass's work."""
+    is_next_report = not (entry.is_before or following.is_before) and following.name != "InferType"
+    return entry.name == "InferType" and is_next_report and entry.text == following.text
 
 
 def _is_scratch(module: IRModule, program: IRModule) -> bool:
