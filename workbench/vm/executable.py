@@ -104,8 +104,7 @@ class Executable:
             except WorkbenchError:  # These sizes break a call that may never be reached. If it is, it says why.
                 return self._compile(name, ())
         for step in self._passes:
-            if name == "main" or step.name != "RemoveUnusedFunctions":
-                module = step(module)
+            module = step(module)
         if name not in module.functions:
             raise PassError(f"the passes removed @{name}")
         return compile_bytecode(module, name)

@@ -1,1 +1,3 @@
-"""The machine itself, in numba's nopython mode. Only `runtime.jitted` imports it, and only if the cache misses."""
+"""The machine itself, in numba's nopython mode. `export` compiles it, when `runtime.jitted` finds no cached copy."""
+
+STAGES = ("heap", "scalars", "workers", "invoke", "dispatch")

@@ -51,10 +51,11 @@ def _pass_arguments(base: int, inputs: int, callee: int) -> None:
 
 @jitted
 def _replace_arguments(base: int, inputs: int, staging: int) -> None:
-    """A tail call's arguments go by way of the free registers, since they may come from those that they fill."""
+    """A tail call's arguments go by way of the free registers if one would overwrite the source of another."""
     _pass_arguments(base, inputs, staging)
-    for index in range(words_at(inputs)[0]):
-        hand_over(staging, 2 * index + 1, base, index)
+    if staging != base:
+        for index in range(words_at(inputs)[0]):
+            hand_over(staging, 2 * index + 1, base, index)
 
 
 @jitted
@@ -182,7 +183,7 @@ def dispatch(machine: int) -> int:
             release(machine, tag, bits)
             at += 3 * WORD
 
-        # The encoder gives each call one more first argument: the size of the caller's frame.
+        # The encoder gives each call one more first argument: the register from which its arguments are written.
         elif opcode == Opcode.CALL or opcode == Opcode.CALL_CLOSURE:
             inputs = at + (3 if opcode == Opcode.CALL else 2) * WORD
             entry = (

@@ -26,7 +26,8 @@ class Encoding:
                 self.offsets.append(len(words))
                 words.append(opcode)
                 if opcode in CALLS:
-                    words.append(function.frame_size)
+                    is_in_place = not outputs and all(register >= at for at, register in enumerate(inputs))
+                    words.append(0 if is_in_place else function.frame_size)
                 words += arguments
                 if target is not None:
                     jumps.append(len(words))

@@ -3,22 +3,28 @@
 import ctypes
 import functools
 import hashlib
+import os
+import subprocess
+import sys
+import tempfile
 import threading
 from collections.abc import Callable
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 
+from llvmlite import binding
 from tqdm.auto import tqdm
 
+from workbench.errors import ExecutionError
 from workbench.ir import DTYPES
 from workbench.vm.kernels.codegen import cache, jit
 from workbench.vm.kernels.codegen.builder import ENTRY_POINT
+from workbench.vm.native import STAGES
 from workbench.vm.plan import Kernel
 from workbench.vm.target import current_target
 
 Serve = Callable[[int, int, int], int]
 
-_STAGES = ("intrinsics", "heap", "scalars", "workers", "invoke", "dispatch", "export")
 _lock = threading.Lock()
 
 
@@ -32,7 +38,7 @@ def machine_code() -> Serve:
 def _load() -> Serve:
     key = _source_key()
     if (text := cache.read(key)) is None:
-        text = _compile().encode()
+        text = _compile()
         cache.write(key, text)
     kernel = Kernel("machine")
     jit.link({text.decode(): kernel}, current_target())
@@ -43,18 +49,26 @@ def _load() -> Serve:
 
 def _source_key() -> str:
     """numba's own cache would miss an edit to a callee in another file, and unpickles what it finds."""
-    from llvmlite import binding
-
     folder = Path(__file__).parent.parent
     sources = [folder / "layout.py", folder / "plan.py", *sorted((folder / "native").glob("*.py"))]
     tools = (metadata.version("numba"), binding.llvm_version_info, binding.get_process_triple(), ENTRY_POINT, DTYPES)
     return "m" + hashlib.sha256(b"".join([repr(tools).encode(), *map(Path.read_bytes, sources)])).hexdigest()[:40]
 
 
-def _compile() -> str:
-    with tqdm(total=len(_STAGES) + 1, desc="Compiling the virtual machine, once", leave=False) as progress:
-        for stage in _STAGES:
-            module = import_module(f"workbench.vm.native.{stage}")
-            progress.update()
-        text: str = module.standalone_ir(ENTRY_POINT)
+def _compile() -> bytes:
+    """In a process of its own, since numba's settings are global: ours must not reach the user's, nor theirs us."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
+    environment.update(NUMBA_OPT="0", PYTHONPATH=os.pathsep.join(sys.path))  # `export` optimises it as a whole.
+    command = [sys.executable, "-P", "-m", "workbench.vm.native.export", ENTRY_POINT]
+    with (
+        tempfile.TemporaryFile() as errors,
+        subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors) as process,
+    ):
+        assert process.stdout
+        for _ in tqdm(STAGES, "Compiling the virtual machine, once", unit="stage", leave=False):
+            process.stdout.readline()
+        text = process.stdout.read()
+        if process.wait():
+            errors.seek(0)
+            raise ExecutionError("numba could not compile the machine", detail=errors.read().decode(errors="replace"))
     return text
