@@ -66,8 +66,8 @@ def rebuild(
     for old in order:
         if type(old) is Var and old in let_of:
             let = let_of[old]
-            if let.value in done:
-                done[old] = bind(let, done[let.value])
+            if let.value in done or let.value in let_of:
+                done[old] = bind(let, rebuilt(let.value))
             else:
                 waiting[let.value] = let
             continue

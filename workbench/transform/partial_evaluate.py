@@ -1,0 +1,255 @@
+"""Running a program as far as is possible without its inputs."""
+
+from collections.abc import Generator
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+from workbench.analysis.effects import OBSERVABLE
+from workbench.ir import (
+    Binding,
+    Block,
+    Call,
+    Constant,
+    Constructor,
+    Expr,
+    Function,
+    GlobalVar,
+    If,
+    IRModule,
+    Let,
+    Match,
+    Op,
+    RefCreate,
+    RefRead,
+    RefWrite,
+    Schedule,
+    Tuple,
+    TupleGetItem,
+    Type,
+    Var,
+    building_from,
+    clone,
+    operands,
+    substitute,
+)
+from workbench.transform.dead_code import DeadCodeElimination
+from workbench.transform.fold_constant import folded
+from workbench.transform.instantiate import Instance
+from workbench.transform.manager import Pass, PassContext, is_optimisable, map_functions
+from workbench.transform.partial_values import Cell, Closure, Fields, Residual, Value, fits
+from workbench.transform.purity import Purity, unless_sizes_clash
+from workbench.transform.recursion import recursive_closures, recursive_globals
+
+# To enter a block, a task yields another to the driver, which keeps the stack: so Python's own never grows.
+_Task = Generator[Any, Any, Any]
+
+
+class PartialEvaluate(Pass):
+    """Evaluate what is known: operators on constants, calls of known functions, branches, matches and references.
+
+    Recursion is unrolled while known values decide it. Each global may spend `max_steps` steps in inlined calls.
+    """
+
+    opt_level = 1
+
+    def __init__(self, max_steps: int = 10_000) -> None:
+        self.max_steps = max_steps
+
+    def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
+        evaluator = _Evaluator(module)
+        evaluated = map_functions(module, lambda name, function: evaluator.specialise(name, self.max_steps))
+        if evaluated is module:
+            return module
+        # The evaluator gives every step a let, needed or not.
+        tidy = DeadCodeElimination(inline_once=True).unchecked(unless_sizes_clash(module, evaluated))
+        return map_functions(module, lambda name, old: old if evaluated[name] is old else tidy[name])
+
+
+@dataclass
+class _Frame:
+    """One activation of a function."""
+
+    closure: Closure
+    instance: Instance
+    values: dict[Expr, Value]
+
+    def type_of(self, expr: Expr) -> Type:
+        return self.instance.type_of(expr.checked_type)
+
+
+class _Evaluator:
+    def __init__(self, module: IRModule) -> None:
+        self._module, self._purity = module, Purity(module)
+        self._recursive_globals = recursive_globals(module)
+        self._recursive_closures: set[Function] = set()
+        self._globals: dict[str, Closure] = {}
+        self._entered_at: dict[Function, list[int]] = {}  # The residual depth of each activation under way.
+        self._inlined_calls = self._steps_left = 0
+        self._has_progressed = False
+
+    def specialise(self, name: str, max_steps: int) -> Function:
+        self._steps_left, self._has_progressed = max_steps, False
+        closure = self._global(name)
+        stack, result = [self._residual_function(closure, depth=0)], None
+        while stack:
+            try:
+                stack.append(stack[-1].send(result))
+                result = None
+            except StopIteration as stop:
+                stack.pop()
+                result = stop.value
+        return result if result and self._has_progressed else closure.function
+
+    def _global(self, name: str) -> Closure:
+        if name not in self._globals:
+            function = self._module.functions[name]
+            self._globals[name] = Closure(function, schedule := Schedule(function), name in self._recursive_globals)
+            self._recursive_closures |= recursive_closures(schedule)
+        return self._globals[name]
+
+    def _value(self, expr: Expr, frame: _Frame) -> Value:
+        if expr in frame.values:
+            return frame.values[expr]
+        if isinstance(expr, GlobalVar):
+            return Value(expr, self._global(expr.name_hint))
+        return Value(expr, expr if isinstance(expr, Constant) else None)
+
+    def _block(self, block: Block, frame: _Frame, out: Residual) -> _Task:
+        self._steps_left -= (len(block.steps) + 1) * bool(self._inlined_calls)
+        for step, after in zip_longest(block.steps, block.steps[1:]):
+            inputs = [self._value(each, frame) for each in operands(step)]
+            if isinstance(step, Binding):
+                frame.values[step.let.var] = out.coerced(inputs[0], frame.type_of(step.let.var))
+                continue
+            name = after.let.var.name_hint if isinstance(after, Binding) else "x"
+            value = yield from self._step(step, inputs, frame, out, name)
+            frame.values[step] = out.coerced(value, frame.type_of(step))
+        return self._value(block.result, frame)
+
+    def _step(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual, name: str) -> _Task:
+        if isinstance(step, Let):
+            return inputs[0]
+        if isinstance(step, Function):
+            return (yield from self._closure(step, frame, out, name))
+        decided = yield from self._decided(step, inputs, frame, out)
+        if decided is not None:
+            self._has_progressed = True
+            return decided
+        parts: list[Any] = [each.expr for each in inputs]
+        if isinstance(step, If | Match):
+            parts += yield from self._residual_branches(step, frame, out)
+        # Always a new node, since two activations must not share an effect.
+        variable = out.emit(step.with_children(parts, known_type=step.known_type), frame.type_of(step), name)
+        return Value(variable, self._learn(step, inputs, out))
+
+    def _decided(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual) -> _Task:
+        """The step's value, if what is known settles how to get it. Otherwise None."""
+        subject = inputs[0].known if inputs else None
+        blocks = frame.closure.schedule.blocks_of.get(step, [])
+        if isinstance(step, TupleGetItem) and isinstance(subject, Fields):
+            return subject.values[step.index]
+        if isinstance(step, RefRead):
+            return out.store.get(subject)
+        if isinstance(step, If) and isinstance(subject, Constant) and subject.data.ndim == 0:
+            return (yield self._block(blocks[0 if subject.data else 1], frame, out))
+        for clause, block in zip(step.clauses, blocks, strict=True) if isinstance(step, Match) else ():
+            bound: dict[Var, Value] = {}
+            if (is_fit := fits(clause.lhs, inputs[0], bound)) is None:
+                return None
+            if is_fit:
+                frame.values.update({each: out.coerced(value, frame.type_of(each)) for each, value in bound.items()})
+                return (yield self._block(block, frame, out))
+        if isinstance(step, Call) and isinstance(step.op, Op):
+            with building_from(step.provenance):
+                result = folded(step.with_children([each.literal() for each in inputs]))
+            return None if isinstance(result, Call) else self._literal(result, out)
+        if isinstance(step, Call) and isinstance(subject, Closure) and self._may_inline(step, subject, inputs[1:], out):
+            return (yield from self._inline(step, subject, inputs[1:], frame, out))
+        return None
+
+    def _literal(self, literal: Any, out: Residual) -> Value:
+        if isinstance(literal, Constant):
+            return Value(literal, literal)
+        return Value(
+            out.emit(literal, literal.checked_type), Fields([self._literal(each, out) for each in literal.fields])
+        )
+
+    def _learn(self, step: Expr, inputs: list[Value], out: Residual) -> Fields | Cell | None:
+        """What is known of a step that is left in the program. It also notes what the step does to references."""
+        if isinstance(step, Tuple):
+            return Fields(inputs)
+        if isinstance(step, Call) and isinstance(inputs[0].expr, Constructor):
+            return Fields(inputs[1:], inputs[0].expr.name_hint)
+        if isinstance(step, RefCreate):
+            out.store[cell := Cell()] = inputs[0]
+            return cell
+        if isinstance(step, RefWrite) and isinstance(inputs[0].known, Cell):
+            out.store[inputs[0].known] = inputs[1]
+        elif out.store:
+            effects = self._purity.effects
+            if (effects.of(step) if isinstance(step, If | Match) else effects.own(step)) & OBSERVABLE:
+                out.store.clear()
+        return None
+
+    def _may_inline(self, call: Call, callee: Closure, args: list[Value], out: Residual) -> bool:
+        function = callee.function
+        if self._steps_left <= 0 or not is_optimisable(function) or len(call.type_args) != len(function.type_params):
+            return False
+        if depths := self._entered_at.get(function):
+            return depths[-1] == out.depth  # Past a branch that is not decided, unrolling need never end.
+        return not callee.is_recursive or any(arg.known is not None for arg in args)
+
+    def _inline(self, call: Call, callee: Closure, args: list[Value], caller: _Frame, out: Residual) -> _Task:
+        type_args = [caller.instance.type_of(each) for each in call.type_args]
+        instance = callee.instance.entering(callee.function, type_args, [arg.expr.known_type for arg in args])
+        frame = _Frame(callee, instance, dict(callee.captured))
+        for param, arg in zip(callee.function.params, args, strict=True):
+            frame.values[param] = out.coerced(arg, frame.type_of(param))
+        self._inlined_calls += 1
+        result = yield from self._body(frame, out, entered_at=out.depth)
+        self._inlined_calls -= 1
+        return result
+
+    def _body(self, frame: _Frame, out: Residual, entered_at: int) -> _Task:
+        function = frame.closure.function
+        self._entered_at.setdefault(function, []).append(entered_at)
+        result = yield self._block(frame.closure.schedule.body(function), frame, out)
+        self._entered_at[function].pop()
+        return result
+
+    def _closure(self, function: Function, frame: _Frame, out: Residual, name: str) -> _Task:
+        schedule = frame.closure.schedule
+        if function.is_primitive:
+            return Value(clone(function, {each: frame.values[each].expr for each in schedule.captures(function)}))
+        closure = Closure(function, schedule, function in self._recursive_closures, frame.instance)
+        type_ = frame.type_of(function)
+        variable = Var(name, type_, known_type=type_, provenance=function.provenance)
+        value, itself = Value(variable, closure), schedule.recursive_var.get(function)
+        closure.captured.update(
+            {each: value if each is itself else frame.values[each] for each in schedule.captures(function)}
+        )
+        out.bind(variable, (yield self._residual_function(closure, out.depth)))
+        return value
+
+    def _residual_function(self, closure: Closure, depth: int) -> _Task:
+        """The function with its body evaluated for unknown arguments, at a time when nothing is known of any cell."""
+        function, instance, out = closure.function, closure.instance, Residual(depth + 1, {})
+        params = [instance.variable(param) for param in function.params]
+        values = {**closure.captured, **dict(zip(function.params, map(Value, params), strict=True))}
+        result = yield from self._body(_Frame(closure, instance, values), out, entered_at=depth)
+        ret_type = function.ret_type and instance.type_of(function.ret_type)
+        return function.replace(params=params, body=out.close(result), ret_type=ret_type)
+
+    def _residual_branches(self, step: If | Match, frame: _Frame, out: Residual) -> _Task:
+        branches: list[Any] = []
+        for index, block in enumerate(frame.closure.schedule.blocks_of[step]):
+            fresh = {each: frame.instance.variable(each) for each in block.params}
+            frame.values.update({old: Value(new) for old, new in fresh.items()})
+            inner = Residual(out.depth + 1, dict(out.store))
+            body = inner.close((yield self._block(block, frame, inner)))
+            if isinstance(step, Match):
+                clause: Any = step.clauses[index]
+                body = clause.with_children([substitute(clause.lhs, fresh), body])
+            branches.append(body)
+        return branches
