@@ -1,0 +1,20 @@
+"""Programs to try passes and executors on: well-known networks, and seeded random programs."""
+
+from workbench.testing import inception_v3, lstm, mlp, mobilenet, resnet, transformer
+from workbench.testing.inputs import random_inputs
+from workbench.testing.programs import FEATURES, random_program
+from workbench.testing.workload import create_workload, with_weights
+
+__all__ = [
+    "FEATURES",
+    "create_workload",
+    "inception_v3",
+    "lstm",
+    "mlp",
+    "mobilenet",
+    "random_inputs",
+    "random_program",
+    "resnet",
+    "transformer",
+    "with_weights",
+]
