@@ -26,10 +26,11 @@ from workbench.interpreter.values import Value
 from workbench.ir import Call, Effect, Op, Program, tensor_types
 from workbench.limits import limits
 
+ROUNDING_NOTE = "Rounding is the cause, but the error is more than rounding excuses."
 _FEWEST_TRIALS, _MOST_TRIALS = 3, 120
 _WORK_ALLOWED = 10**9  # See `Run.work`.
 _MOST_FAILED_TRIALS = 24
-_MOST_ENDLESS_TRIALS = 4
+_PATIENCE = 2
 _NOISE_MARGIN = 4
 _NEAR_OVERFLOW = 1e-3
 _SMALLEST_SCALE = 1e-2  # Of a result's usual size: near zero, a relative error says nothing.
@@ -73,7 +74,7 @@ class Experiment:
         self._before, self._after, self._alignment, self._settings = before, after, alignment, settings
         self._probes = Probe(before.module), Probe(alignment.after)
         self._floors: list[float] = []
-        self._usual = Run()  # The costliest on an input of the user's.
+        self._usual = Run()  # The costliest on an input that is not hostile.
         self._work = self._endless = 0
 
     def run(self) -> Findings:
@@ -99,8 +100,10 @@ class Experiment:
 
     def budget(self, sample: Sample) -> Budget:
         if sample.style == "given":
-            return Budget(limits.check_steps + self._size, limits.check_bytes)
-        steps = limits.check_steps // 100 + 4 * self._size + 2 * self._usual.steps
+            return Budget.in_full()
+        # Once some inputs have made it run without end, the rest get little more than those that returned.
+        share = 100 if self._endless < _PATIENCE else 10_000
+        steps = limits.check_steps // share + 4 * self._size + 2 * self._usual.steps
         return Budget(steps, limits.check_bytes // 16 + 2 * self._usual.dynamic_bytes)
 
     @cached_property
@@ -108,8 +111,8 @@ class Experiment:
         return len(self._before.flow.exprs) + len(self._after.flow.exprs)
 
     def _is_enough(self, findings: Findings, made_up: int) -> bool:
-        if findings.undecided or self._endless >= _MOST_ENDLESS_TRIALS:
-            return not findings.agreed or self._endless >= _MOST_ENDLESS_TRIALS
+        if findings.undecided and not findings.agreed:
+            return made_up >= _FEWEST_TRIALS
         has_enough = made_up >= _FEWEST_TRIALS and findings.agreed >= _FEWEST_TRIALS
         return self._work > _WORK_ALLOWED and (has_enough or made_up >= _MOST_FAILED_TRIALS)
 
@@ -142,19 +145,25 @@ class Experiment:
         budget, key = self.budget(sample), _key(sample.values)
         old = self._run(0, sample, budget, key)
         if isinstance(old.error, LimitError):
-            self._endless += not sample.is_hostile or old.steps > budget.steps // 4
-        else:
-            self._work += old.work
+            self._endless += 1
+        self._work += old.work if self._endless > _PATIENCE or not old.error else 0
         if old.error:
             return Trial("void", f"the original fails: {first_line(old.error.message)}")
         sample.did_run = True
-        if sample.style == "given" and old.work > self._usual.work:
+        if not sample.is_hostile and old.work > self._usual.work:
             self._usual = old
         if not all(np.isfinite(each).all() for each in tensors_in(tuple(sample.values)) if each.dtype.kind == "f"):
             return self._on_nonfinite(sample, old)
         if not self._floors and not sample.is_hostile and not old.outside_domain:
             self._floors = [_SMALLEST_SCALE * _usual_size(each) for each in tensors_in(old.result)]
-        new = self._run(1, sample, Budget(budget.steps + 10 * old.steps, budget.bytes + 10 * old.dynamic_bytes), key)
+        new = self._run(
+            1,
+            sample,
+            Budget(
+                max(budget.steps, limits.check_steps // 100) + 10 * old.steps, budget.bytes + 10 * old.dynamic_bytes
+            ),
+            key,
+        )
         trial = self._judge(sample, old, new)
         if old.outside_domain:
             reason = f"it is outside the domain of {name_node(old.outside_domain)}"
@@ -181,7 +190,7 @@ class Experiment:
         assert new.error
         reason, node = first_line(new.error.message), new.error.node
         if isinstance(new.error, LimitError):
-            self._endless += 1
+            self._work += new.work
             return Trial("undecided", f"the result of the step was stopped where the original returns: {reason}")
         if node is None:  # The inputs do not suit its narrower signature.
             return Trial("void", reason)
@@ -221,7 +230,7 @@ class Experiment:
             return Trial("void", "rounding decides the original's result", note=note)
         trial.is_rounding = gap.error < math.inf
         if trial.is_rounding:
-            trial.note = "Rounding is the cause, but the error is more than rounding excuses."
+            trial.note = ROUNDING_NOTE
         return trial
 
     def _confirm(self, sample: Sample, trial: Trial) -> Trial:
@@ -279,10 +288,9 @@ def ordinary_inputs(snapshot: Snapshot, settings: Settings) -> list[Value]:
     types = [param.checked_type for param in module["main"].params]
     sampler = Sampler(module, types, find_roles(snapshot.flow), [])
     given = [Sample(list(values), "given") for values in settings.given]
-    budget = Budget(limits.check_steps + len(snapshot.flow.exprs), limits.check_bytes)
     try:
         for sample in itertools.islice(sampler.samples(given), len(given) + _MOST_FAILED_TRIALS):
-            if (error := probe.probe(sample.values, budget).error) is None:
+            if (error := probe.probe(sample.values, Budget.in_full()).error) is None:
                 return sample.values
             if isinstance(error, LimitError):
                 break

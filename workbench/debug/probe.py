@@ -26,6 +26,10 @@ class Budget:
     bytes: int
     """Of tensors that the text does not account for: those of dynamic shape, and those made again by a loop."""
 
+    @classmethod
+    def in_full(cls) -> "Budget":
+        return cls(limits.check_steps, limits.check_bytes)
+
     def times(self, factor: int) -> "Budget":
         return Budget(self.steps * factor, self.bytes * factor)
 

@@ -16,7 +16,7 @@ from workbench.debug.experiment import Settings, ordinary_inputs
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.verdict import Kind, Verdict
 from workbench.errors import WorkbenchError
-from workbench.ir import ANY, Dim, IRModule
+from workbench.ir import ANY, Dim, Expr, IRModule
 from workbench.transform import Pass, RulePass
 
 if TYPE_CHECKING:
@@ -61,6 +61,12 @@ class Event:
     applied: Pass | None = None
 
 
+def judge(
+    event: Event, before: Snapshot, after: Snapshot, settings: Settings, diff: Callable[[], Diff] | None = None
+) -> Verdict:
+    return Verdict(event.failure.kind, event.failure.reason) if event.failure else check(before, after, settings, diff)
+
+
 class Step:
     def __init__(self, trace: "Trace", index: int, end: int, event: Event) -> None:
         self.trace, self.index, self._end, self.event = trace, index, end, event
@@ -92,6 +98,13 @@ class Step:
     def diff(self) -> Diff:
         return Diff(self.before, self.after)
 
+    def carry(self, nodes: list[Expr], is_forward: bool) -> list[Expr]:
+        """The nodes on the other side of this step that stand for these."""
+        if self.snapshots[0] is self.snapshots[1] or not nodes:
+            return nodes
+        follow = self.diff.forward if is_forward else self.diff.backward
+        return list(dict.fromkeys(each for node in nodes for each in follow(node)))
+
     @property
     def has_verdict(self) -> bool:
         """Whether `verdict` is known already."""
@@ -101,18 +114,13 @@ class Step:
     def verdict(self) -> Verdict:
         with self._lock:
             if self._verdict is None:
-                self._verdict = self.judge(self.trace.settings, lambda: self.diff)
+                self._verdict = judge(self.event, *self.snapshots, self.trace.settings, lambda: self.diff)
             return self._verdict
 
     def take_over(self, twin: "Step") -> None:
         """Keep what was worked out for a step between the same two snapshots."""
         self._verdict = twin._verdict
         vars(self).update({name: vars(twin)[name] for name in ("diff", "change") if name in vars(twin)})
-
-    def judge(self, settings: Settings, diff: Callable[[], Diff] | None = None) -> Verdict:
-        if failure := self.event.failure:
-            return Verdict(failure.kind, failure.reason)
-        return check(*self.snapshots, settings, diff)
 
     @cached_property
     def change(self) -> Change:

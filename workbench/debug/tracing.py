@@ -97,9 +97,9 @@ class Trace:
         at = self._position(at)
         found = {at: [node]}
         for index in range(at, len(self.steps)):
-            found[index + 1] = self._across(self.steps[index], found[index], is_forward=True)
+            found[index + 1] = self.steps[index].carry(found[index], is_forward=True)
         for index in reversed(range(at)):
-            found[index] = self._across(self.steps[index], found[index + 1], is_forward=False)
+            found[index] = self.steps[index].carry(found[index + 1], is_forward=False)
         return [found[index] for index in range(len(self.snapshots))]
 
     def retrace(self, passes: Passes, progress: Progress | None = None) -> "Trace":
@@ -160,12 +160,6 @@ class Trace:
         if not -len(self.snapshots) <= index < len(self.snapshots):
             raise WorkbenchError(f"this trace has modules 0 to {len(self.steps)}, and no module {index}")
         return index % len(self.snapshots)
-
-    def _across(self, step: Step, nodes: list[Expr], is_forward: bool) -> list[Expr]:
-        if step.snapshots[0] is step.snapshots[1] or not nodes:
-            return nodes
-        follow = step.diff.forward if is_forward else step.diff.backward
-        return list(dict.fromkeys(each for node in nodes for each in follow(node)))
 
 
 def trace(

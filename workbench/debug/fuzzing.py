@@ -1,0 +1,100 @@
+"""Running passes over random programs, and reducing whatever goes wrong."""
+
+import pickle
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Executor
+from contextlib import suppress
+from typing import NamedTuple
+
+from workbench.analysis import op_counts
+from workbench.debug.reduction.reduced_case import ReducedCase, shrink, start_search
+from workbench.debug.reduction.search import NamedInputs, failure_key
+from workbench.debug.running import INTERRUPT, Progress
+from workbench.debug.snapshot import Snapshot, Subject
+from workbench.debug.stored_model import StoredModel
+from workbench.debug.tracing import Passes, flat_passes, trace
+from workbench.errors import PassError, WorkbenchError
+from workbench.ir import IRModule
+from workbench.transform import Pass
+
+Programs = Callable[[int], Subject]
+
+
+class _Found(NamedTuple):
+    """A failure, as it travels back from another process. Passes are given by position, since they are copies."""
+
+    seed: int
+    key: Hashable
+    module: IRModule
+    model: StoredModel | None
+    inputs: NamedInputs | None
+    passes: list[int]
+
+
+def fuzz(
+    passes: Passes,
+    count: int = 100,
+    *,
+    seed: int = 0,
+    executor: Executor | None = None,
+    programs: Programs | None = None,
+    tolerance: float | None = None,
+    progress: Progress | None = None,
+) -> list[ReducedCase]:
+    """Trace `count` programs, made by `programs(seed)`, `programs(seed + 1)` …, and give the failures, reduced.
+
+    Of those that reduce to the same operators and go wrong alike, the first is kept. The result is the same with any
+    `executor`. An interrupt gives what was found so far.
+    """
+    if programs is None:
+        from workbench.testing import random_program
+
+        programs = random_program
+    flat = flat_passes(passes)
+    cases: dict[Hashable, ReducedCase] = {}
+    with suppress(KeyboardInterrupt):
+        for done, found in enumerate(_sweep(range(seed, seed + count), executor, flat, programs, tolerance), start=1):
+            if found:
+                first, kept = Snapshot.of_module(found.module), [flat[index] for index in found.passes]
+                first.model = found.model
+                case = ReducedCase(f"seed {found.seed}", first, found.inputs, kept, tolerance)
+                cases.setdefault((found.key, found.passes[-1], frozenset(op_counts(found.module))), case)
+            if progress:
+                progress(f"{done} of {count} programs, {len(cases)} failures")
+    return list(cases.values())
+
+
+def _sweep(
+    seeds: range, executor: Executor | None, passes: list[Pass], programs: Programs, tolerance: float | None
+) -> Iterator[_Found | None]:
+    if executor is None:
+        yield from (_try_seed(seed, passes, programs, tolerance) for seed in seeds)
+        return
+    futures = [executor.submit(_try_seed, seed, passes, programs, tolerance) for seed in seeds]
+    try:
+        yield from (future.result() for future in futures)
+    except (pickle.PicklingError, AttributeError) as error:
+        if "pickle" not in str(error):
+            raise
+        raise PassError(f"the passes cannot be sent to another process; define them in a module ({error})") from error
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _try_seed(seed: int, passes: list[Pass], programs: Programs, tolerance: float | None) -> _Found | None:
+    traced = trace(programs(seed), passes, tolerance=tolerance)
+    if any(step.event.failure and step.event.failure.cause == INTERRUPT for step in traced.steps):
+        raise KeyboardInterrupt
+    step = traced.first_bad
+    if step is None or step.event.applied is None:
+        return None
+    try:
+        search = start_search(step)
+        shrink(search, step)
+        first, inputs, kept = search.first, search.inputs, search.passes
+    except WorkbenchError:  # The pass does not fail twice alike. That is still a failure.
+        first, inputs = traced.snapshots[0], step.verdict.counterexample
+        kept = [each.event.applied for each in traced.steps[: step.index + 1] if each.event.applied]
+    key = failure_key(step.event, step.verdict)
+    return _Found(seed, key, first.module, first.model, inputs, [passes.index(each) for each in kept])
