@@ -1,6 +1,7 @@
 """A program as the Python that builds it. Names from the program appear in it only as string literals."""
 
 import base64
+import builtins
 import keyword
 import math
 import re
@@ -62,7 +63,7 @@ class _Writer:
         self.lines: list[str] = []
         self.imports: set[str] = set()
         self._written: dict[int, str] = {}
-        self._stems = Counter(dict.fromkeys(("wb", "np", "base64", "module", "float"), 1))
+        self._stems = Counter(dict.fromkeys(("wb", "np", "base64", "module", *dir(builtins)), 1))
 
     def text(self, value: Any) -> str:
         if id(value) in self._written:
@@ -101,6 +102,8 @@ class _Writer:
     def _construction(self, node: Node) -> str:
         if isinstance(node, Call) and isinstance(node.op, Op):
             attrs = node.attrs.non_defaults()
+            if len(node.args) != node.op.num_inputs:  # Perhaps ill-typed, and then the operator would refuse.
+                return f"wb.Call({self.text(node.op)}, {self.text(node.args)}, {self.text(attrs)})"
             arguments = [*map(self.text, node.args), *(f"{name}={self.text(value)}" for name, value in attrs.items())]
             callee = f"wb.{node.op.name}" if _has_plain_builder(node, node.op) else self.text(node.op)
             return f"{callee}({', '.join(arguments)})"

@@ -1,5 +1,9 @@
 """Notebook widgets. They are thin: all that one can do, plain Python can do first."""
 
+from workbench.widgets.builder import Builder
 from workbench.widgets.graph_view import GraphView
+from workbench.widgets.partition_view import PartitionView
+from workbench.widgets.stepper import PassStepper
+from workbench.widgets.vm_panel import VMPanel
 
-__all__ = ["GraphView"]
+__all__ = ["Builder", "GraphView", "PartitionView", "PassStepper", "VMPanel"]

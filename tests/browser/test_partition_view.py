@@ -1,0 +1,42 @@
+from playwright.sync_api import expect
+
+from workbench.widgets.lab import shipped_notebooks
+
+CELL = f"""
+import workbench as wb
+from workbench.backends import VM, Interpreter, Restricted
+from workbench.widgets import PartitionView
+
+module = wb.load({str(shipped_notebooks() / "data" / "dense.relay")!r})
+view = PartitionView(module, [Restricted(VM(), ["nn.dense", "nn.bias_add"]), Interpreter()])
+view
+"""
+
+
+def test_move_an_operator_to_another_backend_and_see_the_regions_change(lab):
+    nb = lab.open(CELL)
+    view = nb.widget()
+    totals, regions = view.locator(".wb-totals"), view.locator(".wb-regions tr")
+    expect(regions).to_have_count(4)
+    expect(totals).to_contain_text("8 transfers")
+    nb.screenshot("partition", view)
+
+    view.get_by_label("nn.relu on vm").click()
+    expect(regions).to_have_count(2)
+    expect(totals).to_contain_text("2 regions −2")
+    expect(totals).to_contain_text("6 transfers −2")
+    expect(totals).to_contain_text("−256 B")
+    assert nb.run("print([region.label for region in view.regions])") == "['vm', 'interpreter']"
+
+    view.get_by_label("nn.softmax on interpreter").click()
+    expect(view.locator(".wb-error")).to_contain_text("no backend supports nn.softmax")
+    expect(view.get_by_label("nn.softmax on interpreter")).to_be_checked()
+
+    view.get_by_role("button", name="Run").click()
+    expect(view.get_by_text("Agrees with the interpreter")).to_be_visible()
+    nb.click_node(view, "nn.softmax")
+    expect(regions.nth(1)).to_have_attribute("aria-selected", "true")
+    view.get_by_role("tab", name="Transfers").click()
+    expect(view.locator(".wb-regions tr", has_text="vm → interpreter")).to_contain_text("40 B")
+    nb.theme("dark")
+    nb.screenshot("partition-dark", view)

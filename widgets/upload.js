@@ -1,0 +1,35 @@
+// Sending files to a widget that is an UploadingWidget.
+import { button, el } from "./dom.js";
+
+const PIECE_BYTES = 3 * 2 ** 20; // As base64, well within Jupyter's 10 MiB for a message.
+
+/** A button that asks for files, sends them, and then calls `action` with their `names`. */
+export function uploadButton(ui, label, action, { accept, ...props }) {
+  const send = async () => {
+    const files = [...picker.files];
+    picker.value = ""; // So that the same file can be chosen again.
+    for (const file of files) {
+      if (!(await sendFile(ui, file))) return;
+    }
+    if (files.length) await ui.call(action, { names: files.map((file) => file.name) });
+  };
+  const picker = el("input", { type: "file", multiple: true, hidden: true, accept, onchange: send });
+  return [button(label, () => picker.click(), props), picker];
+}
+
+async function sendFile(ui, file) {
+  for (let offset = 0; offset === 0 || offset < file.size; offset += PIECE_BYTES) {
+    const data = await base64(file.slice(offset, offset + PIECE_BYTES));
+    if (!(await ui.call("receive_piece", { name: file.name, size: file.size, offset, data }))) return false;
+  }
+  return true;
+}
+
+function base64(blob) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
+    reader.onerror = () => reject(reader.error);
+    reader.readAsDataURL(blob);
+  });
+}

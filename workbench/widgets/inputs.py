@@ -1,0 +1,121 @@
+"""What a program is run on, as chosen in a form, and what is said of the values that come out."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis import infer_types
+from workbench.debug.flow import Flow
+from workbench.debug.roles import find_roles
+from workbench.debug.samples import NoInputs, Sampler
+from workbench.draw.inspector import Json, tensor_summary
+from workbench.errors import WorkbenchError
+from workbench.interpreter.arguments import Inputs, bind_arguments, order_arguments
+from workbench.interpreter.values import Value, map_tensors, show_value
+from workbench.ir import ANY, IRModule, TensorType, Type, as_dim, dim_names, map_leaves, substitute_dims, types_within
+from workbench.widgets.forms import FILLS, make_tensor, read_literal
+
+_MOST_TENSORS_SHOWN = 12
+
+
+class InputChoices:
+    """For each parameter of `main`, one of `FILLS`, `"given"`, or a value as text. `sizes` fixes dynamic dimensions."""
+
+    def __init__(self, module: IRModule, given: Inputs | None = None) -> None:
+        self._module = infer_types(module)
+        self._params = self._module["main"].params
+        self.names = [param.name_hint for param in self._params]
+        self.choices = ["random"] * len(self.names)
+        self.sizes: dict[str, int] = {}
+        self._given: dict[int, Value] = {}
+        self._sampler: Sampler | None = None
+        self._random: list[Value] | None = None
+        for tensor in (part for each in self._params for part in types_within(each.checked_type)):
+            for axis, dim in enumerate(shape := getattr(tensor, "shape", None) or ()):
+                for name in ["?"] if dim == ANY else dim_names(as_dim(dim)):
+                    self.sizes.setdefault(name, 1 if axis == 0 and len(shape) > 1 else 32 if len(shape) > 3 else 8)
+        if given is not None:
+            self.give(given)
+
+    def give(self, inputs: Inputs) -> None:
+        """Use these values: all of them by position, or some by name."""
+        if isinstance(inputs, Mapping):
+            order_arguments(self.names, {**dict.fromkeys(self.names), **inputs})
+            values = {self.names.index(name): value for name, value in inputs.items()}
+        else:
+            values = dict(enumerate(order_arguments(self.names, inputs)))
+        for index, value in values.items():
+            self._given[index], self.choices[index] = value, "given"
+            declared = getattr(self._params[index].checked_type, "shape", None) or ()
+            for dim, size in zip(declared, getattr(value, "shape", ()), strict=False):
+                if str(dim) in self.sizes:
+                    self.resize(str(dim), size)
+
+    def resize(self, name: str, size: int) -> None:
+        if name not in self.sizes or not isinstance(size, int) or size < 0:
+            raise WorkbenchError(f"the size of {name} must be a whole number, and one of {', '.join(self.sizes)}")
+        self.sizes[name], self._sampler, self._random = size, None, None
+
+    def reseed(self) -> None:
+        """Draw other random values."""
+        self._random = None
+
+    def values(self) -> list[Value]:
+        """The arguments, checked against the parameters."""
+        return bind_arguments(self._module, self._module["main"], [*map(self._value, range(len(self.names)))])
+
+    def form(self) -> Json:
+        rows = [
+            {
+                "name": name,
+                "type": str(self._params[index].checked_type),
+                "choice": self.choices[index],
+                "options": ["given"] * (index in self._given) + list(FILLS),
+            }
+            for index, name in enumerate(self.names)
+        ]
+        return {"rows": rows, "sizes": dict(self.sizes)}
+
+    def _value(self, index: int) -> Value:
+        choice = self.choices[index]
+        if choice == "given":
+            return self._given[index]
+        if choice not in FILLS:
+            return read_literal(choice, f"the input {self.names[index]}", self._module)
+        sample = self._random_values()[index]
+        if choice == "random":
+            return sample
+        return map_tensors(sample, lambda array: make_tensor(choice, array.shape, str(array.dtype)))
+
+    def _random_values(self) -> list[Value]:
+        """The checker's own, which know an index from a weight, and so keep a real model in its working range."""
+        if self._sampler is None:
+            types = [map_leaves(param.checked_type, self._sized) for param in self._params]
+            self._sampler = Sampler(self._module, types, find_roles(Flow(self._module)), [])
+        if self._random is None:
+            try:
+                self._random = next(self._sampler.samples([])).values
+            except NoInputs as error:
+                raise WorkbenchError(str(error)) from None
+        return self._random
+
+    def _sized(self, leaf: Type) -> Type:
+        if isinstance(leaf, TensorType) and leaf.shape:
+            leaf = TensorType([self.sizes["?"] if dim == ANY else dim for dim in leaf.dims], leaf.dtype)
+        return substitute_dims(leaf, self.sizes)
+
+
+def value_sections(value: Value, names: Any = ()) -> list[Json]:
+    """Statistics of a tensor, or of each in a tuple, as the inspector shows them. Anything else as text."""
+    parts = value if isinstance(value, tuple) and value else (value,)
+    if len(names) != len(parts):
+        names = [f"field {index}" for index in range(len(parts))] if parts is value else [""]
+    return [
+        {"title": name, **(tensor_summary(part) if isinstance(part, np.ndarray) else _as_text(part))}
+        for name, part in zip(names, parts[:_MOST_TENSORS_SHOWN], strict=False)
+    ]
+
+
+def _as_text(value: Value) -> Json:
+    return {"rows": [], "text": show_value(value)}

@@ -1,0 +1,34 @@
+"""The `%%relay` cell magic."""
+
+import keyword
+from typing import Any
+
+from workbench.analysis import infer_types
+from workbench.errors import WorkbenchError
+from workbench.formats import parse
+from workbench.ir import IRModule
+
+_USAGE = "write %%relay NAME, with --quiet to show nothing; NAME is a Python name, and mod by default"
+
+
+def register(shell: Any) -> None:
+    def relay(line: str, cell: str) -> IRModule | None:
+        """%%relay [NAME] [--quiet]
+
+        Parse and type the cell as Relay text, and keep the module in the variable NAME, by default `mod`.
+        """
+        words = line.split()
+        name, *extra = [word for word in words if word not in ("--quiet", "-q")] or ["mod"]
+        try:
+            if extra or not name.isidentifier() or keyword.iskeyword(name):
+                raise WorkbenchError(_USAGE)
+            # The first line stands for the magic's own, so that an error's line number is the cell's.
+            module = infer_types(parse(f"\n{cell}", "cell"))
+        except WorkbenchError as error:
+            lines = f"{type(error).__name__}: {error}".split("\n")
+            vars(error)["_render_traceback_"] = lambda: lines  # The fault is in the cell, not in our frames.
+            raise
+        shell.user_ns[name] = module
+        return None if {"--quiet", "-q"} & set(words) else module
+
+    shell.register_magic_function(relay, magic_kind="cell")
