@@ -84,7 +84,7 @@ class _Graph:
         self.calls = [step for step in steps if isinstance(step, Call) and isinstance(step.op, Op)]
         self._user = {call.args[0]: call for call in self.calls if call.args}
         bound_by_lets = {step.let.var for step in steps if isinstance(step, Binding)}
-        self.early = {term for term in self._uses if isinstance(term, Atom) and term not in bound_by_lets}
+        self.early: set[Expr] = {term for term in self._uses if isinstance(term, Atom) and term not in bound_by_lets}
         """What can be computed at the start of any block that uses it, and so before every branch."""
         for call in self.calls:
             is_plain = call.op_name != "nn.dense" and not call.op.definition.effect and not may_fail(call)  # type: ignore[attr-defined]

@@ -51,7 +51,7 @@ class EliminateCommonSubexpr(LocalPass):
             if isinstance(step, Binding) or not self._is_mergeable(step) or not purity.is_pure(step):
                 continue
             details = step.attrs if isinstance(step, Call) else getattr(step, "index", None)
-            key = (type(step), details, *map(identity, step.children()))
+            key: Any = (type(step), details, *map(identity, step.children()))
             first, home = latest.get(key, (step, block))
             if first is not step and (home.contains(block) or not (isinstance(step, Call) and may_fail(step))):
                 first_of[step] = first

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.ir import ANY, Expr, Function, TensorType, Type, Var, map_leaves, rewrite, substitute_types
+from workbench.ir import ANY, Expr, Function, FuncType, TensorType, Type, Var, map_leaves, rewrite, substitute_types
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,10 @@ class Instance:
 
         result: Function = rewrite(callee, annotated) if self.type_args or self.forgets_names else callee
         return result
+
+
+def is_polymorphic(type_: Type | None) -> bool:
+    return isinstance(type_, FuncType) and bool(type_.type_params)
 
 
 def _unnamed(leaf: Type) -> Type:

@@ -20,6 +20,7 @@ from workbench.ir import (
     free_vars,
     post_order,
 )
+from workbench.transform.instantiate import is_polymorphic
 from workbench.transform.lets import bind_steps
 from workbench.transform.manager import Pass, PassContext, is_optimisable
 
@@ -84,7 +85,7 @@ class _Lifter:
         order = post_order(function, stop_at=closures)
         lets = [term for term in order if isinstance(term, Let)]
         # A polymorphic value cannot be passed as a capture, so its uses name what it stands for.
-        self._aliases = {let.var: let.value for let in lets if _is_polymorphic(let.var)}
+        self._aliases = {let.var: let.value for let in lets if is_polymorphic(let.var.type_annotation)}
         own_variable: dict[Term, Var] = {let.value: let.var for let in lets}  # The outermost let comes last.
         for term in order:
             if term in closures and isinstance(term, Function):
@@ -129,15 +130,10 @@ class _Lifter:
         return done[root]
 
 
-def _is_polymorphic(variable: Var) -> bool:
-    return bool(getattr(variable.type_annotation, "type_params", ()))
-
-
 def _closures(function: Function) -> set[Term]:
     """The functions to lift out of `function`. What a lifted global returns is not one."""
     own = (function, function.body) if function.attrs.get("Closure") else (function,)
-    inner = (term for term in post_order(function) if isinstance(term, Function) and term not in own)
-    return set(filter(is_optimisable, inner))
+    return {term for term in post_order(function) if isinstance(term, Function) and is_optimisable(term)} - set(own)
 
 
 def _with_captures_named(function: Function) -> Function:

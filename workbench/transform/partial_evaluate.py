@@ -1,6 +1,5 @@
 """Running a program as far as is possible without its inputs."""
 
-from collections.abc import Generator
 from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
@@ -33,6 +32,7 @@ from workbench.ir import (
     operands,
     substitute,
 )
+from workbench.ir.trampoline import Task, run_task
 from workbench.transform.dead_code import DeadCodeElimination
 from workbench.transform.fold_constant import folded
 from workbench.transform.instantiate import Instance
@@ -40,9 +40,6 @@ from workbench.transform.manager import Pass, PassContext, is_optimisable, map_f
 from workbench.transform.partial_values import Cell, Closure, Fields, Residual, Value, fits
 from workbench.transform.purity import Purity, unless_sizes_clash
 from workbench.transform.recursion import recursive_closures, recursive_globals
-
-# To enter a block, a task yields another to the driver, which keeps the stack: so Python's own never grows.
-_Task = Generator[Any, Any, Any]
 
 
 class PartialEvaluate(Pass):
@@ -91,15 +88,8 @@ class _Evaluator:
     def specialise(self, name: str, max_steps: int) -> Function:
         self._steps_left, self._has_progressed = max_steps, False
         closure = self._global(name)
-        stack, result = [self._residual_function(closure, depth=0)], None
-        while stack:
-            try:
-                stack.append(stack[-1].send(result))
-                result = None
-            except StopIteration as stop:
-                stack.pop()
-                result = stop.value
-        return result if result and self._has_progressed else closure.function
+        result: Function = run_task(self._residual_function(closure, depth=0))
+        return result if self._has_progressed else closure.function
 
     def _global(self, name: str) -> Closure:
         if name not in self._globals:
@@ -115,7 +105,12 @@ class _Evaluator:
             return Value(expr, self._global(expr.name_hint))
         return Value(expr, expr if isinstance(expr, Constant) else None)
 
-    def _block(self, block: Block, frame: _Frame, out: Residual) -> _Task:
+    def _entered(self, block: Block, frame: _Frame, out: Residual) -> Task[Value]:
+        """`_block`, as a task of its own, since blocks and inlined calls nest to any depth."""
+        result: Value = yield self._block(block, frame, out)
+        return result
+
+    def _block(self, block: Block, frame: _Frame, out: Residual) -> Task[Value]:
         self._steps_left -= (len(block.steps) + 1) * bool(self._inlined_calls)
         for step, after in zip_longest(block.steps, block.steps[1:]):
             inputs = [self._value(each, frame) for each in operands(step)]
@@ -127,7 +122,7 @@ class _Evaluator:
             frame.values[step] = out.coerced(value, frame.type_of(step))
         return self._value(block.result, frame)
 
-    def _step(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual, name: str) -> _Task:
+    def _step(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual, name: str) -> Task[Value]:
         if isinstance(step, Let):
             return inputs[0]
         if isinstance(step, Function):
@@ -143,7 +138,7 @@ class _Evaluator:
         variable = out.emit(step.with_children(parts, known_type=step.known_type), frame.type_of(step), name)
         return Value(variable, self._learn(step, inputs, out))
 
-    def _decided(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual) -> _Task:
+    def _decided(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual) -> Task[Value | None]:
         """The step's value, if what is known settles how to get it. Otherwise None."""
         subject = inputs[0].known if inputs else None
         blocks = frame.closure.schedule.blocks_of.get(step, [])
@@ -152,14 +147,14 @@ class _Evaluator:
         if isinstance(step, RefRead):
             return out.store.get(subject)
         if isinstance(step, If) and isinstance(subject, Constant) and subject.data.ndim == 0:
-            return (yield self._block(blocks[0 if subject.data else 1], frame, out))
+            return (yield from self._entered(blocks[0 if subject.data else 1], frame, out))
         for clause, block in zip(step.clauses, blocks, strict=True) if isinstance(step, Match) else ():
             bound: dict[Var, Value] = {}
             if (is_fit := fits(clause.lhs, inputs[0], bound)) is None:
                 return None
             if is_fit:
                 frame.values.update({each: out.coerced(value, frame.type_of(each)) for each, value in bound.items()})
-                return (yield self._block(block, frame, out))
+                return (yield from self._entered(block, frame, out))
         if isinstance(step, Call) and isinstance(step.op, Op):
             with building_from(step.provenance):
                 result = folded(step.with_children([each.literal() for each in inputs]))
@@ -200,7 +195,7 @@ class _Evaluator:
             return depths[-1] == out.depth  # Past a branch that is not decided, unrolling need never end.
         return not callee.is_recursive or any(arg.known is not None for arg in args)
 
-    def _inline(self, call: Call, callee: Closure, args: list[Value], caller: _Frame, out: Residual) -> _Task:
+    def _inline(self, call: Call, callee: Closure, args: list[Value], caller: _Frame, out: Residual) -> Task[Value]:
         type_args = [caller.instance.type_of(each) for each in call.type_args]
         instance = callee.instance.entering(callee.function, type_args, [arg.expr.known_type for arg in args])
         frame = _Frame(callee, instance, dict(callee.captured))
@@ -211,14 +206,14 @@ class _Evaluator:
         self._inlined_calls -= 1
         return result
 
-    def _body(self, frame: _Frame, out: Residual, entered_at: int) -> _Task:
+    def _body(self, frame: _Frame, out: Residual, entered_at: int) -> Task[Value]:
         function = frame.closure.function
         self._entered_at.setdefault(function, []).append(entered_at)
-        result = yield self._block(frame.closure.schedule.body(function), frame, out)
+        result = yield from self._entered(frame.closure.schedule.body(function), frame, out)
         self._entered_at[function].pop()
         return result
 
-    def _closure(self, function: Function, frame: _Frame, out: Residual, name: str) -> _Task:
+    def _closure(self, function: Function, frame: _Frame, out: Residual, name: str) -> Task[Value]:
         schedule = frame.closure.schedule
         if function.is_primitive:
             return Value(clone(function, {each: frame.values[each].expr for each in schedule.captures(function)}))
@@ -232,22 +227,23 @@ class _Evaluator:
         out.bind(variable, (yield self._residual_function(closure, out.depth)))
         return value
 
-    def _residual_function(self, closure: Closure, depth: int) -> _Task:
+    def _residual_function(self, closure: Closure, depth: int) -> Task[Function]:
         """The function with its body evaluated for unknown arguments, at a time when nothing is known of any cell."""
         function, instance, out = closure.function, closure.instance, Residual(depth + 1, {})
         params = [instance.variable(param) for param in function.params]
-        values = {**closure.captured, **dict(zip(function.params, map(Value, params), strict=True))}
+        values = dict(closure.captured)
+        values.update(zip(function.params, map(Value, params), strict=True))
         result = yield from self._body(_Frame(closure, instance, values), out, entered_at=depth)
         ret_type = function.ret_type and instance.type_of(function.ret_type)
         return function.replace(params=params, body=out.close(result), ret_type=ret_type)
 
-    def _residual_branches(self, step: If | Match, frame: _Frame, out: Residual) -> _Task:
+    def _residual_branches(self, step: If | Match, frame: _Frame, out: Residual) -> Task[list[Any]]:
         branches: list[Any] = []
         for index, block in enumerate(frame.closure.schedule.blocks_of[step]):
             fresh = {each: frame.instance.variable(each) for each in block.params}
             frame.values.update({old: Value(new) for old, new in fresh.items()})
             inner = Residual(out.depth + 1, dict(out.store))
-            body = inner.close((yield self._block(block, frame, inner)))
+            body = inner.close((yield from self._entered(block, frame, inner)))
             if isinstance(step, Match):
                 clause: Any = step.clauses[index]
                 body = clause.with_children([substitute(clause.lhs, fresh), body])

@@ -18,7 +18,7 @@ from workbench.ir import (
     Var,
     is_static,
 )
-from workbench.transform.instantiate import Instance
+from workbench.transform.instantiate import Instance, is_polymorphic
 from workbench.transform.lets import chain_lets, may_end_in_a_call, variable_for
 
 
@@ -74,7 +74,7 @@ class Residual:
 
     def coerced(self, value: Value, type_: Type) -> Value:
         """`value` under a dynamic type that it was given, which a later join of unlike shapes may rely on."""
-        if value.expr.known_type == type_ or is_static(type_) or getattr(type_, "type_params", ()):
+        if value.expr.known_type == type_ or is_static(type_) or is_polymorphic(type_):
             return value
         return Value(self.emit(value.expr, type_), value.known)
 

@@ -21,7 +21,7 @@ def static_twin(call: Call) -> Expr | None:
         return static_form(call)
     attrs, count = call.attrs.as_dict(), len(_ATTRIBUTES[name])
     for attribute, arg in zip(_ATTRIBUTES[name], call.args[-count:], strict=True):
-        contents = arg.known_type and known_contents(arg.known_type)
+        contents = None if arg.known_type is None else known_contents(arg.known_type)
         if contents is None:
             return None
         attrs[attribute] = contents.ravel().tolist()
