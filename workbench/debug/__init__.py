@@ -1,7 +1,7 @@
 """The pass debugger: which pass broke the program, at which node, on which input, in the smallest case."""
 
 from workbench.debug.differences import Diff
-from workbench.debug.experiment import random_inputs
+from workbench.debug.experiment import valid_inputs
 from workbench.debug.fuzzing import fuzz
 from workbench.debug.loading import load_trace
 from workbench.debug.outside import onnx_pass
@@ -24,7 +24,7 @@ __all__ = [
     "fuzz",
     "load_trace",
     "onnx_pass",
-    "random_inputs",
     "reduce",
     "trace",
+    "valid_inputs",
 ]

@@ -299,7 +299,7 @@ def ordinary_inputs(snapshot: Snapshot, settings: Settings) -> list[Value]:
         raise WorkbenchError(f"{reason}; pass inputs") from None
 
 
-def random_inputs(program: Program) -> dict[str, Value]:
+def valid_inputs(program: Program) -> dict[str, Value]:
     """Seeded inputs on which `main` returns, with valid values for token ids, variances and dynamic sizes."""
     snapshot = Snapshot(infer_types(program))
     return dict(zip(snapshot.input_names(), ordinary_inputs(snapshot, Settings()), strict=True))

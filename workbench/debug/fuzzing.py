@@ -9,7 +9,7 @@ from typing import NamedTuple
 from workbench.analysis import op_counts
 from workbench.debug.reduction.reduced_case import ReducedCase, shrink, start_search
 from workbench.debug.reduction.search import NamedInputs, failure_key
-from workbench.debug.running import INTERRUPT, Progress
+from workbench.debug.running import Progress
 from workbench.debug.snapshot import Snapshot, Subject
 from workbench.debug.stored_model import StoredModel
 from workbench.debug.tracing import Passes, flat_passes, trace
@@ -84,7 +84,7 @@ def _sweep(
 
 def _try_seed(seed: int, passes: list[Pass], programs: Programs, tolerance: float | None) -> _Found | None:
     traced = trace(programs(seed), passes, tolerance=tolerance)
-    if any(step.event.failure and step.event.failure.cause == INTERRUPT for step in traced.steps):
+    if traced.was_interrupted:
         raise KeyboardInterrupt
     step = traced.first_bad
     if step is None or step.event.applied is None:

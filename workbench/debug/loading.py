@@ -10,15 +10,16 @@ from workbench.debug.step import Event
 from workbench.debug.storage import SavedTrace
 from workbench.debug.stored_model import WeightPool
 from workbench.debug.tracing import Samples, Trace, settings_for
-from workbench.debug.tvm_log import read_log
+from workbench.debug.tvm_log import is_log, read_log
 from workbench.errors import FormatError, ParseError
+from workbench.formats import load_archive, read_text
 
 _SNAPSHOT_SUFFIXES = (".relay", ".onnx", ".wbir", ".json", ".txt")
 
 
 def load_trace(path: str | os.PathLike[str], inputs: Samples = None, *, tolerance: float | None = None) -> Trace:
     """Open a saved trace, a folder of snapshots in natural order, or a log of TVM's PrintIR or PrintAfterAll."""
-    path = Path(path)
+    path = Path(path).expanduser()
     if path.suffix.lower() == ".wbir" and not path.is_dir():
         return _open_archive(path, inputs, tolerance)
     notes: list[str] = []
@@ -27,9 +28,14 @@ def load_trace(path: str | os.PathLike[str], inputs: Samples = None, *, toleranc
     return Trace(path.name, snapshots, [Event(name) for name in names[1:]], settings, notes=notes)
 
 
-def _open_archive(path: Path, inputs: Samples, tolerance: float | None) -> Trace:
-    from workbench.formats import load_archive
+def holds_trace(path: Path) -> bool:
+    """As opposed to one program."""
+    if path.is_dir() or path.suffix.lower() in (".onnx", ".json"):
+        return path.is_dir()
+    return isinstance(load_archive(path), SavedTrace) if path.suffix.lower() == ".wbir" else is_log(read_text(path))
 
+
+def _open_archive(path: Path, inputs: Samples, tolerance: float | None) -> Trace:
     saved = load_archive(path)
     if not isinstance(saved, SavedTrace):
         raise FormatError(f"{path} holds no trace; a module is opened with load")

@@ -27,7 +27,7 @@ def onnxscript(steps: Iterable[str] | None = None) -> list[Pass]:
 
 
 def onnxslim(steps: Iterable[str] | None = None) -> list[Pass]:
-    """By optimisation and by fusion pattern, and then all together until nothing changes."""
+    """By optimisation and by fusion pattern, and then with ever more of them on at once."""
     return _passes("onnxslim", steps)
 
 

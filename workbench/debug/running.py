@@ -14,7 +14,6 @@ from workbench.ir import paused_gc
 from workbench.transform import Pass
 
 EXPORT = "export to ONNX"
-INTERRUPT = "KeyboardInterrupt"
 Progress = Callable[[str], object]
 
 
@@ -52,7 +51,11 @@ def _attempt(applied: Pass | None, before: Snapshot, pool: WeightPool) -> tuple[
     try:
         return finish(), seconds, None
     except KeyboardInterrupt:
-        return before, seconds, Failure("unchecked", "reading its result was interrupted", "", INTERRUPT)
+        return (
+            before,
+            seconds,
+            Failure("unchecked", "reading its result was interrupted", "", KeyboardInterrupt.__name__),
+        )
 
 
 def _apply(applied: Pass | None, before: Snapshot, pool: WeightPool) -> Callable[[], Snapshot]:
@@ -82,7 +85,7 @@ def _failure(error: BaseException, applied: Pass | None) -> Failure:
         return Failure("crashed", f"the pass failed with {cause}", cause.traceback, cause.cause)
     text, name = "".join(traceback.format_exception(cause)), type(cause).__name__
     if isinstance(cause, KeyboardInterrupt):
-        return Failure("crashed" if applied else "unchecked", "it was interrupted", text, INTERRUPT)
+        return Failure("crashed" if applied else "unchecked", "it was interrupted", text, name)
     if applied is None:
         reason = cause if isinstance(cause, WorkbenchError) else repr(cause)
         return Failure("unchecked", f"the program cannot be exported: {reason}", text, name)

@@ -12,6 +12,7 @@ from workbench.debug.flow import Flow
 from workbench.debug.probe import Run
 from workbench.debug.stored_model import StoredModel, WeightPool
 from workbench.errors import TypeCheckError, WorkbenchError
+from workbench.formats import load_module
 from workbench.ir import Expr, IRModule, TupleWrapper, as_module
 
 if TYPE_CHECKING:
@@ -61,7 +62,9 @@ class Snapshot:
         if isinstance(subject, IRModule | Expr | TupleWrapper):
             return cls.of_module(as_module(subject)) if previous else cls(infer_types(subject))
         if isinstance(subject, str | os.PathLike):
-            return cls._of_file(Path(subject), pool, previous)
+            if "\n" in str(subject):
+                raise WorkbenchError("a text here is the name of a file; read a program from text with parse")
+            return cls._of_file(Path(subject).expanduser(), pool, previous)
         import onnx
 
         if not isinstance(subject, onnx.ModelProto):
@@ -77,8 +80,6 @@ class Snapshot:
             from workbench.formats.onnx import read_model
 
             return cls.of_model(read_model(path), pool, previous)
-        from workbench.formats import load_module
-
         try:
             module = load_module(path)
         except TypeCheckError as error:

@@ -60,6 +60,10 @@ class Event:
     failure: Failure | None = None
     applied: Pass | None = None
 
+    @property
+    def is_interrupt(self) -> bool:
+        return self.failure is not None and self.failure.cause == KeyboardInterrupt.__name__
+
 
 def judge(
     event: Event, before: Snapshot, after: Snapshot, settings: Settings, diff: Callable[[], Diff] | None = None

@@ -1,6 +1,7 @@
 """A trace as registered nodes, for a `.wbir` archive. Verdicts are not stored: they are worked out again."""
 
-from collections.abc import Sequence
+import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -11,8 +12,9 @@ from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import Event, Failure
 from workbench.debug.stored_model import StoredModel
 from workbench.errors import FormatError
+from workbench.formats import atomic_write, save_archive
 from workbench.interpreter.values import ConstructorValue, Value, fold_value
-from workbench.ir import Call, Constant, Constructor, Expr, IRModule, Op, Term, Tuple, post_order
+from workbench.ir import Array, Call, Constant, Constructor, Expr, IRModule, Op, Term, Tuple, post_order
 from workbench.ir.node import Node, node
 
 
@@ -69,8 +71,6 @@ def save_trace(
     settings: Settings,
     notes: Sequence[str],
 ) -> None:
-    from workbench.formats import save_archive
-
     if path.suffix.lower() != ".wbir":
         raise FormatError(f"{path}: a trace is saved as a .wbir file")
     saved = {each: SavedSnapshot(each.module, each.model, each.type_error, each.read_error) for each in snapshots}
@@ -82,6 +82,14 @@ def save_trace(
     ]
     samples = [expression_of(tuple(sample)) for sample in settings.given]
     save_archive(SavedTrace(name, saved[snapshots[0]], steps, samples, settings.tolerance, notes), path)  # type: ignore[arg-type]
+
+
+def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
+    """As `np.savez` does, but for any names: it would take one called "file" for its own argument."""
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def expression_of(value: Value) -> Expr:

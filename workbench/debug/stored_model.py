@@ -34,19 +34,17 @@ class StoredModel(Node):
 
     def check(self) -> None:
         """For one that came from a file: it must be whole, and must send no runtime looking for other files."""
-        from google.protobuf.message import DecodeError, Message
+        from google.protobuf.message import DecodeError
+
+        from workbench.formats.onnx.graphs import stored_tensors
 
         try:
-            pending: list[Any] = [self.restore()]
+            tensors = list(stored_tensors(self.restore()))
         except (DecodeError, IndexError, ValueError) as error:
             raise FormatError(f"a stored ONNX model is damaged: {error}") from error
-        while pending:
-            message = pending.pop()
-            if message.DESCRIPTOR.name != "TensorProto":
-                for field, value in message.ListFields():
-                    pending += [] if not field.message_type else [value] if isinstance(value, Message) else value
-            elif message.data_location == message.EXTERNAL:
-                raise FormatError(f"the weight {message.name} of a stored ONNX model is in another file")
+        for tensor in tensors:
+            if tensor.data_location == tensor.EXTERNAL:
+                raise FormatError(f"the weight {tensor.name} of a stored ONNX model is in another file")
 
 
 class WeightPool:

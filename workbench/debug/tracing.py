@@ -80,6 +80,15 @@ class Trace:
         """The first step whose verdict is bad. Those after it are left unjudged."""
         return next((step for step in self.steps if step.verdict.bad), None)
 
+    @property
+    def was_interrupted(self) -> bool:
+        return any(step.event.is_interrupt for step in self.steps)
+
+    def with_inputs(self, inputs: Samples, tolerance: float | None = None) -> "Trace":
+        """The same steps, to be judged afresh on other inputs. No pass is run again."""
+        settings = settings_for(self.snapshots[0], inputs, self.settings.tolerance if tolerance is None else tolerance)
+        return Trace(self.name, self.snapshots, [step.event for step in self.steps], settings, self.passes, self.notes)
+
     def between(self, start: int, end: int) -> Step:
         """One step from `modules[start]` to `modules[end]`."""
         start, end = self._position(start), self._position(end)
@@ -136,25 +145,22 @@ class Trace:
 
     def __str__(self) -> str:
         """A line for each step, and the details of the first bad one. This works out every verdict."""
-        lines = [line for step in self.steps for line in self.describe(step)]
-        return "\n".join(lines + self.conclusion())
+        return "\n".join(self.lines())
 
-    def describe(self, step: Step) -> list[str]:
-        verdict, width = step.verdict, max(len(each.name) for each in self.steps)
-        if step.is_noop and verdict.kind == "alpha_equal":
-            return [f"{step.index + 1:>3}  {step.name:<{width}}  {verdict.kind}"]
-        counts = f"+{len(step.diff.added)} -{len(step.diff.removed)} ~{len(step.diff.changed)}"
-        reason = verdict.reason.partition("\n")[0]
-        lines = [f"{step.index + 1:>3}  {step.name:<{width}}  {verdict.kind:<11}  {counts:<14}  {reason}"]
-        return lines + [f"       note: {note}" for note in verdict.notes if not verdict.bad]
-
-    def conclusion(self) -> list[str]:
-        return [*self._accusation(), *(f"note: {note}" for note in self.notes)]
-
-    def _accusation(self) -> Iterator[str]:
+    def lines(self) -> Iterator[str]:
+        """The text that `str` gives, as each verdict comes in."""
+        width = max((len(step.name) for step in self.steps), default=0)
+        for step in self.steps:
+            verdict, start = step.verdict, f"{step.index:>3}  {step.name:<{width}}"
+            if verdict.kind in ("alpha_equal", "crashed"):
+                yield f"{start}  {verdict.kind}"
+            else:
+                counts = f"+{len(step.diff.added)} -{len(step.diff.removed)} ~{len(step.diff.changed)}"
+                yield f"{start}  {verdict.kind:<9}  {counts:<12}  {verdict.reason.splitlines()[0]}"
+            yield from (f"       note: {note}" for note in verdict.notes if not verdict.bad)
         if bad := self.first_bad:
-            yield f"\nThe first bad step is {bad.index + 1}, {bad.name}.\n{bad.verdict}"
-            yield from [bad.traceback.rstrip()] if bad.traceback else []
+            yield f"\nThe first bad step is {bad.name}.\n{bad.verdict}\n{bad.traceback or ''}".rstrip()
+        yield from (f"note: {note}" for note in self.notes)
 
     def _position(self, index: int) -> int:
         if not -len(self.snapshots) <= index < len(self.snapshots):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from workbench.debug.snapshot import Snapshot
 from workbench.errors import FormatError, WorkbenchError
+from workbench.formats import parse, read_text
 from workbench.ir import IRModule
 
 _HEADER = re.compile(
@@ -25,10 +26,12 @@ class _Entry(NamedTuple):
     text: str
 
 
+def is_log(text: str) -> bool:
+    return _HEADER.search(text) is not None
+
+
 def read_log(path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
     """The versions of the program, each with the name of the pass that made it."""
-    from workbench.formats import parse, read_text
-
     entries = list(_entries(read_text(path)))
     if not entries:
         raise FormatError(f"{path} is not a trace: it holds no output of TVM's PrintIR or PrintAfterAll")

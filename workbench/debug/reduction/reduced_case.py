@@ -1,22 +1,20 @@
 """`reduce`, and the small case that it gives."""
 
 import os
-import zipfile
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from workbench.debug.experiment import Settings, ordinary_inputs
 from workbench.debug.reduction import shrink_relay
 from workbench.debug.reduction.repro import write_script
 from workbench.debug.reduction.search import NamedInputs, Search, describe_size, failure_key, names_at
-from workbench.debug.running import INTERRUPT, Progress
+from workbench.debug.running import Progress
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import Step
+from workbench.debug.storage import write_tensors
 from workbench.debug.tracing import Trace
 from workbench.debug.verdict import Verdict
 from workbench.errors import FormatError, WorkbenchError
@@ -60,7 +58,7 @@ class ReducedCase:
         return f"{describe_size(self._first, self.passes)}: {self.passes[-1].name} {_VERBS.get(self.verdict.kind, '')}"
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write `model.onnx` or `model.relay`, `inputs.npz`, and a `repro.py` that fails for as long as the fault lasts."""
+        """Write `model.onnx` or `model.relay`, `inputs.npz`, and a `repro.py` that fails while the fault lasts."""
         folder = Path(folder).expanduser()
         script, arrays = write_script(self.passes, self.inputs, self._first.model is not None, self.tolerance)
         try:
@@ -72,11 +70,7 @@ class ReducedCase:
                 file.write(model.SerializeToString())
         else:
             save_module(self.module, folder / "model.relay")
-        # Not `np.savez`, which would take an input named "file" for its own argument.
-        with atomic_write(folder / "inputs.npz") as file, zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+        write_tensors(folder / "inputs.npz", arrays)
         with atomic_write(folder / "repro.py") as file:
             file.write(script.encode())
 
@@ -112,7 +106,7 @@ def _bad_step(subject: Trace | Step) -> Step:
         raise WorkbenchError(
             f"reducing runs the pass again, and the step {step.name} has none; make a trace with `trace`"
         )
-    if step.event.failure and step.event.failure.cause == INTERRUPT:
+    if step.event.is_interrupt:
         raise WorkbenchError(f"{step.name} was interrupted, so there is no failure to keep while reducing")
     return step
 

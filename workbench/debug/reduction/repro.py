@@ -44,7 +44,7 @@ def write_script(
         writer.definitions.append(_workbench_main(inputs, arrays, is_onnx, tolerance))
         main, needs = "reproduce()", ["ir-workbench", *tools]
     header = (
-        '"""The last of PASSES goes wrong on the model in this folder. This exits with status 0 only once it does not.\n\n'
+        '"""The last of PASSES goes wrong on the model in this folder. Once that is mended, this exits with 0.\n\n'
         f'Seen with {", ".join(_with_version(name) for name in dict.fromkeys(needs))}.\n"""'
     )
     parts = [

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.debug.experiment import ROUNDING_NOTE, Settings
-from workbench.debug.running import INTERRUPT, Progress, run_passes
+from workbench.debug.running import Progress, run_passes
 from workbench.debug.second_opinion import checker_complaint
 from workbench.debug.snapshot import Snapshot, Subject
 from workbench.debug.step import Event, judge
@@ -79,7 +79,7 @@ class Search:
 
     def _try(self, first: Snapshot, inputs: NamedInputs | None, passes: list[Pass], made_up: int) -> bool:
         snapshots, events = run_passes(first, passes, WeightPool())
-        if events[-1].failure and events[-1].failure.cause == INTERRUPT:
+        if events[-1].is_interrupt:
             raise KeyboardInterrupt
         if sum(event.applied is not None for event in events) < len(passes):
             return False

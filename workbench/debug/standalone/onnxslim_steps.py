@@ -1,4 +1,7 @@
-"""onnxslim, with one optimisation or one fusion pattern switched on at a time, and then all together."""
+"""onnxslim, with one optimisation or one fusion pattern switched on at a time.
+
+Some faults need two optimisations in one run, so the steps named `through.X` then run all of them up to X.
+"""
 
 import onnx
 import onnxslim
@@ -7,21 +10,23 @@ from onnxslim.core.pattern.registry import get_fusion_patterns
 
 
 def all_steps() -> list[str]:
-    steps = ["shape_inference"]
-    for name in OptimizationSettings.keys():  # noqa: SIM118 (it is no dict)
+    names, steps = OptimizationSettings.keys(), ["shape_inference"]
+    for name in names:
         steps += [f"{name}.{pattern}" for pattern in get_fusion_patterns(None)] if name == "graph_fusion" else [name]
-    return [*steps, "together"]
+    return [*steps, *(f"through.{name}" for name in names[1:])]
 
 
 default_steps = all_steps
 
 
 def apply_step(model: onnx.ModelProto, step: str) -> onnx.ModelProto:
-    name, _, pattern = step.partition(".")
-    options = {
-        "skip_optimizations": [each for each in OptimizationSettings.keys() if each != name],  # noqa: SIM118
-        "skip_fusion_patterns": [each for each in get_fusion_patterns(None) if each != pattern],
-        "no_shape_infer": name != "shape_inference",
-    }
-    result: onnx.ModelProto = onnxslim.slim(model, **({} if step == "together" else options))
+    names, (name, _, detail) = OptimizationSettings.keys(), step.partition(".")
+    enabled = names[: names.index(detail) + 1] if name == "through" else [name]
+    other_patterns = [each for each in get_fusion_patterns(None) if each != detail]
+    result: onnx.ModelProto = onnxslim.slim(
+        model,
+        skip_optimizations=[each for each in names if each not in enabled],
+        skip_fusion_patterns=None if name == "through" else other_patterns,
+        no_shape_infer=name not in ("shape_inference", "through"),
+    )
     return result
