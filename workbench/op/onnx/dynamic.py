@@ -132,7 +132,11 @@ def _padded_type(attrs: Attrs, data: TensorType, widths: TensorType, pad_value: 
     may_fail=lambda attrs, data, widths, pad_value: known_ints(widths) is None,
 )
 def dyn_pad(
-    data: Array, widths: Array, pad_value: Array, *, pad_mode: Literal["constant", "edge", "reflect", "wrap"] = "constant"
+    data: Array,
+    widths: Array,
+    pad_value: Array,
+    *,
+    pad_mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Any:
     """`nn.pad` by widths that are computed, as one pair for each axis."""
     return pad.definition.reference(data, pad_value, pad_width=widths.tolist(), pad_mode=pad_mode)

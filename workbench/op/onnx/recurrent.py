@@ -50,7 +50,9 @@ class _Cell:
     states: Names = ("hidden",)
     default_activations: Names = ("Tanh",)
 
-    def __init__(self, weights: dict[str, Array], activations: Sequence[Any], clip: float | None, variant: bool) -> None:
+    def __init__(
+        self, weights: dict[str, Array], activations: Sequence[Any], clip: float | None, variant: bool
+    ) -> None:
         self.recurrence, self.bias = weights["recurrence"].T, np.split(weights["bias"], 2)[1]
         self.peepholes = np.split(weights["peepholes"], 3)
         self.activations, self.clip, self.variant = activations, clip, variant

@@ -1,0 +1,7 @@
+"""ONNX models to modules and back."""
+
+from workbench.formats.onnx.files import load_onnx, read_model
+from workbench.formats.onnx.graphs import node_names
+from workbench.formats.onnx.importer import from_onnx
+
+__all__ = ["from_onnx", "load_onnx", "node_names", "read_model"]

@@ -1,0 +1,237 @@
+"""`If` as `if`, and `Loop` and `Scan` as a local function that calls itself last."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import GraphProto
+
+from workbench.formats.onnx.converters.build import (
+    Unsupported,
+    call,
+    dtype_of,
+    inferred_list,
+    ints,
+    item,
+    literal_list,
+    moved_axis,
+    reshaped,
+    shape_of,
+    size_of,
+    tensor,
+    typed,
+    vector,
+)
+from workbench.formats.onnx.converters.registry import Body, Site, converts
+from workbench.formats.onnx.graphs import captured_names
+from workbench.ir import (
+    ANY,
+    Atom,
+    Call,
+    Constant,
+    Expr,
+    Function,
+    If,
+    Let,
+    TensorType,
+    Tuple,
+    TupleType,
+    Type,
+    Var,
+    scalar_type,
+    without_values,
+)
+from workbench.op.result_type import common_tensor_type
+
+
+def _covering(left: Type, right: Type) -> Type:
+    if isinstance(left, TensorType) and isinstance(right, TensorType):
+        if len({left.dtype, right.dtype} - {"?"}) > 1:
+            raise Unsupported
+        return common_tensor_type(left, right)
+    if left != right:
+        raise Unsupported
+    return left
+
+
+def _widened(value: Expr, wanted: Type) -> Expr:
+    """Sizes that are not provably equal may turn out to differ, once the module is specialised."""
+    if not isinstance(wanted, TensorType):
+        return value
+    axes = None if wanted.shape is None else [axis for axis, dim in enumerate(wanted.dims) if dim == ANY]
+    return value if axes == [] else call("widen", value, axes=axes)
+
+
+def _packed(values: Sequence[Expr]) -> Expr:
+    return values[0] if len(values) == 1 else typed(Tuple(values))
+
+
+def _unpacked(value: Expr, count: int) -> list[Expr]:
+    return [value] if count == 1 else [item(value, index) for index in range(count)]
+
+
+@converts("If")
+def if_(condition: Expr, *, site: Site, then_branch: GraphProto, else_branch: GraphProto) -> Sequence[Expr]:
+    known = inferred_list(condition)
+    taken = known and (then_branch if known[0] else else_branch)
+    if taken and not site.is_users:
+        return site.subgraph(taken, {}).outputs
+    try:
+        first, second = site.subgraph(then_branch, {}), site.subgraph(else_branch, {})
+        pairs = zip(first.outputs, second.outputs, strict=True)
+        types = [_covering(a.checked_type, b.checked_type) for a, b in pairs]
+        if taken and any(getattr(each, "shape", ()) is None for each in types):
+            raise Unsupported
+    except Unsupported:
+        if not taken:
+            raise
+        # Exporters test a rank or a size in order to choose the only branch that makes sense for it.
+        return site.subgraph(taken, {}).outputs
+    otherwise = second.keeping(_packed(list(map(_widened, second.outputs, types))))
+    result_type = types[0] if len(types) == 1 else TupleType(types)
+    chosen = If(reshaped(condition), first.keeping(_packed(first.outputs)), otherwise, known_type=result_type)
+    return _unpacked(chosen, len(types))
+
+
+@dataclass(frozen=True)
+class _Iteration:
+    """One pass through a loop's body."""
+
+    body: Body
+    carried: Sequence[Expr]
+    rows: Sequence[Expr]
+
+
+def _recursion(
+    site: Site,
+    outer: Mapping[Any, Expr],
+    initial: Sequence[Expr],
+    goes_on: Callable[[Mapping[Any, Expr], Expr, Sequence[Expr]], Expr],
+    iterate: Callable[[Mapping[Any, Expr], Expr, Sequence[Expr]], _Iteration],
+) -> list[Expr]:
+    """The last carried values, and then the stack of each row that the iterations gave.
+
+    The two functions get `outer` as it is named inside the loop, the index and the carried values.
+    """
+    # A shared node would run in every iteration if only the loop used it. A let keeps it outside.
+    named = {
+        key: value if isinstance(value, Atom) else Var("outer", known_type=value.known_type)
+        for key, value in outer.items()
+    }
+    index, types = typed(Var("index", scalar_type("int64"))), [without_values(each.checked_type) for each in initial]
+    while True:
+        carried = [typed(Var("carried", each)) for each in types]
+        step = iterate(named, index, carried)
+        wider = [_covering(each, new.checked_type) for each, new in zip(types, step.carried, strict=True)]
+        if wider == types:
+            break
+        types = wider
+    empty = [_no_rows(row, site.params) for row in step.rows]
+    stacks = [typed(Var("rows", TensorType([ANY, *tensor(each).dims[1:]], dtype_of(each)))) for each in empty]
+    loop, result = Var("loop"), _packed([*carried, *stacks])
+    again = Call(
+        loop, [call("add", index, 1), *step.carried, *map(_appended, stacks, step.rows)], known_type=result.known_type
+    )
+    body = If(goes_on(named, index, carried), step.body.keeping(again), result)
+    whole: Expr = Let(
+        loop, Function([index, *carried, *stacks], body, result.known_type), Call(loop, [ints(0), *initial, *empty])
+    )
+    for key, variable in reversed(list(named.items())):
+        if isinstance(variable, Var) and variable is not outer[key]:
+            whole = Let(variable, outer[key], whole)
+    return _unpacked(whole.replace(known_type=result.known_type), len(carried) + len(stacks))
+
+
+def _no_rows(row: Expr, params: Sequence[Var]) -> Expr:
+    """An empty stack. Each size of a row is as its type says where the inputs tell it, and is otherwise unknown."""
+    sizes: list[Expr | int] = [0]
+    unknown = []
+    for axis, dim in enumerate(tensor(row).dims, 1):
+        shapes = ((param, getattr(param.known_type, "shape", None) or ()) for param in params)
+        source = next((size_of(param, shape.index(dim)) for param, shape in shapes if dim in shape), None)
+        if isinstance(dim, int) or (source and dim != ANY):
+            sizes.append(dim if isinstance(dim, int) else source or 0)
+        else:
+            sizes.append(0)
+            unknown.append(axis)
+    shape, zero = vector(*sizes), Constant(np.zeros((), dtype_of(row)))
+    known = literal_list(shape)
+    empty = call("dyn.full", zero, shape) if known is None else Constant(np.zeros(known, dtype_of(row)))
+    return call("widen", empty, axes=unknown) if unknown else empty
+
+
+def _appended(stack: Expr, row: Expr) -> Expr:
+    if ANY in tensor(stack).dims[1:]:  # The empty stack takes its shape from the first row.
+        stack = call("dyn.reshape", stack, vector(shape_of(stack, 0, 1), shape_of(row)), allowzero=True)
+    return call("concatenate", [stack, call("expand_dims", row, axis=0)])
+
+
+def _captured(site: Site) -> dict[Any, Expr]:
+    return {name: site.value(name) for name in captured_names(site.node)}
+
+
+def _run_body(site: Site, body: GraphProto, outer: Mapping[Any, Expr], args: Sequence[Expr]) -> Body:
+    captured = {name: value for name, value in outer.items() if isinstance(name, str)}
+    return site.subgraph(body, captured | {value.name: arg for value, arg in zip(body.input, args, strict=True)})
+
+
+@converts("Loop", takes_any_type=True)
+def loop(trips: Expr | None, condition: Expr | None = None, *initial: Expr, site: Site, body: GraphProto) -> list[Expr]:
+    """Like ONNX Runtime, this stops when the body says so, even if the node has no condition of its own."""
+
+    def goes_on(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> Expr:
+        return call("logical_and", call("less", index, outer[0]), carried[0]) if trips else carried[0]
+
+    def iterate(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> _Iteration:
+        # The body may declare the index and the condition as vectors of one.
+        declared = [len(value.type.tensor_type.shape.dim) for value in body.input[:2]]
+        scalars = [reshaped(each, *[1] * rank) for each, rank in zip((index, carried[0]), declared, strict=True)]
+        imported = _run_body(site, body, outer, [*scalars, *carried[1:]])
+        going, *rest = imported.outputs
+        return _Iteration(imported, [reshaped(going), *rest[: len(initial)]], rest[len(initial) :])
+
+    outer = _captured(site) | ({0: reshaped(trips)} if trips else {})
+    first = reshaped(condition) if condition else Constant(np.array(True))
+    return _recursion(site, outer, [first, *initial], goes_on, iterate)[1:]
+
+
+@converts("Scan")
+def scan(
+    *inputs: Expr,
+    site: Site,
+    body: GraphProto,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Expr]:
+    if site.opset < 9:  # It had a batch axis then.
+        raise Unsupported
+    count = len(inputs) - num_scan_inputs
+    axes = list(scan_input_axes or [0] * num_scan_inputs)
+    scanned = [
+        call("reverse", each, axis=axis) if backwards else each
+        for each, axis, backwards in zip(inputs[count:], axes, scan_input_directions or [0] * len(axes), strict=True)
+    ]
+
+    def goes_on(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> Expr:
+        return call("less", index, outer[-1])
+
+    def iterate(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> _Iteration:
+        slices = [call("take", outer[number], index, axis=axis, mode="fast") for number, axis in enumerate(axes)]
+        imported = _run_body(site, body, outer, [*carried, *slices])
+        return _Iteration(imported, imported.outputs[:count], imported.outputs[count:])
+
+    outer = _captured(site) | dict(enumerate(scanned)) | {-1: size_of(scanned[0], axes[0])}
+    results = _recursion(site, outer, inputs[:count], goes_on, iterate)
+    zeros = [0] * (len(results) - count)
+    placing = zip(results[count:], scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
+    stacks = []
+    for stack, axis, backwards in placing:
+        # The stack's type does not say how many rows it has, and the input's does.
+        shape = vector(outer[-1], shape_of(stack, 1))
+        stack = call("dyn.reshape", stack, shape, allowzero=True)
+        stacks.append(moved_axis(call("reverse", stack, axis=0) if backwards else stack, 0, axis))
+    return [*results[:count], *stacks]

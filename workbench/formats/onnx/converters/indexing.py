@@ -1,0 +1,206 @@
+"""Operators that read, write or pad by position."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench.formats.onnx.converters.build import (
+    TO_THE_END,
+    Unsupported,
+    along,
+    call,
+    cast,
+    count_up,
+    dtype_of,
+    inferred_list,
+    ints,
+    is_float,
+    item,
+    literal,
+    literal_list,
+    moved_axis,
+    reshaped,
+    scalar,
+    static_if_literal,
+    tensor,
+    vector,
+)
+from workbench.formats.onnx.converters.registry import converts
+from workbench.ir import Constant, Expr
+
+
+@converts("Gather")
+def gather(data: Expr, indices: Expr, *, axis: int = 0) -> Expr:
+    return call("take", data, indices, axis=axis, mode="fast")
+
+
+@converts("GatherElements")
+def gather_elements(data: Expr, indices: Expr, *, axis: int = 0) -> Expr:
+    return call("gather", data, indices, axis=axis)
+
+
+@converts("GatherND")
+def gather_nd(data: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
+    return call("gather_nd", data, moved_axis(indices, -1, 0), batch_dims=batch_dims)
+
+
+def _scatter(name: str, key: str, data: Expr, indices: Expr, updates: Expr, reduction: str, **attrs: Any) -> Expr:
+    if reduction != "mean":
+        return call(name, data, indices, updates, **{key: "update" if reduction == "none" else reduction}, **attrs)
+    total = _scatter(name, key, data, indices, updates, "add", **attrs)
+    count = _scatter(name, key, call("ones_like", data), indices, call("ones_like", updates), "add", **attrs)
+    return call("divide", total, count)
+
+
+@converts("ScatterElements", "Scatter")
+def scatter_elements(data: Expr, indices: Expr, updates: Expr, *, axis: int = 0, reduction: str = "none") -> Expr:
+    return _scatter("scatter_elements", "reduction", data, indices, updates, reduction, axis=axis)
+
+
+@converts("ScatterND")
+def scatter_nd(data: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
+    return _scatter("scatter_nd", "mode", data, moved_axis(indices, -1, 0), updates, reduction)
+
+
+def _for_every_axis(values: Expr, axes: Expr, rank: int, default: int) -> Expr:
+    return call("scatter_elements", ints([default] * rank), axes, cast(values, "int64"))
+
+
+@converts("Slice")
+def slice_(data: Expr, *inputs: Expr | None, **attributes: Any) -> Expr:
+    if not attributes.keys() <= {"starts", "ends", "axes"}:
+        raise Unsupported
+    old_form = [ints(attributes[name]) for name in ("starts", "ends", "axes") if name in attributes]
+    given: list[Any] = [*(old_form or inputs), None, None]
+    starts, ends, axes, steps = given[:4]
+    if steps is None:
+        count = tensor(starts).size
+        steps = ints([1] * count) if isinstance(count, int) else call("ones_like", starts)
+    bounds, cut = [starts, ends, steps], axes and inferred_list(axes)
+    if axes is not None and cut is None:
+        defaults = zip(bounds, (0, TO_THE_END, 1), strict=True)
+        bounds = [_for_every_axis(bound, axes, tensor(data).rank, default) for bound, default in defaults]
+    begin, end, strides = map(literal_list, bounds)
+    if begin is None or end is None or strides is None:
+        return call("dyn.strided_slice", data, *bounds, axes=cut)
+    shape = tensor(data).shape
+    for index, axis in enumerate(cut or range(len(begin))):
+        size = shape[axis] if shape else None
+        if strides[index] < 0 and isinstance(size, int) and begin[index] < -size:
+            begin[index] = 0  # ONNX clamps a backward slice's start to the first element, and Python to before it.
+    return call("strided_slice", data, begin=begin, end=end, strides=strides, axes=cut)
+
+
+@converts("Pad")
+def pad(
+    data: Expr,
+    widths: Expr | None = None,
+    fill: Expr | None = None,
+    axes: Expr | None = None,
+    *,
+    mode: str = "constant",
+    pads: Any = None,
+    value: float = 0,
+) -> Expr:
+    widths = widths or ints(pads)
+    fill = reshaped(fill) if fill and tensor(fill).size != 0 else scalar(value, data)
+    listed, padded_axes = literal(widths), axes and inferred_list(axes)
+    if listed is not None and (axes is None or padded_axes is not None):
+        pairs = listed.reshape(2, -1).T
+        if padded_axes is not None:
+            pairs, named = np.zeros((tensor(data).rank, 2), np.int64), pairs
+            pairs[padded_axes] = named
+        if mode != "constant" and pairs.min(initial=0) < 0:  # ONNX removes elements first, and then repeats the rest.
+            data = call("nn.pad", data, fill, pad_width=np.minimum(pairs, 0).tolist())
+            pairs = np.maximum(pairs, 0)
+        return static_if_literal("dyn.nn.pad", data, ints(pairs), fill, pad_mode=mode)
+    computed = call("transpose", reshaped(widths, 2, -1))
+    if axes is not None:
+        computed = call("scatter_nd", ints([[0, 0]] * tensor(data).rank), reshaped(axes, 1, -1), computed)
+    return call("dyn.nn.pad", data, computed, fill, pad_mode=mode)
+
+
+@converts("Trilu")
+def trilu(data: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
+    return call("trilu", data, k or ints(0), upper=upper)
+
+
+@converts("ReverseSequence")
+def reverse_sequence(data: Expr, lengths: Expr, *, batch_axis: int = 1, time_axis: int = 0) -> Expr:
+    return call("reverse_sequence", data, lengths, seq_axis=time_axis, batch_axis=batch_axis)
+
+
+@converts("NonZero")
+def non_zero(data: Expr) -> Expr:
+    return call("transpose", cast(call("argwhere", data), "int64"))
+
+
+@converts("Compress")
+def compress(data: Expr, condition: Expr, *, axis: int | None = None) -> Expr:
+    return call("take", data, call("squeeze", call("argwhere", condition), axis=[1]), axis=axis, mode="fast")
+
+
+@converts("Unique")
+def unique(data: Expr, *, axis: int | None = None, sorted: int = 1) -> list[Expr]:
+    found = call("distinct", reshaped(data, -1) if axis is None else data, axis=axis or 0, sorted=sorted)
+    return [item(found, index) for index in range(4)]
+
+
+@converts("TopK")
+def top_k(
+    data: Expr, count: Expr | None = None, *, axis: int = -1, largest: int = 1, sorted: int = 1, k: int = 0
+) -> list[Expr]:
+    """The result is always sorted, which is one of the orders that `sorted=0` allows."""
+    count, options = count or ints([k]), {"axis": axis, "is_ascend": not largest, "dtype": "int64"}
+    if (known := literal_list(count)) and known[0] > 0:
+        both = call("topk", data, k=known[0], **options)
+        return [item(both, 0), item(both, 1)]
+    indices = call(
+        "dyn.strided_slice", call("argsort", data, **options), ints([0]), vector(count), ints([1]), axes=[axis]
+    )
+    return [call("gather", data, indices, axis=axis), indices]
+
+
+@converts("OneHot")
+def one_hot(indices: Expr, depth: Expr, values: Expr, *, axis: int = -1) -> Expr:
+    known = literal(values)
+    off, on = (gather(values, ints(index)) if known is None else Constant(known[index, ...]) for index in (0, 1))
+    depth = cast(reshaped(depth), "int64")
+    indices = cast(indices, "int64")
+    indices = call("where", call("less", indices, 0), call("add", indices, depth), indices)
+    if count := literal_list(depth):
+        return call("one_hot", indices, on, off, depth=count[0], axis=axis, dtype=dtype_of(values))
+    spread = call("expand_dims", indices, axis=axis)
+    return call("where", call("equal", spread, along(count_up(depth), axis, tensor(spread).rank)), on, off)
+
+
+_NO_REGION = Constant(np.zeros(0, np.float32), provenance=None)
+
+
+@converts("Resize")
+def resize(
+    data: Expr, roi: Expr | None = None, scales: Expr | None = None, sizes: Expr | None = None, **attributes: Any
+) -> Expr:
+    if scales is None and sizes is None and roi is not None:  # Opset 10, where the second input is the scales.
+        return upsample(data, roi, **attributes)
+    target = sizes if sizes and tensor(sizes).size != 0 else scales
+    if target is None:
+        raise Unsupported
+    is_cropping = attributes.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return static_if_literal("dyn.image.resize", data, target, roi if is_cropping else _NO_REGION, **attributes)
+
+
+@converts("Upsample")
+def upsample(data: Expr, computed: Expr | None = None, *, mode: str = "nearest", scales: Any = None) -> Expr:
+    target = computed or Constant(np.array(scales, np.float32))
+    known = literal(target)
+    shrinks = known is not None and (known < 1).any()
+    if not is_float(target) or (mode == "nearest" and shrinks and (literal(target) > 1).any()):  # type: ignore[operator]
+        raise Unsupported
+    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if shrinks else "floor"}
+    return static_if_literal("dyn.image.resize", data, target, _NO_REGION, mode=mode.removeprefix("bi"), **options)
+
+
+@converts("GridSample")
+def grid_sample(data: Expr, grid: Expr, *, mode: str = "linear", **attributes: Any) -> Expr:
+    return call("image.sample_grid", data, grid, mode=mode.removeprefix("bi"), **attributes)

@@ -1,0 +1,119 @@
+"""Quantisation, as the arithmetic that defines it."""
+
+from typing import Any
+
+import numpy as np
+
+from workbench.formats.onnx.converters.build import (
+    call,
+    cast,
+    count_up,
+    dtype_named,
+    dtype_of,
+    reshaped,
+    size_of,
+    tensor,
+)
+from workbench.formats.onnx.converters.layers import per_channel
+from workbench.formats.onnx.converters.registry import converts
+from workbench.formats.onnx.converters.windows import conv
+from workbench.ir import Expr
+
+
+def _spread(parameter: Expr, data: Expr, axis: int, block_size: int = 0) -> Expr:
+    """A scale or zero point for a tensor, an axis or blocks, shaped to broadcast against `data`."""
+    if tensor(parameter).size == 1:
+        return reshaped(parameter)
+    if not block_size:
+        return per_channel(parameter, data, axis)
+    return call("take", parameter, call("divide", count_up(size_of(data, axis)), block_size), axis=axis, mode="fast")
+
+
+def _centred(data: Expr, zero_point: Expr | None, axis: int, block_size: int = 0) -> Expr:
+    wide = cast(data, "int32")
+    return call("subtract", wide, cast(_spread(zero_point, data, axis, block_size), "int32")) if zero_point else wide
+
+
+def _saturated(steps: Expr, zero_point: Expr | None, dtype: str) -> Expr:
+    """The nearest of the dtype's values to this many steps from the zero point."""
+    rounded = cast(call("round_even", steps), "float32")
+    shifted = call("add", rounded, cast(zero_point, "float32")) if zero_point else rounded
+    return cast(call("clip", shifted, a_min=np.iinfo(dtype).min, a_max=np.iinfo(dtype).max), dtype)
+
+
+@converts("QuantizeLinear")
+def quantize(
+    x: Expr,
+    scale: Expr,
+    zero_point: Expr | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Expr:
+    """`saturate` concerns only 8-bit floats, which we do not model."""
+    dtype = dtype_of(zero_point) if zero_point else dtype_named(output_dtype) if output_dtype else "uint8"
+    working = dtype_named(precision) if precision else dtype_of(scale)
+    steps = call("divide", cast(x, working), cast(_spread(scale, x, axis, block_size), working))
+    return _saturated(steps, zero_point and _spread(zero_point, x, axis, block_size), dtype)
+
+
+@converts("DequantizeLinear")
+def dequantize(
+    x: Expr, scale: Expr, zero_point: Expr | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
+) -> Expr:
+    steps = cast(_centred(x, zero_point, axis, block_size), "float32")
+    result = call("multiply", steps, cast(_spread(scale, x, axis, block_size), "float32"))
+    return cast(result, dtype_named(output_dtype) if output_dtype else dtype_of(scale))
+
+
+@converts("DynamicQuantizeLinear")
+def dynamic_quantize(x: Expr) -> list[Expr]:
+    """ONNX's own body divides by zero when all the data is zero."""
+    low, high = call("minimum", call("min", x), 0), call("maximum", call("max", x), 0)
+    scale = call("where", call("equal", high, low), 1, call("divide", call("subtract", high, low), 255))
+    zero_point = _saturated(call("divide", call("negative", low), scale), None, "uint8")
+    return [_saturated(call("divide", x, scale), zero_point, "uint8"), scale, zero_point]
+
+
+@converts("MatMulInteger")
+def matmul_integer(a: Expr, b: Expr, a_zero: Expr | None = None, b_zero: Expr | None = None) -> Expr:
+    return call("matmul", _centred(a, a_zero, -2), _centred(b, b_zero, -1))
+
+
+@converts("ConvInteger")
+def conv_integer(x: Expr, weight: Expr, x_zero: Expr | None = None, w_zero: Expr | None = None, **window: Any) -> Expr:
+    return conv(_centred(x, x_zero, 1), _centred(weight, w_zero, 0), **window)
+
+
+def _requantized(total: Expr, scales: tuple[Expr, Expr], y_scale: Expr, y_zero: Expr, axis: int) -> Expr:
+    first, second, third = (cast(each, "float32") for each in (*scales, _spread(y_scale, total, axis)))
+    steps = call("multiply", cast(total, "float32"), call("divide", call("multiply", first, second), third))
+    return _saturated(steps, _spread(y_zero, total, axis), dtype_of(y_zero))
+
+
+@converts("QLinearMatMul")
+def qlinear_matmul(
+    a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, b_scale: Expr, b_zero: Expr, y_scale: Expr, y_zero: Expr
+) -> Expr:
+    total = matmul_integer(a, b, a_zero, b_zero)
+    return _requantized(total, (_spread(a_scale, total, -2), _spread(b_scale, total, -1)), y_scale, y_zero, -2)
+
+
+@converts("QLinearConv")
+def qlinear_conv(
+    x: Expr,
+    x_scale: Expr,
+    x_zero: Expr,
+    weight: Expr,
+    w_scale: Expr,
+    w_zero: Expr,
+    y_scale: Expr,
+    y_zero: Expr,
+    bias: Expr | None = None,
+    **window: Any,
+) -> Expr:
+    total = conv(_centred(x, x_zero, 1), _centred(weight, w_zero, 0), bias, **window)
+    return _requantized(total, (reshaped(x_scale), _spread(w_scale, total, 1)), y_scale, y_zero, 1)

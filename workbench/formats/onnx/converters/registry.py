@@ -1,0 +1,102 @@
+"""Registering a converter, and applying it to a node."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from onnx import AttributeProto, GraphProto, NodeProto, helper
+
+from workbench.formats.onnx.converters.build import Unsupported, typed
+from workbench.ir import Expr, Let, TensorType, Var
+
+Fn = TypeVar("Fn", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Body:
+    """An imported graph: its outputs, and the results of its nodes that nothing uses."""
+
+    outputs: Sequence[Expr]
+    unused: Sequence[Expr]
+
+    def keeping(self, result: Expr) -> Expr:
+        """`result` under a let for each unused node, which is for a pass to remove."""
+        for value in reversed(self.unused):
+            result = Let(Var("unused"), value, result, known_type=result.known_type)
+        return typed(result)
+
+
+class Site(Protocol):
+    """The node that is being converted, and its surroundings."""
+
+    @property
+    def node(self) -> NodeProto: ...
+
+    @property
+    def opset(self) -> int: ...
+
+    @property
+    def is_users(self) -> bool:
+        """False in the body of a standard operator, whose bookkeeping is no part of the user's model."""
+
+    @property
+    def params(self) -> Sequence[Var]:
+        """The model's inputs."""
+
+    def value(self, name: str) -> Expr: ...
+
+    def subgraph(self, graph: GraphProto, bound: Mapping[str, Expr]) -> Body: ...
+
+
+@dataclass(frozen=True)
+class Converter:
+    fn: Callable[..., Any]
+    wants_site: bool
+    takes_any_type: bool
+
+
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+
+
+def converts(*op_types: str, domain: str = "", takes_any_type: bool = False) -> Callable[[Fn], Fn]:
+    """The function's positional parameters are the node's inputs, and its keyword-only ones are the attributes.
+
+    So a node with an attribute that the function does not name is never converted. `site` gets the `Site`.
+    """
+
+    def register(fn: Fn) -> Fn:
+        converter = Converter(fn, "site" in inspect.signature(fn).parameters, takes_any_type)
+        CONVERTERS.update({(domain, op_type): converter for op_type in op_types})
+        return fn
+
+    return register
+
+
+def has_converter(domain: str, op_type: str) -> bool:
+    return (domain, op_type) in CONVERTERS
+
+
+def convert(site: Site, inputs: Sequence[Expr | None]) -> Sequence[Expr | None]:
+    """The node's outputs. Raises `Unsupported`, or whatever a malformed node provokes."""
+    node = site.node
+    converter = CONVERTERS["" if node.domain == "ai.onnx" else node.domain, node.op_type]
+    if not converter.takes_any_type and any(each and not isinstance(each.known_type, TensorType) for each in inputs):
+        raise Unsupported
+    attributes = {each.name: _attribute_value(each) for each in node.attribute}
+    results = converter.fn(*inputs, **attributes, **({"site": site} if converter.wants_site else {}))
+    outputs: Sequence[Expr | None] = [results] if isinstance(results, Expr) else results
+    if any(node.output[len(outputs) :]):
+        raise Unsupported
+    return outputs
+
+
+def _attribute_value(attribute: AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    if attribute.type == AttributeProto.STRINGS:
+        return [each.decode() for each in value]
+    return value.decode() if attribute.type == AttributeProto.STRING else value
+
+
+def wants_output(site: Site, index: int) -> bool:
+    return any(site.node.output[index : index + 1])

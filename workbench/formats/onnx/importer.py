@@ -1,0 +1,195 @@
+"""From an ONNX model to a typed module, node for node."""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper
+from tqdm.auto import tqdm
+
+from workbench.analysis import infer_types
+from workbench.analysis.specialize import FixedInputs
+from workbench.errors import FormatError, TypeCheckError, WorkbenchError
+from workbench.formats.onnx.converters import Body, Unsupported, convert, has_converter, item, typed
+from workbench.formats.onnx.functions import domain_name, instantiated, opsets_of, standard_body
+from workbench.formats.onnx.graphs import dependency_order, layer_scope, unique_names, used_names
+from workbench.formats.onnx.opaque import Functions, function_key, opaque_call
+from workbench.formats.onnx.types import array_from_proto, type_from_proto
+from workbench.ir import (
+    Atom,
+    Constant,
+    Expr,
+    Function,
+    IRModule,
+    Provenance,
+    Tuple,
+    Var,
+    building_from,
+    paused_gc,
+)
+from workbench.ir.types import UnknownRank
+from workbench.limits import limits
+
+# What a converter raises for a node that is malformed, or valid in a way that it did not expect. ONNX decides which.
+_NOT_CONVERTED = (Unsupported, UnknownRank, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+
+
+@paused_gc()
+def from_onnx(
+    model: ModelProto, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+) -> IRModule:
+    """The typed module of an ONNX model. Nothing is optimised, and `model` is left as it is.
+
+    `dims` fixes named dimensions, and `shapes` whole inputs. Either changes only the parameters' types.
+    """
+    if not isinstance(model, ModelProto):
+        raise FormatError(f"from_onnx takes an onnx.ModelProto, not a {type(model).__name__}; load opens a file")
+    graph = model.graph
+    if not graph.output or not model.opset_import:
+        raise FormatError(f"the model has no {'opset' if graph.output else 'outputs'}, so it is empty or cut short")
+    stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    declared = {str(value.name): type_from_proto(value.type) for value in graph.input if value.name not in stored}
+    params = [typed(Var(name, type_)) for name, type_ in FixedInputs(declared, dims, shapes).types.items()]
+    functions = {(domain_name(each.domain), each.name, each.overload): each for each in model.functions}
+    outermost = _Scope(opsets_of(model), functions, params, ChainMap({param.name_hint: param for param in params}))
+    body = outermost.graph(graph)
+    result = body.keeping(body.outputs[0] if len(body.outputs) == 1 else typed(Tuple(body.outputs)))
+    notes = {"output_names": tuple(str(value.name) for value in graph.output), "graph_name": str(graph.name)}
+    return infer_types(IRModule({"main": Function(params, result)}, attrs=notes))
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """Imports the nodes of one graph or function body."""
+
+    opsets: Mapping[str, int]
+    functions: Functions
+    params: Sequence[Var]
+    values: ChainMap[str, Expr]
+    declared: Mapping[str, TypeProto] = field(default_factory=dict)
+    owner: Provenance | None = None
+    """Of the node that this is a subgraph or the body of."""
+    callers: tuple[str, ...] = ()
+    is_standard_body: bool = False
+    depth: int = 0
+
+    def graph(self, graph: GraphProto) -> Body:
+        scope = replace(self, declared={value.name: value.type for value in (*graph.value_info, *graph.output)})
+        sparse = [(each.values.name, each) for each in graph.sparse_initializer]
+        stored: list[tuple[str, Any]] = [*((each.name, each) for each in graph.initializer), *sparse]
+        with building_from(None):
+            for name, tensor in stored:
+                if name not in self.values.maps[0]:
+                    self.values[name] = scope._initializer(tensor)
+        return scope._nodes(graph.node, [value.name for value in graph.output])
+
+    def _initializer(self, tensor: Any) -> Expr:
+        if (array := array_from_proto(tensor)) is not None:
+            return Constant(array)
+        node = helper.make_node(
+            "Constant", [], ["value"], **{"sparse_value" if hasattr(tensor, "values") else "value": tensor}
+        )
+        return item(opaque_call(node, {}, {"": max(self.opsets.get("", 0), 13)}, {}, {}), 0)
+
+    def _nodes(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> Body:
+        uses = [used_names(node) for node in nodes]
+        used = {*outputs, *(name for each in uses for name in each)}
+        names = unique_names(nodes, f"{self.owner.origin[-1]}/" if self.owner else "")
+        order: Iterable[int] = dependency_order(nodes, uses)
+        if not self.depth:
+            order = tqdm(order, "Importing", unit="node", delay=2, leave=False)
+        unused: list[Expr] = []
+        for index in order:
+            node, name = nodes[index], names[index]
+            for missing in (each for each in uses[index] if each not in self.values):
+                raise FormatError(f"the node {name!r} uses {missing!r}, which nothing defines")
+            provenance = self._provenance(node, name)
+            with building_from(provenance):
+                results = self._node(node, provenance)
+            made = {output: result for output, result in zip(node.output, results, strict=False) if output and result}
+            self.values.update(made)
+            if not self.is_standard_body and used.isdisjoint(made):
+                unused += [each for each in made.values() if not isinstance(each, Atom)][:1]
+        for missing in (name for name in outputs if name not in self.values):
+            raise FormatError(f"nothing defines the output {missing!r}")
+        return Body([self.values[name] for name in outputs], unused)
+
+    def _provenance(self, node: NodeProto, name: str) -> Provenance:
+        if self.owner and self.is_standard_body:
+            return self.owner
+        outer, own = tuple(self.owner.scope) if self.owner else (), layer_scope(node)
+        return Provenance(None, (*self.callers, name), own if own[: len(outer)] == outer else outer + own)
+
+    def _node(self, node: NodeProto, provenance: Provenance) -> Sequence[Expr | None]:
+        where = f"the {node.op_type} node {provenance.origin[-1]!r}"
+        try:
+            return self._understood(node, provenance)
+        except _NOT_CONVERTED:
+            pass
+        except TypeCheckError as error:
+            if not self.depth:  # Elsewhere it may be in a branch that never runs.
+                raise TypeCheckError(f"{where} does not suit its inputs: {error.message}", None, error.detail) from None
+        except FormatError:
+            raise
+        except WorkbenchError:  # An attribute value that our operator refuses.
+            pass
+        try:
+            results = opaque_call(node, self.values, self.opsets, self.functions, self.declared)
+        except (FormatError, TypeError, ValueError) as error:
+            if self.depth:  # The node around this one is carried whole, or refused.
+                raise Unsupported from error
+            raise FormatError(f"{where} is not valid: {error}") from error
+        indices = iter(range(len(node.output)))
+        return [item(results, next(indices)) if name else None for name in node.output]
+
+    def _understood(self, node: NodeProto, provenance: Provenance) -> Sequence[Expr | None]:
+        inputs = [self.values[name] if name else None for name in node.input]
+        if function := self.functions.get(function_key(node)):
+            inner = replace(self, callers=tuple(provenance.origin))
+        elif has_converter(domain_name(node.domain), node.op_type):
+            return convert(_Site(self, node, provenance), inputs)
+        else:
+            function = standard_body(node, self.opsets, inputs)
+            inner = replace(self, is_standard_body=True)
+        bound = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
+        inner = replace(
+            inner.nested(ChainMap(bound), provenance),
+            opsets={**self.opsets, **opsets_of(function)},
+            declared={value.name: value.type for value in function.value_info},
+        )
+        wanted = [name for name, output in zip(function.output, node.output, strict=False) if output]
+        results = iter(inner._nodes(instantiated(function, node), wanted).outputs)
+        return [next(results, None) if output else None for output in node.output]
+
+    def nested(self, values: ChainMap[str, Expr], owner: Provenance) -> "_Scope":
+        if self.depth >= limits.nesting:
+            raise FormatError(f"functions or subgraphs are nested too deeply: {limits.explain('nesting')}")
+        return replace(self, values=values, owner=owner, depth=self.depth + 1)
+
+
+@dataclass(frozen=True)
+class _Site:
+    """What a converter may ask about the node that it converts."""
+
+    scope: _Scope
+    node: NodeProto
+    provenance: Provenance
+
+    @property
+    def opset(self) -> int:
+        return self.scope.opsets[domain_name(self.node.domain)]
+
+    @property
+    def is_users(self) -> bool:
+        return not self.scope.is_standard_body
+
+    @property
+    def params(self) -> Sequence[Var]:
+        return self.scope.params
+
+    def value(self, name: str) -> Expr:
+        return self.scope.values[name]
+
+    def subgraph(self, graph: GraphProto, bound: Mapping[str, Expr]) -> Body:
+        return self.scope.nested(self.scope.values.new_child(dict(bound)), self.provenance).graph(graph)
