@@ -89,7 +89,7 @@ class GraphPane {
   open() {
     const panes = [this, this.partner].filter(Boolean);
     const scale = Math.min(...panes.map((pane) => pane.viewport.openingScale()));
-    for (const pane of panes) pane.viewport.open(pane.#find(pane.#selection.id) ?? pane.#find(pane.#picture.start), scale);
+    for (const pane of panes) pane.viewport.open(pane.#find(pane.#selection.id) ?? pane.#find(pane.#selection.current?.[0]), scale);
   }
 
   #find(id) {
@@ -99,14 +99,20 @@ class GraphPane {
   #update(picture, selection) {
     const isNewDrawing = picture.key !== this.#picture.key;
     const isNewPicture = isNewDrawing || picture.svg !== this.#picture.svg;
+    const isToggled = this.#anchor !== null;
     const isNewSelection = selection.id !== this.#selection.id;
+    const isNewCurrent = String(selection.current) !== String(this.#selection.current);
     this.#selection = selection;
     if (isNewPicture) this.#load(picture, isNewDrawing);
     this.#picture = picture;
     this.#showControls(picture);
     this.#highlight(selection.id, selection.row);
+    for (const part of this.viewport.element.querySelectorAll("[data-id]")) {
+      part.classList.toggle("wb-current", Boolean(selection.current?.includes(part.dataset.id)));
+    }
     if (isNewDrawing) this.open();
-    else if (isNewSelection) this.#showSelected();
+    else if (isNewCurrent && !isToggled) this.viewport.open(this.#find(selection.current?.[0]), this.viewport.scale);
+    else if (isNewSelection && !isToggled) this.#showSelected();
   }
 
   #load(picture, isNewDrawing) {

@@ -30,11 +30,11 @@ export function facts({ rows, histogram: bins, text, is_code: isCode }, choose) 
   const value = (row) =>
     row.target ? el("button", { type: "button", class: "wb-link", onclick: () => choose(row.target) }, row.value) : row.value;
   const pair = (row) => [
-    row.name ? el("dt", {}, row.name) : null,
-    el("dd", { class: `${row.muted ? "wb-muted" : ""} ${row.name ? "" : "wb-wide"}` }, value(row)),
+    row.name ? el("span", { class: "wb-muted" }, row.name) : null,
+    el("div", { class: `${row.muted ? "wb-muted" : ""} ${row.name ? "" : "wb-wide"}` }, value(row)),
   ];
   return [
-    el("dl", { class: "wb-facts" }, rows.map(pair)),
+    el("div", { class: "wb-facts" }, rows.map(pair)),
     bins && histogram(bins),
     text ? el("pre", { class: isCode ? "wb-code" : "wb-values" }, text) : null,
   ];

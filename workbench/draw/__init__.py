@@ -3,5 +3,8 @@
 from workbench.draw.coloring import Mark
 from workbench.draw.display import module_bundle, to_svg
 from workbench.draw.drawing import Drawing
+from workbench.draw.listings import text_diff
+from workbench.draw.report import html_report
+from workbench.draw.step_view import StepView
 
-__all__ = ["Drawing", "Mark", "module_bundle", "to_svg"]
+__all__ = ["Drawing", "Mark", "StepView", "html_report", "module_bundle", "text_diff", "to_svg"]

@@ -15,6 +15,7 @@ from workbench.draw.layout import graphviz, lay_out
 from workbench.draw.scene import Scene
 from workbench.draw.svg import render, standalone
 from workbench.errors import FormatError, WorkbenchError
+from workbench.formats.atomic import atomic_write
 from workbench.ir import Expr, IRModule, Program, Var, as_module, describe, paused_gc
 
 _keys = itertools.count()
@@ -48,6 +49,8 @@ class Drawing:
         self.color_by, self._layers = color_by, layers
         self.backends: list[str] = []
         """The order in which backends take their colours. Others follow by name."""
+        self.current: list[Expr] = []
+        """Nodes that a widget points at and scrolls to, without selecting them."""
         self._selected: Expr | Group | None = None
         self._selected_id: str | None = None
         self.focus(focus)
@@ -153,9 +156,9 @@ class Drawing:
         suffix = Path(path).suffix.lower()
         if suffix not in (".svg", ".png", ".dot"):
             raise FormatError(f"a drawing is saved as .svg, .png or .dot, not as {Path(path).name}")
-        Path(path).write_bytes(
-            self.png() if suffix == ".png" else (self.svg() if suffix == ".svg" else self.dot()).encode()
-        )
+        contents = self.png() if suffix == ".png" else (self.svg() if suffix == ".svg" else self.dot()).encode()
+        with atomic_write(path) as file:
+            file.write(contents)
 
     def redraw(self, program: Program) -> "Drawing":
         """A drawing of another program, with the colouring, open layers and selection of this one where they fit."""
@@ -199,6 +202,10 @@ class Drawing:
         }
 
     def selection_state(self) -> Json:
+        current = dict.fromkeys(self.scene.holder(self._place(node)) for node in self.current)
+        return {**self._selected_state(), "current": list(current)}
+
+    def _selected_state(self) -> Json:
         selected = self._selected
         if selected is None:
             return {"id": None, "inspector": None}

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from workbench.draw.graph import Graph, Group, Item, Part, items_of
+from workbench.draw.graph import Graph, Group, Item, Part, groups_around, items_of
 from workbench.draw.layers import Layers
 from workbench.errors import WorkbenchError
 
@@ -97,7 +97,7 @@ class FocusFolding:
 
     def reveal(self, part: Part) -> None:
         core = items_of(part)[:_WHOLE_GAP]
-        self._toggled -= {group for group in _around(part) if group.kind != "origin"}
+        self._toggled -= {group for group in groups_around(part) if group.kind != "origin"}
         self._show(core)
         self._show(self._neighbours(core))
 
@@ -119,7 +119,7 @@ class FocusFolding:
     def sight(self) -> Sight:
         sight = Sight()
         root = self._graph.root
-        reached = {group for item in self._shown for group in _around(item)}
+        reached = {group for item in self._shown for group in groups_around(item)}
         stack: list[tuple[Group, Group | None]] = [(root, None)]
         while stack:
             group, box = stack.pop()
@@ -149,14 +149,6 @@ class FocusFolding:
             found += [each.source for each in item.inputs if each.source][:_WIDEST_FAN]
             found += self._graph.users[item][:_WIDEST_FAN]
         return found
-
-
-def _around(part: Part) -> list[Group]:
-    groups, current = [], part.parent
-    while current:
-        groups.append(current)
-        current = current.parent
-    return groups
 
 
 def _add_gap(sight: Sight, hidden: list[Part], box: Group | None) -> None:

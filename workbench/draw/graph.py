@@ -1,7 +1,6 @@
 """A program as the things that get drawn: items joined by their inputs, inside nested groups."""
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -41,6 +40,7 @@ from workbench.ir import (
     post_order,
     use_counts,
 )
+from workbench.ir.trampoline import Task, run_task
 
 Role = Literal["step", "input", "value", "closure", "result"]
 GroupKind = Literal["module", "library", "function", "branch", "fused", "origin", "layer", "gap"]
@@ -102,6 +102,15 @@ def items_of(part: Part) -> list[Item]:
         else:
             stack += reversed(current.children)
     return found
+
+
+def groups_around(part: Part) -> list[Group]:
+    """From the innermost out."""
+    groups, current = [], part.parent
+    while current:
+        groups.append(current)
+        current = current.parent
+    return groups
 
 
 class Graph:
@@ -221,9 +230,6 @@ class Graph:
             box.children = [ends.get(child, child) for child in box.children if child in ends or child.parent is box]
 
 
-Work = Iterator[Any]  # Yields the work that must be done before it goes on, so that nothing recurses.
-
-
 class _FunctionWalk:
     """Adds the items of one global function to a graph."""
 
@@ -236,18 +242,13 @@ class _FunctionWalk:
         self._may_have_effects = len(graph.module.functions) > 1 or any(
             isinstance(node, RefCreate | RefRead | RefWrite) for node in self._schedule.home
         )
-        stack = [self._global_function(function, box)]
-        while stack:
-            if inner := next(stack[-1], None):
-                stack.append(inner)
-            else:
-                stack.pop()
+        run_task(self._global_function(function, box))
 
     @cached_property
     def _uses(self) -> Counter[Term]:
         return use_counts(self._function)
 
-    def _global_function(self, function: Function, box: Group) -> Work:
+    def _global_function(self, function: Function, box: Group) -> Task[None]:
         body = self._schedule.body(function)
         for position, param in enumerate(function.params):
             if not (position and len(function.params) > _MOST_INPUTS and self._is_weight(param)):
@@ -278,7 +279,7 @@ class _FunctionWalk:
         # A function that is still being added is calling itself, and a wire would only loop back.
         return Input(port, node, value if value.index >= 0 else None)
 
-    def _block(self, block: Block, box: Group) -> Work:
+    def _block(self, block: Block, box: Group) -> Task[None]:
         calls = [step for step in block.steps if isinstance(step, Call)]
         fused = {call.op for call in calls if self._is_fused(call)}
         packed = {call.args[0] for call in calls if self._is_packed(call)}
@@ -354,7 +355,7 @@ class _FunctionWalk:
         if item.has_effect:
             item.after, self._last_effect[block] = self._last_effect.get(block), item
 
-    def _fused_call(self, call: Call, box: Group) -> Work:
+    def _fused_call(self, call: Call, box: Group) -> Task[None]:
         function = call.op
         assert isinstance(function, Function)
         group = self._graph.new_group("fused", str(function.attrs.get("Compiler") or "fused"), box, call)
@@ -366,7 +367,7 @@ class _FunctionWalk:
         self._values[call] = result
         self._graph.place[call] = self._graph.place[function] = group if group.node is call else result
 
-    def _closure(self, function: Function, box: Group) -> Work:
+    def _closure(self, function: Function, box: Group) -> Task[None]:
         variable = self._schedule.recursive_var.get(function)
         group = self._graph.new_group("function", f"fn %{variable.name_hint}" if variable else "fn", box, function)
         closure = Item(function, "closure", group, [])
@@ -379,7 +380,7 @@ class _FunctionWalk:
         closure.inputs.append(self._input("returns", body.result))
         self._define(function, closure)
 
-    def _branches(self, step: If | Match, block: Block, box: Group) -> Work:
+    def _branches(self, step: If | Match, block: Block, box: Group) -> Task[None]:
         if isinstance(step, If):
             tested, titles, ports = self._input("cond", step.cond), ["then", "else"], ["then", "else"]
         else:

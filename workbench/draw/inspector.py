@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _BINS = 32
 _MOST_ROWS = 40
 _FIRST_VALUES = 12
 _SAMPLE = 2**20  # The histogram, mean and deviation of a larger tensor come from an even sample.
+_summaries: WeakKeyDictionary[Constant, Json] = WeakKeyDictionary()
 
 
 def row(name: str, value: object, **more: object) -> Json:
@@ -35,13 +37,13 @@ def inspect_node(graph: Graph, node: Expr, facts: list[Json]) -> Json:
     part = graph.place[node]
     sections = section("", [*_basics(graph, node), *facts]) + section("Attributes", list(_fields(node)))
     if isinstance(node, Constant):
-        sections += _tensor_section("Values", node.data)
+        sections += _tensor_section("Values", node)
     is_own_card = isinstance(part, Item) and part.node is node
     if isinstance(part, Item) and is_own_card:
         sections += section("Inputs", _input_rows(graph, part))
         for each in part.inputs[:_MOST_ROWS]:
             if isinstance(each.node, Constant) and each.node.data.size > 4 and each.node is not node:
-                sections += _tensor_section(f"Values of {each.port or 'the input'}", each.node.data)
+                sections += _tensor_section(f"Values of {each.port or 'the input'}", each.node)
         sections += section("Used by", [_link("", user) for user in dict.fromkeys(graph.users[part])])
         if part.parent.kind == "origin":
             sections += section("Same origin", [_link("", each) for each in items_of(part.parent) if each is not part])
@@ -87,8 +89,10 @@ def tensor_summary(array: Array) -> Json:
     return summary
 
 
-def _tensor_section(title: str, array: Array) -> list[Json]:
-    return section(title, **tensor_summary(array))
+def _tensor_section(title: str, constant: Constant) -> list[Json]:
+    if constant not in _summaries:
+        _summaries[constant] = tensor_summary(constant.data)
+    return section(title, **_summaries[constant])
 
 
 def _basics(graph: Graph, node: Expr) -> Iterator[Json]:

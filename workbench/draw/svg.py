@@ -1,6 +1,7 @@
 """A scene with its layout and colours as SVG. `widgets/picture.css` styles it."""
 
 import math
+import re
 from html import escape
 
 from workbench.draw.assets import read_asset
@@ -44,10 +45,7 @@ def render(scene: Scene, layout: Layout, paint: Paint) -> str:
         *(_wire(wire, curve) for wire, curve in wires if wire.style != "hidden"),
         *(_card(card, layout.rects[card.id], paint) for card in scene.cards),
     ]
-    return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" class="wb-picture" width="{width}" height="{height}" '
-        f'viewBox="0 0 {width} {height}"><g transform="translate({MARGIN} {MARGIN})">{"".join(parts)}</g></svg>'
-    )
+    return _document(width, height, f'<g transform="translate({MARGIN} {MARGIN})">{"".join(parts)}</g>')
 
 
 def standalone(svg: str) -> str:
@@ -55,6 +53,24 @@ def standalone(svg: str) -> str:
     opening, _, rest = svg.partition(">")
     styles = f"<style>{read_asset('picture.css')}{tone_styles()}</style>"
     return f'{opening}>{styles}<rect class="wb-paper" width="100%" height="100%"/>{rest}'
+
+
+def side_by_side(title: str, subtitle: str, pictures: dict[str, str]) -> str:
+    """A whole document with each of `pictures`, which `render` made, under its heading."""
+    parts = [_text("wb-title", MARGIN, 24, title), _text("wb-name", MARGIN, 41, subtitle)]
+    left, height = 0, 0
+    for heading, picture in pictures.items():
+        across, down = map(int, re.findall(r'(?:width|height)="(\d+)"', picture.partition(">")[0]))
+        parts.append(_text("wb-title wb-middle", left + across / 2, 68, heading))
+        parts.append(f'<g transform="translate({left} 68)">{picture}</g>')
+        left, height = left + across, max(height, down + 68)
+    width = math.ceil(max(left, text_width(title, 14) + 2 * MARGIN, text_width(subtitle, 11) + 2 * MARGIN))
+    return standalone(_document(width, height, "".join(parts)))
+
+
+def _document(width: int, height: int, contents: str) -> str:
+    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
+    return f'<svg xmlns="http://www.w3.org/2000/svg" class="wb-picture" {size}>{contents}</svg>'
 
 
 def _text(class_: str, x: float, y: float, text: str, extra: str = "") -> str:

@@ -1,0 +1,89 @@
+"""A diff's nodes, gathered into the separate places where something happened."""
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from workbench.draw.graph import Graph, Item, items_of
+from workbench.ir import Expr
+
+if TYPE_CHECKING:
+    from workbench.debug import Diff
+
+Side = Literal["before", "after"]
+SIDES: tuple[Side, Side] = ("before", "after")
+
+_LARGEST_CHANGE = 24
+_PAGE = 30  # How many edited nodes of a side are drawn at a time.
+
+_Key = tuple[Side, Expr]  # One node may be on both sides.
+
+
+class Change(NamedTuple):
+    """Neighbouring nodes that were removed or changed, and those that they became."""
+
+    before: list[Expr]
+    after: list[Expr]
+
+
+def find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
+    """In the order of the program."""
+    graphs = {"before": before, "after": after}
+    edited: dict[Side, list[Expr]] = {
+        "before": [*diff.removed, *(old for old, _ in diff.changed)],
+        "after": [*diff.added, *(new for _, new in diff.changed)],
+    }
+    items: dict[_Key, Item] = {
+        (side, node): items_of(graphs[side].place[node])[-1]
+        for side in SIDES
+        for node in edited[side]
+        if node in graphs[side].place
+    }
+    owner = {item: key for key, item in items.items()}
+    leader = {key: key for key in items}
+
+    def find(key: _Key) -> _Key:
+        while leader[key] != key:
+            leader[key] = leader[leader[key]]
+            key = leader[key]
+        return key
+
+    def join(first: _Key, second: _Key | None) -> None:
+        if first in leader and second in leader:
+            leader[find(first)] = find(second)
+
+    for key, item in items.items():
+        join(key, owner[item])
+        for each in item.inputs:
+            join(key, owner.get(each.source) if each.source and each.source.role != "input" else None)
+    for old, new in diff.changed:
+        join(("before", old), ("after", new))
+    for node in diff.removed if diff.added or diff.changed else ():
+        if ("before", node) in items and any(user not in owner for user in before.users[items["before", node]]):
+            for successor in diff.forward(node):
+                join(("before", node), ("after", successor))
+
+    found: dict[_Key, Change] = {}
+    for side, node in sorted(items, key=lambda key: items[key].index / len(graphs[key[0]].items)):
+        getattr(found.setdefault(find((side, node)), Change([], [])), side).append(node)
+    return [piece for change in found.values() for piece in _split(change)]
+
+
+def paginate(changes: list[Change]) -> list[range]:
+    """Runs of changes that are few enough to draw together."""
+    pages: list[range] = []
+    size = _PAGE
+    for at, change in enumerate(changes):
+        own = max(map(len, change)) + 2  # With its neighbours.
+        if size + own > _PAGE:
+            pages.append(range(at, at))
+            size = 0
+        size += own
+        pages[-1] = range(pages[-1].start, at + 1)
+    return pages
+
+
+def _split(change: Change) -> list[Change]:
+    count = -(-max(map(len, change)) // _LARGEST_CHANGE)
+    return [
+        Change(*(side[len(side) * at // count : len(side) * (at + 1) // count] for side in change))
+        for at in range(count)
+    ]

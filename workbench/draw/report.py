@@ -1,0 +1,104 @@
+"""One HTML file that steps through a trace with no kernel and no network, on the stepper's own JavaScript."""
+
+import contextlib
+from html import escape
+from typing import TYPE_CHECKING
+
+from workbench.draw.assets import linked_script, script_json
+from workbench.draw.changes import Side
+from workbench.draw.graph import groups_around
+from workbench.draw.inspector import Json
+from workbench.draw.step_view import StepView
+from workbench.draw.stepping import Stepping
+from workbench.draw.svg import page_styles
+from workbench.errors import WorkbenchError
+
+if TYPE_CHECKING:
+    from workbench.debug import Trace
+
+_MOST_PAGES = 4  # Of changes in one step, besides the culprit's. The text has them all.
+_POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src blob: data:"
+
+
+def html_report(trace: "Trace") -> str:
+    """A page with every step's verdict, graphs, text and evidence. It computes the verdicts that are missing."""
+    title = escape(trace.name)
+    if not trace.steps:
+        return f'<!doctype html>\n<meta charset="utf-8"><title>{title}</title><p>{title} has no steps.</p>\n'
+    stepping = Stepping(trace)
+    while step := stepping.unfinished():
+        stepping.finish(step)
+    stepping.go_to_first_bad()
+    stepping.view.show_verdict()
+    start, still = stepping.span[0], stepping.view.svg()
+    rail = [{**row, "entry": None} for row in stepping.rail_state() if row["step"] is not None]
+    steps = [_step(stepping, index) for index in range(len(trace.steps))]
+    verdicts = "".join(
+        f"<li>{escape(step.name)}: <b>{step.verdict.kind}</b>, {escape(step.verdict.reason)}</li>"
+        for step in trace.steps
+    )
+    data = {"name": trace.name, "notes": list(trace.notes), "start": start, "rail": rail, "steps": steps}
+    page = f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<title>{title}: passes</title>
+<style>{page_styles("stepper.css", "report.css")}</style>
+</head>
+<body>
+<main id="report"><h1>{title}</h1><ol>{verdicts}</ol>{still}</main>
+<script type="application/json" id="trace">{script_json(data)}</script>
+<script type="module">{linked_script("report.js")}</script>
+</body>
+</html>
+"""
+    return page.encode(errors="replace").decode()
+
+
+def _step(stepping: Stepping, index: int) -> Json:
+    """All that the stepper could be asked to show of one step. A `stop` is a change, on the page that draws it."""
+    stepping.go_to(index)
+    view, state = stepping.view, stepping.step_state()
+    nodes: dict[Side, Json] = {"before": {}, "after": {}}
+    pages: list[Json] = []
+    stops: dict[int, Json] = {}
+    opening = view.change
+    for number, page in enumerate(view.pages):
+        if number < _MOST_PAGES or opening in page:
+            for at in page:
+                view.go_to_change(at)
+                if at == opening:
+                    view.go_to_culprit()
+                stops[at] = {"page": len(pages)}
+            pages.append(_page(view, nodes))
+            for at in page:
+                view.go_to_change(at)
+                stops[at]["current"] = {side: each.selection_state()["current"] for side, each in view.drawings.items()}
+    view.go_to_change(opening)
+    view.go_to_culprit()
+    place, scene = view.before.graph.place, view.before.scene
+    culprits = [scene.holder(place[node]) if node in place else None for node in view.step.verdict.culprits]
+    view.show_whole(True)
+    whole = None
+    with contextlib.suppress(WorkbenchError):  # Its layout may run out of time, and the rest is still of use.
+        whole = _page(view, nodes)
+    views = {"pages": pages, "whole": whole, "text": view.text_state}
+    return {"state": state, "stops": stops, "nodes": nodes, "culprits": culprits, **views}
+
+
+def _page(view: StepView, nodes: dict[Side, Json]) -> Json:
+    """The two pictures. What a click on each of their cards would show is added to `nodes`."""
+    for side, drawing in view.drawings.items():
+        other = view.after if side == "before" else view.before
+        for id_ in drawing.scene.parts.keys() - nodes[side].keys():
+            drawing.select_id(id_)
+            twins = view.counterparts(side, drawing.selection) if drawing.selection else []
+            places = [other.graph.place[twin] for twin in twins[:1]]
+            nodes[side][id_] = {
+                "inspector": drawing.selection_state()["inspector"],
+                "twin": [each.id for place in places for each in (place, *groups_around(place))],
+            }
+        drawing.select(None)
+    return {side: {**drawing.picture_state(), "colorings": []} for side, drawing in view.drawings.items()}

@@ -1,0 +1,180 @@
+"""A place in a trace, and the ways to move from it. The stepper and the HTML report both show this."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from workbench.draw.changes import Side
+from workbench.draw.evidence import rail_row, step_facts, verdict_state
+from workbench.draw.graph import Graph
+from workbench.draw.inspector import Json
+from workbench.draw.labels import seconds_text, shorten
+from workbench.draw.step_view import StepView
+from workbench.errors import WorkbenchError
+from workbench.ir import Expr, IRModule
+from workbench.transform import Pass
+
+if TYPE_CHECKING:
+    from workbench.debug import Step, Trace
+
+_GRAPHS_KEPT = 8
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A pass of the pipeline, which may be switched off."""
+
+    step: Pass
+    is_on: bool = True
+
+
+class Stepping:
+    """`view` shows the snapshots `span`, which are those around one step unless two others are compared."""
+
+    def __init__(self, trace: "Trace", index: int | None = None, on_demand: bool = False) -> None:
+        """With `on_demand`, only the step in sight is looked at: a pass may have thousands of rewrites."""
+        if not trace.steps:
+            raise WorkbenchError("this trace has no steps; give it at least one pass")
+        self.entries = None if trace.passes is None else [Entry(each) for each in trace.passes]
+        self.whole, self.on_demand = False, on_demand
+        self.sized: set[Step] = set()
+        """The steps whose sizes have been counted. Counting takes long enough not to wait for it."""
+        self._timings: dict[Step, tuple[float, float]] = {}
+        self._graphs: dict[tuple[object, ...], Graph] = {}
+        self._start(trace, index)
+
+    @property
+    def step(self) -> "Step":
+        return self.view.step
+
+    @property
+    def selection(self) -> Expr | None:
+        return self.view.drawings[self.side].selection
+
+    def go_to(self, index: int) -> None:
+        """Show one step. The selection follows its node there."""
+        if not -len(self.trace.steps) <= index < len(self.trace.steps):
+            raise WorkbenchError(f"there is no step {index}; the trace has {len(self.trace.steps)}")
+        index %= len(self.trace.steps)
+        self.compare(index, index + 1)
+
+    def compare(self, first: int, last: int) -> None:
+        """Show two snapshots: 0 is the input, and `n` the program after `n` steps."""
+        if not 0 <= first < last <= len(self.trace.steps):
+            raise WorkbenchError(
+                f"cannot compare {first} with {last}: choose two of 0 to {len(self.trace.steps)}, in order"
+            )
+        step = self.trace.steps[first] if last == first + 1 else self.trace.between(first, last)
+        self.view, self.span = StepView(step, self._graph_of, self.whole), (first, last)
+        if self._followed:
+            self._trail = self._trail or self.trace.follow(*self._followed)
+            for drawing, at in zip(self.view.drawings.values(), self.span, strict=True):
+                drawing.select(next((node for node in self._trail[at][::-1] if node in drawing.graph.place), None))
+            self.side = "before" if self.view.after.selection is None else "after"
+
+    def go_to_first_bad(self) -> "Step | None":
+        """Check steps until one is bad, and show its culprit."""
+        bad = self.trace.first_bad
+        if bad:
+            self._followed = None
+            self.go_to(self.trace.steps.index(bad))
+        return bad
+
+    def select(self, side: Side, node: Expr | None) -> None:
+        self.view.select(side, node)
+        self.side, self._trail = side, []
+        self._followed = node and (node, self.span[side == "after"])
+
+    def show_whole(self, whole: bool) -> None:
+        self.whole = whole
+        self.view.show_whole(whole)
+
+    def measure(self) -> tuple[float, float]:
+        """The seconds that the VM takes before and after this step."""
+        self._timings[self.step] = self.step.measure()
+        return self._timings[self.step]
+
+    def retrace(self, entries: Sequence[Entry], show: Entry | None = None) -> None:
+        """Run another pipeline. If that fails, this one stays."""
+        passes = [entry.step for entry in entries if entry.is_on]
+        if not passes:
+            raise WorkbenchError("at least one pass must stay on")
+        wanted = show.step.name if show else self.step.name
+        trace, self.entries = self.trace.retrace(passes), list(entries)
+        same = [at for at, step in enumerate(trace.steps) if step.name == wanted]
+        near = self.span[1] if show else self.span[0]
+        self._start(trace, min(same, key=lambda at: abs(at - near), default=min(near, len(trace.steps) - 1)))
+
+    def unfinished(self) -> "Step | None":
+        """The next step to count or to check: sizes come first, and the step in sight before the others."""
+        steps = [self.step] if self.on_demand else [self.step, *self.trace.steps]
+        unsized = (step for step in steps if step not in self.sized)
+        return next(unsized, None) or next((step for step in steps if not step.has_verdict), None)
+
+    def finish(self, step: "Step") -> None:
+        """Do what `unfinished` asked for."""
+        if step in self.sized:
+            _ = step.verdict
+        else:
+            _ = step.change, step.rules
+            self.sized.add(step)
+
+    def rail_state(self) -> list[Json]:
+        """A row for each step and for each pass. Most are both, but a pass may be off, and a step may be an export."""
+        rows: list[Json] = []
+        waiting = list(enumerate(self.entries or ()))
+
+        def add_unrun(count: int) -> None:
+            for at, entry in waiting[:count]:
+                rows.append({"name": shorten(entry.step.name, 80), "step": None, "entry": at, "isOn": entry.is_on})
+            del waiting[:count]
+
+        for index, step in enumerate(self.trace.steps):
+            is_noop = not self.on_demand and step.is_noop
+            row = {**rail_row(step, step in self.sized), "step": index, "entry": None, "isOn": True, "isNoop": is_noop}
+            following = next((at for at, (_, entry) in enumerate(waiting) if entry.is_on), None)
+            if following is not None and waiting[following][1].step.name == step.name:
+                add_unrun(following)
+                row["entry"] = waiting.pop(0)[0]
+            rows.append(row)
+        add_unrun(len(waiting))
+        return rows
+
+    def step_state(self) -> Json:
+        step, is_sized = self.step, self.step in self.sized
+        facts = step_facts(step) if is_sized else []
+        if step in self._timings:
+            facts.append("runs in {} → {}".format(*map(seconds_text, self._timings[step])))
+        if step.has_verdict and step.verdict.largest_error:
+            facts.append(f"largest error {step.verdict.largest_error:.2g}")
+        return {
+            "name": shorten(step.name, 120),
+            "span": list(self.span),
+            "facts": facts,
+            "rules": [[shorten(name, 60), count] for name, count in step.rules.items()] if is_sized else [],
+            "verdict": verdict_state(step),
+            "change": self.view.change,
+            "changes": len(self.view.changes),
+            "isNoop": step.is_noop,
+            "side": self.side,
+            "whole": self.whole,
+            "onDemand": self.on_demand,
+        }
+
+    def _start(self, trace: "Trace", index: int | None) -> None:
+        self.trace = trace
+        self.side: Side = "before"
+        self._followed: tuple[Expr, int] | None = None
+        self._trail: list[list[Expr]] = []
+        if index is None:
+            bad = [at for at, step in enumerate(trace.steps) if step.has_verdict and step.verdict.bad]
+            index = bad[0] if bad else next((at for at, step in enumerate(trace.steps) if not step.is_noop), 0)
+        self.go_to(index)
+
+    def _graph_of(self, module: IRModule) -> Graph:
+        """One step's `after` is the next one's `before`."""
+        key = module.contents()
+        graph = self._graphs[key] = self._graphs.pop(key, None) or Graph(module)
+        if len(self._graphs) > _GRAPHS_KEPT:
+            del self._graphs[next(iter(self._graphs))]
+        return graph

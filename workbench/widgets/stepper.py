@@ -1,0 +1,290 @@
+"""Stepping through what each pass did."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import traitlets
+
+from workbench import debug, transform
+from workbench.debug import ReducedCase, Step, Trace
+from workbench.draw import StepView, html_report
+from workbench.draw.stepping import Entry, Stepping
+from workbench.errors import WorkbenchError
+from workbench.formats.atomic import atomic_write
+from workbench.ir import Expr
+from workbench.transform import Pass
+from workbench.widgets.base import Widget, action
+
+_BASE_CLASSES = (Pass, transform.FunctionPass, transform.RulePass, transform.Sequential)
+
+
+class PassStepper(Widget):
+    """Before and after each step of a trace, with its verdict.
+
+    Give it a `Trace`, or what `wb.trace` takes; `passes` defaults to the default pipeline. `more_passes` are offered
+    under "Add a pass" beside the built-in ones. Once it is on the screen, verdicts are computed in the background.
+    """
+
+    script = "stepper.js"
+    styles = ("stepper.css",)
+
+    mode = traitlets.Enum(("graph", "text"), "graph").tag(sync=True)
+    hide_unchanged = traitlets.Bool(False).tag(sync=True)
+    _rail: Any = traitlets.List().tag(sync=True)
+    _step: Any = traitlets.Dict().tag(sync=True)
+    _text: Any = traitlets.Dict().tag(sync=True)
+    _context: Any = traitlets.Dict().tag(sync=True)
+
+    def __init__(
+        self,
+        subject: Any,
+        passes: Pass | Iterable[Pass] | None = None,
+        inputs: Any = None,
+        *,
+        step: int | None = None,
+        more_passes: Iterable[Pass] = (),
+        height: int = 600,
+    ) -> None:
+        if not isinstance(subject, Trace):
+            subject = debug.trace(subject, transform.default_pipeline() if passes is None else passes, inputs)
+        elif passes is not None or inputs is not None:
+            raise WorkbenchError("a trace has its passes and inputs already; use trace.retrace(passes) for others")
+        self._levels = [("", Stepping(subject, step))]  # The trace, then rewrites or reduced cases opened from it.
+        self._offered = {each.name: each for each in (*_built_in_passes(), *(subject.passes or ()), *more_passes)}
+        self._lock = threading.RLock()
+        self._checker: threading.Thread | None = None
+        self._is_watched, self._notice = False, ""
+        self.reduced: ReducedCase | None = None
+        """The last case that was reduced."""
+        super().__init__(height=height)
+        self.hide_unchanged = len(subject.steps) > 12
+        self._publish()
+
+    @property
+    def trace(self) -> Trace:
+        """The trace in sight: with the edits to its passes, or that of a step's rewrites or of a reduced case."""
+        return self._stepping.trace
+
+    @property
+    def step(self) -> Step:
+        return self._stepping.step
+
+    @property
+    def view(self) -> StepView:
+        return self._stepping.view
+
+    @property
+    def selection(self) -> Expr | None:
+        """The selected node, of `step.before` or `step.after`. It follows its value from step to step."""
+        return self._stepping.selection
+
+    @selection.setter
+    def selection(self, node: Expr | None) -> None:
+        with self._changing() as stepping:
+            stepping.select("before" if node in stepping.view.before.graph.place else "after", node)
+
+    @action
+    def go_to(self, index: int) -> None:
+        with self._changing() as stepping:
+            stepping.go_to(index)
+
+    @action
+    def compare(self, first: int, last: int) -> None:
+        """Show any two snapshots: 0 is the input, and `n` the program after `n` steps."""
+        with self._changing() as stepping:
+            stepping.compare(first, last)
+
+    @action
+    def go_to_change(self, index: int) -> None:
+        with self._changing() as stepping:
+            stepping.select("before", None)
+            stepping.view.go_to_change(index)
+
+    @action
+    def go_to_culprit(self, index: int = 0) -> None:
+        with self._changing() as stepping:
+            stepping.view.go_to_culprit(index)
+            for culprit in stepping.step.verdict.culprits[index : index + 1]:
+                stepping.select("before", culprit)
+
+    @action(busy="Checking the passes…")
+    def go_to_first_bad(self) -> Step | None:
+        with self._changing() as stepping:
+            bad = stepping.go_to_first_bad()
+            if bad is None:
+                unchecked = sum(step.verdict.kind == "unchecked" for step in self.trace.steps)
+                self._notice = "No pass is bad" + (f", but {unchecked} could not be checked." if unchecked else ".")
+        return bad
+
+    @action
+    def show_whole(self, whole: bool = True) -> None:
+        """Show the whole programs, or only the neighbourhood of the changes."""
+        with self._changing() as stepping:
+            stepping.show_whole(whole)
+
+    @action(busy="Timing both programs…")
+    def measure(self) -> None:
+        with self._changing() as stepping:
+            stepping.measure()
+
+    @action(busy="Running the passes…")
+    def switch_pass(self, index: int, on: bool) -> None:
+        """Switch one of the pipeline's passes off, or on again."""
+        entries = self._entries(index)
+        entries[index] = replace(entries[index], is_on=on)
+        with self._changing() as stepping:
+            stepping.retrace(entries)
+
+    @action(busy="Running the passes…")
+    def move_pass(self, index: int, to: int) -> None:
+        entries = self._entries(index)
+        entries.insert(to, entries.pop(index))
+        with self._changing() as stepping:
+            stepping.retrace(entries)
+
+    @action(busy="Running the passes…")
+    def add_pass(self, new: Pass | str, index: int | None = None) -> None:
+        """Add a pass, or an offered one by its name, at `index` or at the end."""
+        if isinstance(new, str) and new not in self._offered:
+            raise WorkbenchError(f"there is no pass named {new}; there are {', '.join(self._offered)}")
+        entries, added = self._entries(), Entry(self._offered[new] if isinstance(new, str) else new)
+        entries.insert(len(entries) if index is None else index, added)
+        with self._changing() as stepping:
+            stepping.retrace(entries, show=added)
+
+    @action(busy="Replaying the rewrites…")
+    def open_rewrites(self) -> None:
+        """Step through this pass rewrite by rewrite, until `go_back`."""
+        with self._changing() as stepping:
+            self._levels.append(
+                (f"Rewrites of {stepping.step.name}", Stepping(stepping.step.rewrites(), 0, on_demand=True))
+            )
+
+    @action(busy="Reducing…")
+    def reduce(self) -> ReducedCase:
+        """Shrink this bad step to a small case, and show that until `go_back`."""
+        with self._changing() as stepping:
+            self.reduced = debug.reduce(stepping.step, progress=lambda text: setattr(self, "busy", f"Reducing: {text}"))
+            self._levels.append(("Reduced case", Stepping(self.reduced.trace)))
+            self._stepping.go_to_first_bad()
+            self._notice = self.reduced.summary
+        return self.reduced
+
+    @action
+    def go_back(self) -> None:
+        with self._changing():
+            del self._levels[max(len(self._levels) - 1, 1) :]
+
+    @action(busy="Saving…")
+    def save_case(self, folder: str | os.PathLike[str] | None = None) -> None:
+        """Save the reduced case, by default in a new folder beside the notebook."""
+        if self.reduced is None:
+            raise WorkbenchError("there is no reduced case yet")
+        names = (Path(f"reduced-case-{number}") for number in itertools.count(1))
+        path = Path(folder) if folder else next(name for name in names if not name.exists())
+        with self._changing():
+            self.reduced.save(path)
+            self._notice = f"Saved in {path}: {', '.join(sorted(each.name for each in path.iterdir()))}"
+
+    def save_report(self, path: str | os.PathLike[str]) -> None:
+        """Write the trace in sight as one HTML file."""
+        report = self.report()
+        with atomic_write(path) as file:
+            file.write(report.encode())
+
+    @action(busy="Checking every pass for the report…")
+    def report(self) -> str:
+        with self._changing() as stepping:
+            return html_report(stepping.trace)
+
+    @action
+    def start_checking(self) -> None:
+        """Compute sizes and verdicts in the background. The browser asks for this after its first paint."""
+        with self._changing():
+            self._is_watched = True
+
+    def selected(self, pane: str, expr: Expr | None) -> None:
+        with self._changing() as stepping:
+            stepping.select("before" if pane == "before" else "after", expr)
+
+    def picture(self) -> str:
+        with self._lock:
+            self.view.show_verdict()
+            return self.view.svg()
+
+    def close(self) -> None:
+        self._is_watched = False
+        super().close()
+
+    @property
+    def _stepping(self) -> Stepping:
+        return self._levels[-1][1]
+
+    def _entries(self, index: int = 0) -> list[Entry]:
+        entries = self._stepping.entries
+        if entries is None:
+            raise WorkbenchError("this trace was loaded, not run, so its passes cannot be changed")
+        if not -len(entries) <= index < len(entries):
+            raise WorkbenchError(f"there is no pass {index}; the pipeline has {len(entries)}")
+        return list(entries)
+
+    @contextmanager
+    def _changing(self) -> Iterator[Stepping]:
+        with self._lock:
+            self._notice = ""
+            try:
+                yield self._stepping
+            finally:
+                self._publish()
+
+    def _receive(self, *message: Any) -> None:
+        with self._lock:
+            super()._receive(*message)
+
+    @traitlets.observe("mode")
+    def _publish(self, _change: object = None) -> None:
+        with self._lock, self.hold_sync():
+            stepping = self._stepping
+            stepping.view.show_verdict()
+            for side, drawing in stepping.view.drawings.items():
+                self.show(drawing, side)
+            self._rail, self._step = stepping.rail_state(), stepping.step_state()
+            with self.reporting():
+                self._text = stepping.view.text_state if self.mode == "text" else {}
+            self._context = {
+                "name": self._levels[0][1].trace.name,
+                "level": self._levels[-1][0],
+                "isReduced": bool(self.reduced and self.reduced.trace is stepping.trace),
+                "notice": self._notice or " ".join(stepping.trace.notes),
+                "offered": sorted(self._offered) if stepping.entries is not None else [],
+                "isLive": True,
+            }
+            if self._is_watched and self._checker is None and stepping.unfinished():
+                self._checker = threading.Thread(target=self._check, name="workbench verdicts", daemon=True)
+                self._checker.start()
+
+    def _check(self) -> None:
+        with self.reporting():
+            while True:
+                with self._lock:
+                    stepping = self._stepping
+                    step = stepping.unfinished()
+                    if step is None or not self._is_watched:
+                        self._checker = None
+                        return
+                stepping.finish(step)
+                self._publish()
+        self._checker, self._is_watched = None, False
+
+
+def _built_in_passes() -> list[Pass]:
+    exported = (getattr(transform, name) for name in transform.__all__)
+    return [
+        each() for each in exported if isinstance(each, type) and issubclass(each, Pass) and each not in _BASE_CLASSES
+    ]
