@@ -151,7 +151,9 @@ def check(rng, build, *inputs, tolerance=None):
     module = as_one_call(build, inputs)
     expected = wb.run(module, inputs, executor="interpreter")
     try:
-        actual = run_call(module["main"].body, inputs, threads=int(rng.integers(1, 4)), at_end=rng.random() < 0.7)
+        actual = run_call(
+            module["main"].body, inputs, threads=int(rng.choice([1, 2, 3, 16])), at_end=rng.random() < 0.7
+        )
         assert_close(actual, expected, tolerance)
     except AssertionError as error:
         error.add_note(repr([(term.op_name, term.attrs.as_dict()) for term in _operator_calls(module)]))

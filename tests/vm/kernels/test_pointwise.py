@@ -115,6 +115,10 @@ def test_broadcasting_formulas(build, rng):
         check(rng, lambda a, b, c: wb.where(a < b, wb.nn.relu(a * c), wb.maximum(b, c) - a), *inputs)
 
 
+def test_many_tiny_rows(rng):
+    check(rng, lambda x, y: wb.exp(x + y), tensor(rng, (2, 700, 3)), tensor(rng, (2, 1, 3)))
+
+
 def test_layers_of_pointwise_operators(rng):
     data, vectors = tensor(rng, (2, 5, 7, 3), specials=3), [np.abs(tensor(rng, 5)) for _ in range(4)]
     check(rng, op("nn.batch_norm"), data, *vectors)
@@ -129,6 +133,20 @@ def test_integer_division_by_zero_is_reported(name):
     with pytest.raises(KernelFailure) as failure:
         run_call(as_one_call(op(name), inputs)["main"].body, inputs)
     assert failure.value.args == (Status.DIVISION_BY_ZERO,)
+
+
+@pytest.mark.parametrize(
+    "ignore",
+    [
+        lambda x, y: op("zeros_like")(y),
+        lambda x, y: op("reshape_like")(x, y),
+        lambda x, y: op("strided_slice")(y, begin=[0], end=[0]),
+    ],
+)
+def test_a_division_that_nothing_reads_still_fails(ignore):
+    inputs = [np.zeros(3, np.int32)]
+    with pytest.raises(KernelFailure):
+        run_call(as_one_call(lambda x: ignore(x, x / x), inputs)["main"].body, inputs)
 
 
 def test_a_long_fused_chain_does_not_recurse(rng):

@@ -25,7 +25,7 @@ def check_lowered(rng, build, inputs, uses, winograd=True, tolerance=None):
     assert wb.analysis.op_counts(lowered)[uses]
     expected = wb.run(module, inputs, executor="interpreter")
     assert_close(wb.run(lowered, inputs, executor="interpreter"), expected, tolerance)
-    assert_close(run_function(lowered["main"], inputs, threads=int(rng.integers(1, 4))), expected, tolerance)
+    assert_close(run_function(lowered["main"], inputs, threads=int(rng.choice([1, 2, 3, 16]))), expected, tolerance)
 
 
 @pytest.mark.parametrize("name", ["nn.conv1d", "nn.conv3d", "nn.conv1d_transpose", "nn.conv2d_transpose"])

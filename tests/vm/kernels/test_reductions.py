@@ -30,6 +30,10 @@ def test_reductions_of_each_kind_of_dtype(rng, name):
         check(rng, lambda x, attrs=attrs: op(name)(x, **attrs), data)
 
 
+def test_columns_beyond_one_strip(build, rng):
+    check(rng, lambda x: op("sum")(x, axis=[1]), tensor(rng, (2, 3, 4100), specials=2))
+
+
 def test_a_long_sum_keeps_its_accuracy(rng):
     check(rng, op("sum"), np.full(3_000_000, 0.1, np.float32), tolerance=1e-6)
 

@@ -48,6 +48,7 @@ class Graph:
         self.schedule = schedule
         self._stored: dict[Tensor, View] = {}
         self._started: set[Deferred] = set()
+        self._unchecked: dict[Term, None] = {}  # Terms that may fail, and that no launch computes yet.
         self._deferred = 0
 
     def scalar(self, number: float, dtype: str) -> View:
@@ -63,7 +64,15 @@ class Graph:
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
         # What is broadcast is computed once, and not again for each repeat.
         parts = (tensor if size(tensor) == math.prod(shape) else self.view(tensor) for tensor in tensors)
-        return Term(dtype or first.dtype, shape, name, tuple(parts))
+        term = Term(dtype or first.dtype, shape, name, tuple(parts))
+        if arithmetic.may_fail(name, first.dtype):
+            self._unchecked[term] = None
+        return term
+
+    def check_unused(self) -> None:
+        """A division by zero is an error even if nothing reads its result."""
+        while self._unchecked:
+            self.view(self._unchecked.popitem()[0])
 
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:
         return tensor if tensor.dtype == dtype else self.apply("cast", tensor, dtype=dtype)
@@ -139,6 +148,7 @@ class Graph:
                 stack.append(waiting[0])
             else:
                 terms[tensor] = None
+                self._unchecked.pop(tensor, None)
                 stack.pop()
         ordered = sorted(inputs, key=lambda tensor: isinstance(tensor, View) or tensor in self._stored)
         position = {tensor: at for at, tensor in enumerate([*ordered, *terms])}

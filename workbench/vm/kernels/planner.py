@@ -28,6 +28,7 @@ from workbench.vm.plan import Kernel, Plan, Pointer, Space
 from workbench.vm.target import current_target
 
 _HIGHEST_RANK = 16  # Lowerings double a rank at most, and NumPy broadcasts up to 32 axes.
+_INDEXING = ("take", "gather", "gather_nd")  # These check their indices even when they have no result.
 
 
 class Planner:
@@ -63,9 +64,12 @@ def _plan(call: Call, graph: Graph) -> Plan:
     else:
         result, name = _lower(graph, call, arguments, [_contents(argument) for argument in call.args]), str(call.op)
     if _is_reshape_of(result, arguments):
-        return Plan(name, view_of=result.pointer.index)
+        graph.check_unused()
+        if not graph.schedule.finish(name).launches:
+            return Plan(name, view_of=result.pointer.index)
     for index, (tensor, type_) in enumerate(zip(_leaves(result), _tensor_types(call.checked_type), strict=True)):
         graph.feed(tensor, Sink.plain(View.dense(Pointer(Space.OUTPUT, index), type_.dtype, type_.concrete_shape)))
+    graph.check_unused()
     return graph.schedule.finish(name)
 
 
@@ -96,7 +100,8 @@ def _lower(graph: Graph, call: Call, arguments: list[Any], contents: list[tuple[
     # With unknown bounds or sizes, only the reference can check that they give the result's shape.
     require(not name.startswith("dyn.") or None not in contents[1:])
     shapes = [type_.concrete_shape for type_ in types]
-    if all(0 in shape for shape in shapes) and isinstance(call.known_type, TensorType):
+    if 0 in shapes[0] and isinstance(call.known_type, TensorType):
+        require(name not in _INDEXING or any(0 in each.shape for each in arguments[1:]))
         return graph.schedule.scratch(types[0].dtype, shapes[0])
     result = LOWERINGS[name](Site(graph, name, call.attrs, shapes, types[0].dtype, contents), *arguments)
     # Raw pointers are about to be trusted with these shapes.

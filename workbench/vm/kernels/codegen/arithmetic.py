@@ -140,11 +140,15 @@ def supports(name: str, dtype: str) -> bool:
     return name in ("cast", "where") or name in _emitters(dtype)
 
 
+def may_fail(name: str, dtype: str) -> bool:
+    return name == "checked_index" or (name in _DIVISIONS and not is_float(dtype))
+
+
 def vectorises(name: str, dtype: str) -> bool:
     """False where the code would only take a vector apart, to call libm, or could fail on a lane that is masked off."""
     if is_float(dtype):
         return name not in _SCALAR_ONLY and not (dtype == "float64" and name in _POLYNOMIALS)
-    return name not in _DIVISIONS and name not in ("power", "checked_index")
+    return name != "power" and not may_fail(name, dtype)
 
 
 def cycles(name: str, dtype: str) -> int:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from workbench.vm.kernels.codegen.values import LLVM_TYPES, Address, Lanes, Operand, Value, literal, llvm_type
-from workbench.vm.plan import Status
+from workbench.vm.kernels.codegen.values import ITEMSIZE, LLVM_TYPES, Address, Lanes, Operand, Value, literal, llvm_type
+from workbench.vm.plan import ALIGNMENT, Status
 
 ENTRY_POINT = "kernel"
 
@@ -90,6 +90,9 @@ class Builder:
         self._prologue.append(f"{name} = alloca {type_}")
         return name
 
+    def local_array(self, dtype: str, count: int) -> Address:
+        return Address(self, dtype, self.reserve(f"[{count * ITEMSIZE[dtype]} x i8], align {ALIGNMENT}"))
+
     # The launch's words
 
     def integer(self, name: str) -> Value:
@@ -135,9 +138,11 @@ class Builder:
             with self.when(whole < stop):
                 yield whole, self.first_lanes(stop - whole, lanes)
 
+    def lane_numbers(self, dtype: str, lanes: int) -> Value:
+        return Value(self, dtype, lanes, f"<{', '.join(f'{LLVM_TYPES[dtype]} {lane}' for lane in range(lanes))}>")
+
     def first_lanes(self, count: Value, lanes: int) -> Lanes:
-        numbers = Value(self, "int32", lanes, f"<{', '.join(f'i32 {lane}' for lane in range(lanes))}>")
-        return Lanes(lanes, numbers < count.at_most(lanes).convert("trunc", "int32"))
+        return Lanes(lanes, self.lane_numbers("int32", lanes) < count.at_most(lanes).convert("trunc", "int32"))
 
     def share(self, count: Value, granule: int = 1) -> tuple[Value, Value]:
         """This part's stretch of `range(count)`, cut at multiples of `granule`."""

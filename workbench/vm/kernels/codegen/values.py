@@ -185,6 +185,10 @@ class Lanes:
     count: int = 1
     mask: Value | None = None
 
+    def select(self, value: Value, otherwise: Operand) -> Value:
+        """`value` in the lanes that are covered."""
+        return value if self.mask is None else value.where(self.mask, otherwise)
+
 
 SCALAR = Lanes()
 

@@ -13,6 +13,7 @@ from workbench.vm.kernels.sinks import Access, Cursor, Sink, SinkLayout, view_wo
 from workbench.vm.kernels.views import View
 
 _SHORT_LOOP = 8
+_TINY_ROW = 4  # Masked vectors on rows this short overlap, and stall one another.
 _WORTH_GATHERING = 1024  # Elements from which a copy and a vector loop beat a scalar loop.
 _MOST_CYCLES_UNROLLED = 48  # Of a formula that is repeated for every register of a tile.
 
@@ -89,7 +90,8 @@ def pour(schedule: Schedule, source: View, sink: Sink) -> None:
         source, *operands = (_with_dense_rows(schedule, view) for view in (source, *sink.operands))
         sink = sink.with_views([sink.output, *operands])
     lanes = 1
-    if sink.layout.vectorises and Access.of(source) is not Access.STRIDED and sink.shape[-1] > 1:
+    has_tiny_rows = sink.shape[-1] <= _TINY_ROW and sink.output.size >= _WORTH_GATHERING
+    if sink.layout.vectorises and Access.of(source) is not Access.STRIDED and not has_tiny_rows:
         lanes = min(16, schedule.target.lanes(max(ITEMSIZE[dtype] for dtype in sink.formula.dtypes)))
     elif sink.shape[-1] < _SHORT_LOOP:
         longer = max(range(len(sink.shape))[-2:], key=sink.shape.__getitem__)

@@ -16,6 +16,8 @@ from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, Writer, view_words
 from workbench.vm.kernels.views import View, coalesce
 
+_STRIP = 2048
+
 COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add,
     "prod": operator.mul,
@@ -46,6 +48,10 @@ class Reduction:
     accesses: tuple[Access, ...]
     sink: SinkLayout
 
+    @property
+    def dtype(self) -> str:
+        return self.sink.formula.inputs[0]
+
     def emit(self, code: Builder) -> None:
         sources, writer = Cursor.open(code, "source", self.formula.inputs, self.accesses), self.sink.open(code)
         ranges: list[tuple[Value | int, Value]] = [(0, code.integer(f"extent{axis}")) for axis in range(self.kept)]
@@ -54,31 +60,41 @@ class Reduction:
             for axis, bounds in enumerate(ranges[:-1]):
                 index = loops.enter_context(code.loop(*bounds))
                 sources, writer = [source.moved(axis, index) for source in sources], writer.moved(axis, index)
-            for column, lanes in code.sweep(*ranges[-1], self.lanes if self.along_kept else 1):
-                (self._reduce_columns if self.along_kept else self._reduce_one)(sources, writer, column, lanes)
+            if self.along_kept:
+                with code.loop(*ranges[-1], _STRIP) as start:
+                    self._reduce_strip(sources, writer, start, (start + _STRIP).at_most(ranges[-1][1]))
+            else:
+                with code.loop(*ranges[-1]) as column:
+                    self._reduce_one(sources, writer, column)
 
-    def _reduce_columns(self, sources: list[Cursor], writer: Writer, column: Value, lanes: Lanes) -> None:
-        total = self._start(column.code)
+    def _reduce_strip(self, sources: list[Cursor], writer: Writer, start: Value, stop: Value) -> None:
+        """The totals of many columns stay in the first-level cache, so that the rows are read in order."""
+        code, whole = start.code, Lanes(self.lanes)
+        totals = code.local_array(self.dtype, _STRIP) + -start
+        with code.loop(start, stop, self.lanes) as column:
+            (totals + column).store(self._identity(code), whole)
         with self._reduced_loops(sources, self.kept - 1, self.reduced) as moved:
-            total.set(COMBINE[self.kind](self._element(moved, column, lanes), total.get()))
-        writer.write(column, total.get(), lanes)
+            for column, lanes in code.sweep(start, stop, self.lanes):
+                total = totals + column
+                total.store(COMBINE[self.kind](self._element(moved, column, lanes), total.load(whole)), whole)
+        for column, lanes in code.sweep(start, stop, self.lanes):
+            writer.write(column, (totals + column).load(whole), lanes)
 
-    def _reduce_one(self, sources: list[Cursor], writer: Writer, column: Value, _: Lanes) -> None:
-        code, total = column.code, self._start(column.code)
+    def _reduce_one(self, sources: list[Cursor], writer: Writer, column: Value) -> None:
+        code, total = column.code, Variable(self._identity(column.code))
         sources = [source.moved(self.kept - 1, column) for source in sources]
         with self._reduced_loops(sources, self.kept, self.reduced - 1) as moved:
             for position, lanes in code.sweep(0, code.integer(f"extent{self.kept + self.reduced - 1}"), self.lanes):
                 combined = COMBINE[self.kind](self._element(moved, position, lanes), total.get())
-                total.set(combined if lanes.mask is None else combined.where(lanes.mask, total.get()))
+                total.set(lanes.select(combined, total.get()))
         writer.write(column, maths.across_lanes(total.get(), COMBINE[self.kind]), SCALAR)
 
-    def _start(self, code: Builder) -> Variable:
-        dtype = self.sink.formula.inputs[0]
-        return Variable(code.constant(identity(self.kind, dtype), dtype, self.lanes))
+    def _identity(self, code: Builder) -> Value:
+        return code.constant(identity(self.kind, self.dtype), self.dtype, self.lanes)
 
     def _element(self, sources: list[Cursor], position: Value, lanes: Lanes) -> Value:
         value = self.formula.evaluate([source.load(position, lanes) for source in sources])
-        return maths.cast(value, self.sink.formula.inputs[0])
+        return maths.cast(value, self.dtype)
 
     @contextmanager
     def _reduced_loops(self, sources: list[Cursor], first_stride: int, count: int) -> Iterator[list[Cursor]]:
@@ -122,27 +138,29 @@ class Search:
     """The position of each row's largest or smallest element. A NaN beats every number, as in NumPy."""
 
     dtype: str
-    largest: bool
+    lanes: int
+    kind: str  # "max" or "min".
     last: bool
     sink: SinkLayout
 
     def emit(self, code: Builder) -> None:
-        length = code.integer("length")
+        length, combine = code.integer("length"), COMBINE[self.kind]
+        choose = Value.at_least if self.last else Value.at_most
         with code.loop(*code.share(code.integer("rows"))) as row:
             line = code.pointer("data", self.dtype) + row * length
-            best, found = Variable(line[0]), Variable(code.index(0))
-            with code.loop(1, length) as position:
-                value, record = line[position], best.get()
-                wins = ~self._beats(record, value) if self.last else self._beats(value, record)
-                best.set(value.where(wins, record))
-                found.set(position.where(wins, found.get()))
-            self.sink.open(code).write(row, found.get(), SCALAR)
+            extremes = Variable(line[0].splat(self.lanes))
+            for start, lanes in code.sweep(0, length, self.lanes):
+                extremes.set(lanes.select(combine((line + start).load(lanes), extremes.get()), extremes.get()))
+            extreme = maths.across_lanes(extremes.get(), combine)
+            found = Variable((code.index(0) if self.last else length).splat(self.lanes))
+            for start, lanes in code.sweep(0, length, self.lanes):
+                value, positions = (line + start).load(lanes), code.lane_numbers("int64", self.lanes) + start
+                chosen = choose(found.get(), positions).where(value.equals(extreme) | value.differs(value), found.get())
+                found.set(lanes.select(chosen, found.get()))
+            self.sink.open(code).write(row, maths.across_lanes(found.get(), choose), SCALAR)
 
-    def _beats(self, one: Value, other: Value) -> Value:
-        return (one > other if self.largest else one < other) | (one.differs(one) & other.equals(other))
 
-
-def search(schedule: Schedule, rows: View, largest: bool, last: bool, sink: Sink) -> None:
+def search(schedule: Schedule, rows: View, kind: str, last: bool, sink: Sink) -> None:
     """Dense rows that are not empty, into an int64 sink of one axis."""
     words: Words = {"data": rows, "rows": rows.shape[0], "length": rows.shape[1], **sink.words}
-    schedule.launch(Search(rows.dtype, largest, last, sink.layout), words, cycles=3 * rows.size)
+    schedule.launch(Search(rows.dtype, schedule.target.lanes(8), kind, last, sink.layout), words, cycles=rows.size)

@@ -51,7 +51,7 @@ class Rows:
         # This maximum may skip a NaN, which reaches every result through the sum instead.
         peaks = Variable(code.constant(-math.inf, self.dtype, self.lanes))
         for column, lanes in code.sweep(0, code.integer("length"), self.lanes):
-            peaks.set(peaks.get().at_least(_masked((line + column).load(lanes), lanes, -math.inf)))
+            peaks.set(peaks.get().at_least(lanes.select((line + column).load(lanes), -math.inf)))
         peak = maths.across_lanes(peaks.get(), Value.at_least)
         kept = code.pointer("workspace", self.dtype) + code.part * code.integer("workspace_size")
 
@@ -72,13 +72,9 @@ class Rows:
         with code.loop(0, length, _SUMMED_AT_ONCE) as start:
             sums = Variable(code.constant(0, self.dtype, self.lanes))
             for column, lanes in code.sweep(start, (start + _SUMMED_AT_ONCE).at_most(length), self.lanes):
-                sums.set(sums.get() + _masked(element(column, lanes), lanes, 0))
+                sums.set(sums.get() + lanes.select(element(column, lanes), 0))
             total.set(total.get() + maths.across_lanes(sums.get(), operator.add))
         return total.get()
-
-
-def _masked(value: Value, lanes: Lanes, otherwise: float) -> Value:
-    return value if lanes.mask is None else value.where(lanes.mask, otherwise)
 
 
 def normalize(schedule: Schedule, kind: str, rows: View, sink: Sink, epsilon: float = 0) -> None:

@@ -74,8 +74,8 @@ def _search(site: Site, data: Tensor) -> Tensor:
     count = math.prod(site.shape)
     lines = graph.dense(graph.transpose(data, kept + gone), working_dtype(data.dtype))
     lines = lines.reshaped([count, size(data) // count])
-    largest, last = site.name == "argmax", site.attrs.select_last_index
-    found = graph.defer("int64", [count], lambda sink: reduction.search(graph.schedule, lines, largest, last, sink))
+    kind, last = site.name.removeprefix("arg"), site.attrs.select_last_index
+    found = graph.defer("int64", [count], lambda sink: reduction.search(graph.schedule, lines, kind, last, sink))
     return as_result(site, found)
 
 
