@@ -48,6 +48,10 @@ HARD = {
     "division_in_a_closure": "let %f = fn () { 6 / %n }; if (%n != 0) { 6 / %n + %f() } else { 0 }",
     "node_shared_with_a_closure": "%0 = %n * %n; let %f = fn (%k: int32) { %k + %0 }; %f(%0)",
     "let_shared_with_a_closure": f"{CELL} %0 = (let %t = 1; @bump(%r) + %t); let %f = fn () {{ %0 }}; (%f(), %0, %f())",
+    "read_before_a_nested_let": f"{CELL} %0 = -%n; (%0, fn () {{ %0 }}(), ref_read(%r), (ref_write(%r, 9); 0))",
+    "one_match_inlined_twice": """
+        let %f = fn (%xs: List[int32]) { match (%xs) { Nil => 0, _ => 1 } };
+        let %a = %f(if (%n > 0) { Nil } else { Cons(1, Nil) }); %f(if (%a > 0) { Nil } else { Cons(1, Nil) })""",
     "alias_of_a_recursive_function": """
         let %f = fn (%k: int32) -> int32 { let %g = %f; if (%k <= 0) { %n } else { %g(%k - 1) + 1 } }; %f(3)""",
     "recursion_through_a_cell": """

@@ -23,6 +23,7 @@ from workbench.ir import (
 from workbench.transform.instantiate import is_polymorphic
 from workbench.transform.lets import bind_steps
 from workbench.transform.manager import Pass, PassContext, is_optimisable
+from workbench.transform.purity import Purity
 
 
 class LambdaLift(Pass):
@@ -34,14 +35,16 @@ class LambdaLift(Pass):
     opt_level = 1
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
-        names = _Names(module)
-        functions = dict(module.functions)
+        names, purity = _Names(module), Purity(module)
+        functions = {name: _with_captures_named(each, purity) for name, each in module.functions.items()}
         pending = [name for name, function in reversed(functions.items()) if is_optimisable(function)]
         while pending:
             name = pending.pop()
-            lifter = _Lifter(functions[name], names)
-            functions.update({name: lifter.run(), **lifter.globals})
-            pending += reversed(lifter.globals)
+            if _closures(functions[name]):
+                lifter = _Lifter(names)
+                functions[name] = lifter.lift_from(functions[name])
+                functions.update(lifter.globals)
+                pending += reversed(lifter.globals)
         return module if functions == module.functions else module.with_functions(functions)
 
 
@@ -71,16 +74,13 @@ class _Lifted(NamedTuple):
 class _Lifter:
     """Lifts the outermost closures of one global. Those inside them are lifted when their new globals get a turn."""
 
-    def __init__(self, function: Function, names: _Names) -> None:
+    def __init__(self, names: _Names) -> None:
         self.globals: dict[str, Function] = {}
-        self._function, self._names = function, names
+        self._names = names
         self._lifted: dict[Term, _Lifted] = {}
         self._aliases: dict[Term, Expr] = {}
 
-    def run(self) -> Function:
-        if not _closures(self._function):
-            return self._function
-        function = _with_captures_named(self._function)
+    def lift_from(self, function: Function) -> Function:
         closures = _closures(function)
         order = post_order(function, stop_at=closures)
         lets = [term for term in order if isinstance(term, Let)]
@@ -136,8 +136,10 @@ def _closures(function: Function) -> set[Term]:
     return {term for term in post_order(function) if isinstance(term, Function) and is_optimisable(term)} - set(own)
 
 
-def _with_captures_named(function: Function) -> Function:
+def _with_captures_named(function: Function, purity: Purity) -> Function:
     """A closure may share a node with its surroundings. This gives each such node a variable to be captured by."""
+    if not is_optimisable(function) or not _closures(function):
+        return function
     schedule, shared = Schedule(function), set()
     for owner in schedule.blocks_of:
         for captured in schedule.captures(owner) if isinstance(owner, Function) else ():
@@ -145,4 +147,4 @@ def _with_captures_named(function: Function) -> Function:
                 captured = captured.body
             if captured.children():
                 shared.add(captured)
-    return bind_steps(function, shared.__contains__) if shared else function
+    return bind_steps(function, lambda step: step in shared or purity.is_stateful_step(step)) if shared else function

@@ -44,7 +44,10 @@ def may_end_in_a_call(step: Expr) -> bool:
 
 
 def bind_steps(function: Function, should_bind: Callable[[Expr], bool]) -> Function:
-    """`function` with each block as one chain of lets: those that it had, and one for each step that is chosen."""
+    """`function` with each block as one chain of lets: those that it had, and one for each step that is chosen.
+
+    A step that is not chosen may come to run later, so every stateful one must be.
+    """
     schedule, numbers = Schedule(function), count()
     chains: dict[Block, list[tuple[Var, Expr]]] = defaultdict(list)
     values: dict[Any, Any] = {}
