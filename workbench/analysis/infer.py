@@ -49,6 +49,7 @@ from workbench.ir import (
     Var,
     as_module,
     describe,
+    pattern_vars,
     paused_gc,
     post_order,
     scalar_type,
@@ -102,7 +103,7 @@ class _Inference:
             if type(term) is Let:
                 self._let_of[term.var] = term
             elif type(term) is Match:
-                self._match_of.update((clause.lhs, term) for clause in term.clauses)
+                self._match_of.update((clause.lhs, term) for clause in term.clauses if pattern_vars(clause.lhs))
         for term in order:
             try:
                 self._visit(term)
@@ -290,7 +291,7 @@ class _Inference:
     def _match(self, match: Match) -> Type:
         result: Type = IncompleteType()
         for clause in match.clauses:
-            if self._match_of[clause.lhs] is not match:  # One pattern object may serve in several matches.
+            if self._match_of.get(clause.lhs) is not match:  # A pattern that binds nothing may serve several matches.
                 self._check_pattern(clause.lhs, self._use(match.data))
             result = self._solver.unify(
                 clause, result, self._use(clause.rhs), "earlier clauses give {}, but this gives {}"
