@@ -3,7 +3,7 @@
 from workbench.widgets.builder import Builder
 from workbench.widgets.graph_view import GraphView
 from workbench.widgets.partition_view import PartitionView
-from workbench.widgets.stepper import PassStepper
+from workbench.widgets.pass_stepper import PassStepper
 from workbench.widgets.vm_panel import VMPanel
 
 __all__ = ["Builder", "GraphView", "PartitionView", "PassStepper", "VMPanel"]

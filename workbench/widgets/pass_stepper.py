@@ -14,6 +14,7 @@ import traitlets
 from workbench import debug, transform
 from workbench.debug import ReducedCase, Step, Trace
 from workbench.draw import StepView, html_report
+from workbench.draw.evidence import partings_of
 from workbench.draw.stepping import Entry, Stepping
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import atomic_write
@@ -110,8 +111,8 @@ class PassStepper(Widget):
     def go_to_culprit(self, index: int = 0) -> None:
         with self._changing() as stepping:
             stepping.view.go_to_culprit(index)
-            for culprit in stepping.step.verdict.culprits[index : index + 1]:
-                stepping.select("before", culprit)
+            for parting in partings_of(stepping.step)[index : index + 1]:
+                stepping.select("before", parting.node)
 
     @action(busy="Checking the passes…")
     def go_to_first_bad(self) -> Step | None:
@@ -208,6 +209,10 @@ class PassStepper(Widget):
         """Compute sizes and verdicts in the background. The browser asks for this after its first paint."""
         with self._changing():
             self._is_watched = True
+
+    def color_pane(self, pane: str, by: str) -> None:
+        with self._changing() as stepping:
+            stepping.color(by)
 
     def selected(self, pane: str, expr: Expr | None) -> None:
         with self._changing() as stepping:
