@@ -21,6 +21,7 @@ from workbench.limits import limits
 
 _FORMAT, _TABLE = "wbir", "nodes.json"
 _CHUNK_BYTES = 2**20
+_GREATEST_RATIO = 100  # Parsed JSON takes many times its size in memory. Real tables deflate about twentyfold.
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError, EOFError, OSError, NotImplementedError),
@@ -29,7 +30,7 @@ _DAMAGE = (
 
 
 def save_archive(node: Node, path: FilePath) -> None:
-    """Store `node` and all that it holds. Equal tensors are stored once, and equal nodes give equal files."""
+    """Store `node` and all that it holds. Equal tensors are stored once, and the file holds no time stamp."""
     document, arrays = encode_graph(node)
     members: dict[object, tuple[str, Array]] = {}
     names = [members.setdefault(_digest(array), (f"arrays/{len(members)}.npy", array))[0] for array in arrays]
@@ -67,7 +68,12 @@ def _read(archive: zipfile.ZipFile) -> Any:
         raise FormatError(f"it unpacks to {size:,} bytes: {limits.explain('archive_bytes')}")
     if any(member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for member in archive.infolist()):
         raise FormatError("its members must be stored or deflated")
-    with archive.open(_TABLE) as member:
+    table = archive.getinfo(_TABLE)
+    if table.file_size > _GREATEST_RATIO * table.compress_size + limits.archive_bytes // 256:
+        raise FormatError(
+            f"its table unpacks to {table.file_size:,} bytes, over {_GREATEST_RATIO} times its packed size"
+        )
+    with archive.open(table) as member:
         document = json.loads(b"".join(iter(lambda: member.read(_CHUNK_BYTES), b"")))
     if document["format"] != _FORMAT:
         raise FormatError("this zip is not a .wbir archive")

@@ -24,6 +24,8 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     try:
         if target.exists() and not target.is_file():
             raise FormatError(f"cannot write {path}: it is not a regular file")
+        if target.exists() and not os.access(target, os.W_OK):
+            raise FormatError(f"cannot write {path}: it is read-only")
         with temporary.open("xb") as file:
             if target.exists():
                 shutil.copymode(target, temporary)

@@ -71,7 +71,10 @@ def _load_text(path: FilePath) -> IRModule:
     text = read_text(path)
     has_end = _END_MARK in text or f"\n{_METADATA}" in text
     if _START_MARK in text[:200] and not has_end:
-        raise FormatError(f"{path} is cut short: the metadata or closing comment that it was saved with is gone")
+        raise FormatError(
+            f"{path} is cut short: the metadata or closing comment that it was saved with is gone. "
+            "If you removed that yourself, remove the comment on line 2 as well"
+        )
     module = parse(text, os.fspath(path))
     if not (module.functions or module.type_definitions or has_end):
         raise FormatError(f"{path} is empty or cut short: it defines nothing")

@@ -1,5 +1,6 @@
 """What is checked of every file before its format is looked at."""
 
+import io
 import os
 import stat
 from collections.abc import Iterator
@@ -34,9 +35,10 @@ def open_checked(path: FilePath) -> Iterator[BinaryIO]:
 
 
 def read_text(path: FilePath) -> str:
-    """The text of a UTF-8 file."""
+    """The text of a UTF-8 file, whatever its line endings."""
     with open_checked(path) as file:
         try:
-            return file.read().decode("utf-8-sig")
+            with io.TextIOWrapper(file, encoding="utf-8-sig") as text:
+                return text.read()
         except UnicodeDecodeError as error:
             raise FormatError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}") from error

@@ -6,7 +6,6 @@ The `#[metadata]` section of Relay text has the same form.
 import base64
 import json
 import struct
-import typing
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -184,7 +183,6 @@ class _Table:
             made = dict(zip(row["keys"], items, strict=True))
         else:
             made = {key.name_hint: value for key, value in zip(items[::2], items[1::2], strict=True)}
-        # Rows may be shared, so a few of them can stand for a value that is too large to compare or print.
         depth = 1 + max((self._depths.get(id(item), 0) for item in items), default=0)
         if depth > limits.nesting:
             raise FormatError(f"a value is nested too deeply: {limits.explain('nesting')}")
@@ -212,7 +210,7 @@ class _Table:
         stored, attrs = row.get("attrs", {}), {}
         boxed = _BOXED_INTEGERS.get(row["type_key"].rpartition(".")[2], ())
         for field in op.attrs_class.declared_fields:
-            if field.name in stored:
+            if field.name in stored and field.annotation is not Any:  # Such are arange's copies of its operands.
                 text = stored[field.name]
                 value = yield self.decode(text) if field.name in boxed else self._attribute(field, text)
                 if value is not None or field.is_required:
@@ -221,13 +219,11 @@ class _Table:
 
     def _attribute(self, field: Field, text: str) -> Any:
         """Nothing in the file says which attributes are rows, so our own declaration has to."""
-        if not text.lstrip("-")[:1].isdigit() and field.annotation is not float:
-            return text
+        if field.annotation in (int, float):
+            return field.annotation(text)
         if field.annotation is bool and text in ("0", "1"):
             return text == "1"
-        if field.annotation is float or (float in typing.get_args(field.annotation)[:1] and not _is_row_type(field)):
-            return float(text)
-        return int(text) if field.annotation is int else self.decode(text)
+        return self.decode(text) if text.isdecimal() else text
 
     def _module(self, fields: dict[str, str]) -> Task[Any]:
         functions = yield self.decode(fields["functions"])
@@ -243,10 +239,6 @@ class _Table:
         if not any(place):  # A frontend's span, which names the node that it converted.
             return ir.Provenance(origin=(name,))
         return ir.Provenance(ir.Span(self._sources.setdefault(name, ir.Source(name)), *place))
-
-
-def _is_row_type(field: Field) -> bool:
-    return typing.get_origin(field.annotation) is tuple
 
 
 def _text(row: dict[str, Any]) -> str:

@@ -76,7 +76,7 @@ def scalar_literal(data: Array) -> str | None:
     if data.dtype.kind != "f":
         return f"{data}{suffix}"
     # The shortest digits, unless reading them by way of a double rounds twice. A NaN's payload has no digits.
-    for digits in (np.format_float_scientific(data[()]), repr(float(data))):
+    for digits in (np.format_float_scientific(data.dtype.type(data)), repr(float(data))):
         if np.array(float(digits), data.dtype).tobytes() == data.tobytes():
             return repr(float(digits)).removesuffix(".0") + suffix
     return None

@@ -37,7 +37,7 @@ from workbench.ir.traversal import binders_of, paused_gc, post_order
 
 _DEEPEST_INDENT = 40  # Or the text of deeply nested blocks would grow with the square of their number.
 _REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
-_PLAIN_ORIGIN = re.compile(r'[^\s*"]+')
+_PLAIN_ORIGIN = re.compile(r'[^\s*"\']+')
 
 
 class Line(NamedTuple):
@@ -83,7 +83,7 @@ def astext(node: Program, show_meta_data: bool = True) -> str:
 def listing(
     node: Program, names: Mapping[Expr, str] | None = None, reserved: Iterable[str] = (), show_types: bool = True
 ) -> Listing:
-    """The lines of `node`, in which the nodes in `names` have those names, and no other has one of `reserved`.
+    """The lines of `node`, in which the nodes in `names` have those names, and no name is made up from `reserved`.
 
     To keep names steady across a pass, give each new node the name that its match has in the earlier listing,
     and reserve all the earlier names.
@@ -103,7 +103,8 @@ class _ProgramPrinter:
         show_origins: bool,
     ) -> None:
         self.chosen, self.show_types, self.show_origins = chosen, show_types, show_origins
-        self.reserved = {*reserved, *chosen.values()}
+        self.chosen_names = set(chosen.values())
+        self.reserved = self.chosen_names.union(reserved)
         self.names: dict[Expr, str] = {}
         self._program = program
         self._orders = {root: post_order(root) for root in roots_of(program)}
@@ -183,7 +184,8 @@ class _ExprPrinter:
         return [Line(f"free_var {self._binder(var)};", (var,)) for var in variables]
 
     def _name(self, expr: Expr, stem: str) -> str:
-        name = self._program.chosen.get(expr)
+        is_own_name_free = stem and stem not in self._program.chosen_names
+        name = self._program.chosen.get(expr, stem if is_own_name_free else None)
         if name is None or not self._names.claim(name):
             name = self._names.fresh(stem)
         self._program.names[expr] = name

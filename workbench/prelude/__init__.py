@@ -37,7 +37,8 @@ class Prelude:
     def _add(self, prelude: IRModule) -> None:
         """Either all is added or, if a name is taken by something else, nothing."""
         merged = self.mod.snapshot()
-        for key in (*map(GlobalTypeVar, prelude.type_definitions), *prelude.get_global_vars()):
+        keys: list[GlobalTypeVar | GlobalVar] = [*map(GlobalTypeVar, prelude.type_definitions)]
+        for key in keys + prelude.get_global_vars():
             if key not in merged:
                 merged[key] = prelude[key]
             elif not alpha_equal(merged[key], prelude[key]) and not alpha_equal(merged[key], _typed()[key]):

@@ -128,7 +128,7 @@ class _Generator:
         is_last_resort = place.depth <= 0 and type_ == VECTOR  # No constant has this type.
         if is_last_resort or (fitting and not is_new and self._rng.random() < (0.35 if place.depth > 0 else 0.85)):
             return self._rng.choice(fitting[-6:])
-        rule = self._introduction
+        rule: Callable[[Any, _Place], Expr] = self._introduction
         if place.depth > 0 and self._rng.random() < 0.45:
             rule = self._rng.choice(self._rules(type_, place))
         expr = rule(type_, replace(place, depth=place.depth - 1))
@@ -160,7 +160,8 @@ class _Generator:
         if isinstance(type_, TensorType):
             if place.depth < 0:
                 return random_constant(self._rng, type_.concrete_shape, type_.dtype)
-            return TensorRules(self._rng, type_, lambda t: self._expr(t, place), place.inputs).call(self._has_vectors)
+            rules = TensorRules(self._rng, type_, lambda wanted: self._expr(wanted, place), place.inputs)
+            return rules.call(self._has_vectors, may_branch=self._has("branches"))
         if isinstance(type_, TupleType):
             return ir.Tuple(self._exprs(type_.fields, place))
         if isinstance(type_, RefType):

@@ -50,7 +50,7 @@ class TensorRules:
         self._kind = np.dtype(wanted.dtype).kind
         self._shape = wanted.concrete_shape if wanted.is_static else ()
 
-    def call(self, has_vectors: bool) -> Expr:
+    def call(self, has_vectors: bool, may_branch: bool) -> Expr:
         """With `has_vectors`, operands may be of the type `VECTOR`."""
         rules = [self._unary, self._binary, self._binary, self._binary]
         if self._kind == "f":
@@ -62,7 +62,7 @@ class TensorRules:
         if self._kind == "b":
             rules += [self._comparison] * 6
         elif self._kind != "f":
-            rules += [self._division, self._guarded_division]
+            rules += [self._division, self._guarded_division if may_branch else self._division]
         elif len(self._shape) == 2:
             rules += [self._dense, self._dense, self._normalised]
         if has_vectors and self._wanted in (INT, TensorType((), "float32")):

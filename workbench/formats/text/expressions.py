@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Callable
-from itertools import accumulate
 from typing import Any
 
 from workbench.errors import WorkbenchError
+from workbench.formats.text.left_out import LeftOut, is_left_out, split_cuts
 from workbench.formats.text.lexer import Stretch, Token, unquoted
+from workbench.formats.text.locals import Locals
 from workbench.formats.text.syntax import Phrase, by_precedence
 from workbench.formats.text.types import TypeReader
-from workbench.formats.text.values import LeftOut, ValueReader, meta_key
+from workbench.formats.text.values import ValueReader, meta_key
 from workbench.ir import (
     Array,
     Call,
@@ -34,10 +35,8 @@ from workbench.ir import (
     RefCreate,
     RefRead,
     RefWrite,
-    TensorType,
     Tuple,
     TupleGetItem,
-    TupleType,
     Type,
     Var,
     find_op,
@@ -82,9 +81,7 @@ class ExpressionReader:
         self.free_vars: list[Var] = []
         self._values, self._types, self._lexer = values, types, values.lexer
         self._constructors, self._is_fragment = constructors, is_fragment
-        self._locals: dict[str, Expr | None] = {}
-        self._shadowed: list[tuple[str, Expr | None]] = []
-        self._numbered: dict[str, Expr] = {}  # Graph nodes have no scope: TVM's run on across a module's functions.
+        self._locals = Locals()
         self._stored: dict[tuple[str, Type | None], Expr] = {}
         self._scalars: dict[tuple[str, bool], Array] = {}
         self._readers: dict[str, Callable[[Any], Any]] = {
@@ -109,11 +106,11 @@ class ExpressionReader:
         }
 
     def definition(self, phrase: Phrase) -> Function:
-        self._locals.clear()
+        self._locals.start_definition()
         return run_task(self._function(phrase))
 
     def fragment(self, block: Phrase) -> Expr:
-        self._locals.clear()
+        self._locals.start_definition()
         self.free_vars.clear()
         return run_task(self._block(block))
 
@@ -137,30 +134,19 @@ class ExpressionReader:
         type_ = self._types.type(annotation[0]) if annotation else None
         return Var(name.name, type_, provenance=self._provenance(binder))
 
-    def _bind(self, var: Var) -> None:
-        self._shadowed.append((var.name_hint, self._locals.get(var.name_hint)))
-        self._locals[var.name_hint] = var
-
     def _bind_new(self, binder: Phrase, siblings: set[str]) -> Var:
         """Bind one of a function's parameters or a pattern's variables, whose names must differ."""
         var = self._variable(binder)
         if var.name_hint in siblings:
             raise self._lexer.error(binder, f"%{var.name_hint} is bound twice here")
         siblings.add(var.name_hint)
-        self._bind(var)
+        self._locals.bind(var.name_hint, var)
         return var
-
-    def _leave(self, scope: int) -> None:
-        while len(self._shadowed) > scope:
-            name, self._locals[name] = self._shadowed.pop()
-
-    def _find(self, name: str) -> Expr | None:
-        return self._locals.get(name) or self._numbered.get(name)
 
     def _local(self, token: Token) -> Expr:
         """`%a.b.0` is the longest name that is bound, and then projections."""
-        name, fields = token.name, []
-        while (found := self._find(name)) is None:
+        name, fields = token.name, list[str]()
+        while (found := self._locals.find(name)) is None:
             name, dot, field = name.rpartition(".")
             if not (dot and field.isdecimal()) or token.text.endswith('"') or len(fields) > _MOST_FIELDS:
                 raise self._lexer.error(token, f"{token.text} is not bound")
@@ -188,7 +174,7 @@ class ExpressionReader:
             return op
         if self._is_fragment and token.text[0].isupper():
             return self._constructor(token)
-        if self._find(token.name):
+        if self._locals.find(token.name):
             raise self._lexer.error(token, f"there is no operator {token.name}; did you mean %{token.name}?")
         with self._values.blaming(token):
             return get_op(token.name)
@@ -226,54 +212,54 @@ class ExpressionReader:
 
     def _block(self, block: Phrase) -> Task[Expr]:
         *statements, last = block.children
-        scope = len(self._shadowed)
+        scope = self._locals.enter()
         lets: list[tuple[Var, Expr, Phrase]] = []
         aliases = {each.children[3].text: each for each in statements if _is_alias(each)}
         early: dict[Phrase, Var] = {}
         for statement in statements:
             parts = statement.children
             if statement.type == "graph_binding":
-                yield from self._graph_binding(parts[0], parts[1], aliases.get(parts[0].text), early)
+                alias = aliases.get(parts[0].text)
+                node = yield self._aliased(parts[1], alias, early) if alias else self._read(parts[1])
+                self._locals.define(parts[0].name, node)
             elif statement.type == "let":
                 var = early.get(statement) or self._variable(parts[1])
                 if _is_function(parts[3]):
-                    self._bind(var)
+                    self._locals.bind(var.name_hint, var)
                 lets.append((var, (yield self._read(parts[3])), statement))
-                self._bind(var)
+                self._locals.bind(var.name_hint, var)
             elif statement.type == "discarded":
                 var = Var("v", provenance=Provenance(self._lexer.span(statement)))
                 lets.append((var, (yield self._read(parts[0])), statement))
             else:
-                var = self._locals[parts[0].children[0].name] = self._variable(parts[0])
+                var = self._variable(parts[0])
+                self._locals.define(var.name_hint, var)
                 self.free_vars.append(var)
         result: Expr = yield self._read(last)
-        self._leave(scope)
+        self._locals.leave(scope)
         for var, value, statement in reversed(lets):
             result = Let(var, value, result, provenance=Provenance(self._lexer.span(statement)))
         return result
 
-    def _graph_binding(self, name: Token, value: Any, alias: Phrase | None, early: dict[Phrase, Var]) -> Task[None]:
-        scope = len(self._shadowed)
-        # A recursive function that is also used by name is printed as `%0 = fn () { %f() }; let %f = %0;`.
-        if alias and _is_function(value) and not self._find(alias.children[1].children[0].name):
-            early[alias] = self._variable(alias.children[1])
-            self._bind(early[alias])
-        node = yield self._read(value)
-        self._leave(scope)
-        if name.text[1:].isdecimal() and not self._locals.get(name.name):
-            self._numbered[name.name] = node
-        else:
-            self._locals[name.name] = node
+    def _aliased(self, value: Any, let: Phrase, early: dict[Phrase, Var]) -> Task[Expr]:
+        """A recursive function that is also used by name is printed as `%0 = fn () { %f() }; let %f = %0;`."""
+        scope, binder = self._locals.enter(), let.children[1]
+        if _is_function(value) and not self._locals.find(binder.children[0].name):
+            early[let] = self._variable(binder)
+            self._locals.bind(early[let].name_hint, early[let])
+        node: Expr = yield self._read(value)
+        self._locals.leave(scope)
+        return node
 
     def _function(self, phrase: Phrase) -> Task[Function]:
         type_params, parameters, *result = phrase.children[-4].children
-        scope, siblings = len(self._shadowed), set[str]()
+        scope, siblings = self._locals.enter(), set[str]()
         with self._types.binding(type_params) as type_vars:
             params = [self._bind_new(each, siblings) for each in parameters.children if each.type == "binder"]
             attrs = self._values.attributes(each for each in parameters.children if each.type == "attribute")
             ret_type = self._types.type(result[0]) if result else None
             body = yield self._block(phrase.children[-2])
-        self._leave(scope)
+        self._locals.leave(scope)
         attrs = {key: str(value) if isinstance(value, LeftOut) else value for key, value in attrs.items()}
         return Function(params, body, ret_type, type_vars, attrs, provenance=self._provenance(phrase))
 
@@ -305,12 +291,12 @@ class ExpressionReader:
             if list(attrs) != ["attrs"]:
                 raise self._lexer.error(phrases[0], "only an operator takes attributes")
             return attrs["attrs"]
-        if callee.name == "arange":  # TVM prints its operands a second time, as attributes.
-            attrs = {key: value for key, value in attrs.items() if key not in ("start", "stop", "step")}
-        if callee.name == "split" and _is_left_out(cuts := attrs.get("indices_or_sections")):
-            attrs["indices_or_sections"] = _cuts_from_type(self._noted_type(call), cuts, attrs.get("axis", 0))
+        if callee.name == "arange":  # TVM prints its operands a second time, as references to the metadata.
+            attrs = {key: value for key, value in attrs.items() if not isinstance(value, Expr | LeftOut)}
+        if callee.name == "split" and is_left_out(cuts := attrs.get("indices_or_sections")):
+            attrs["indices_or_sections"] = split_cuts(self._noted_type(call), cuts, attrs.get("axis", 0))
         for key, value in attrs.items():
-            if _is_left_out(value):
+            if is_left_out(value):
                 advice = "print the module with astext(show_meta_data=True)"
                 raise self._lexer.error(call, f"{key} of {callee.name} is in the metadata, which was left out", advice)
         return attrs
@@ -346,10 +332,10 @@ class ExpressionReader:
         keyword, subject, *clause_phrases = phrase.parts
         data, clauses = (yield self._block(subject)), []
         for each in clause_phrases:
-            scope = len(self._shadowed)
+            scope = self._locals.enter()
             pattern = self._pattern(each.children[0], set())
             clauses.append(Clause(pattern, (yield self._read(each.children[1])), provenance=self._provenance(each)))
-            self._leave(scope)
+            self._locals.leave(scope)
         return Match(data, clauses, keyword.text == "match", provenance=self._provenance(phrase))
 
     def _pattern(self, phrase: Phrase, siblings: set[str]) -> Pattern:
@@ -379,20 +365,3 @@ def _is_function(phrase: Any) -> bool:
 
 def _is_named_float(word: str) -> bool:
     return word in NAMED_LITERALS and NAMED_LITERALS[word].dtype.kind == "f"
-
-
-def _is_left_out(value: object) -> bool:
-    return any(map(_is_left_out, value)) if isinstance(value, tuple) else isinstance(value, LeftOut)
-
-
-def _cuts_from_type(result: Type | None, cuts: Any, axis: object) -> Any:
-    """The `indices_or_sections` that gives a split this result, or `cuts` again if the type does not show it."""
-    if not isinstance(result, TupleType):
-        return cuts
-    if not isinstance(cuts, tuple):
-        return len(result.fields)
-    shapes = [each.shape if isinstance(each, TensorType) else None for each in result.fields[:-1]]
-    if not isinstance(axis, int) or not all(shape and -len(shape) <= axis < len(shape) for shape in shapes):
-        return cuts
-    sizes = [shape[axis] for shape in shapes if shape]
-    return tuple(accumulate(sizes)) if all(isinstance(size, int) for size in sizes) else cuts

@@ -4,8 +4,9 @@ import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from workbench.errors import ParseError
 from workbench.ir import Source, Span
@@ -38,8 +39,9 @@ _COMMENT_MARK = re.compile(r"/\*|\*/")
 _ASSIGNMENT = re.compile(r"\s*=(?![=>])")
 _FRACTION = re.compile(r"\.[0-9]+(?:[eE][-+]?[0-9]+)?\w*")
 # Frontends name inputs `%gpu_0/data_0` or `%onnx::Conv_1`. Only the binder shows where such a name ends.
-_FRONTEND_BINDER = re.compile(r'%(?=[\w.]*+[^\s,();"%\w.])([^\s,();"%]{1,300}): ')
+_FRONTEND_BINDER = re.compile(r'%([^\s,();"%]{1,300}): ')
 _FRONTEND_NAME = re.compile(r'%[^\s,();"%]{1,300}')
+_PLAIN_NAME = re.compile(r"\w+(?:\.\w+)*")
 _OPERAND_ENDS = frozenset({")", "]", "}", "LOCAL", "GLOBAL", "NAME", "STRING", "FIELD", "META", "NUMBER"})
 
 
@@ -53,7 +55,8 @@ class Stretch(Protocol):
     def end(self) -> int: ...
 
 
-class Token(NamedTuple):
+@dataclass(slots=True)
+class Token:
     type: str
     text: str
     start: int
@@ -85,10 +88,10 @@ class Lexer:
         """The `#[metadata]` mark. The section is the rest of the text."""
         self._code_end = len(text)
 
-    def tokens(self, terminals: dict[str, str]) -> Iterator[Token]:
-        """`terminals` gives the grammar's name for each keyword and punctuation mark."""
+    def tokens(self) -> Iterator[Token]:
+        """The type of a keyword or a punctuation mark is its own text. The last token is of the type `$END`."""
         text, position, previous, previous_end = self.text, 0, "", 0
-        frontend_names = set(_FRONTEND_BINDER.findall(text))
+        frontend_names = {name for name in _FRONTEND_BINDER.findall(text) if not _PLAIN_NAME.fullmatch(name)}
         while match := _TOKEN.match(text, position):
             kind = match.lastgroup or ""
             start, position = match.span(kind)
@@ -117,12 +120,13 @@ class Lexer:
             elif kind == "end":
                 self.metadata = Token(kind, word, start, position) if word else None
                 self._code_end = position
+                yield Token("$END", "", previous_end, previous_end)
                 return
             elif kind == "stray":
                 problem = "this string is not closed" if word in "\"'" else f"unexpected character {word!r}"
                 raise self.error(Token(kind, word, start, position), problem)
             previous, previous_end = kind, position
-            yield Token(terminals.get(kind, kind), word, start, position)
+            yield Token(kind, word, start, position)
 
     def _frontend_name_end(self, start: int, names: set[str]) -> int:
         word = match[0] if (match := _FRONTEND_NAME.match(self.text, start)) else ""

@@ -1,10 +1,11 @@
 """Tokens to a tree of phrases, by the LALR grammar in grammar.lark."""
 
+from collections.abc import Callable
 from functools import cache
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
-from lark import Lark, UnexpectedToken
+from lark import Lark
 from lark.lexer import Lexer as LarkLexer
 
 from workbench.errors import ParseError
@@ -32,7 +33,7 @@ class Phrase:
 
 
 class _FedTokens(LarkLexer):
-    """Stands in for lark's lexer, since `read_phrases` feeds the parser itself."""
+    """Stands in for lark's lexer, since the tokens come from ours."""
 
     def __init__(self, configuration: object) -> None:
         pass
@@ -41,28 +42,67 @@ class _FedTokens(LarkLexer):
         return iter(())
 
 
+class _Reduction(NamedTuple):
+    size: int
+    rule: str
+    build: Callable[[list[Any]], Any] | None
+    """None for a rule that only passes its one child on."""
+
+
+class _Automaton(NamedTuple):
+    actions: dict[int, dict[str, int | _Reduction]]
+    """By state and then by the type of the next token or phrase. An integer is the state to move to."""
+    start: int
+    end: int
+
+
 @cache
-def _grammar() -> tuple[Lark, dict[str, str]]:
-    """The parser, and its name for each keyword and punctuation mark."""
+def _automaton() -> _Automaton:
+    """lark's table, keyed by plain strings. Its own loop hashes rule objects in Python, which is much slower."""
     text = (resources.files(__package__) / "grammar.lark").read_text(encoding="utf-8")
     parser = Lark(text, parser="lalr", lexer=_FedTokens, tree_class=Phrase, maybe_placeholders=False)
-    return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}
+    table = parser.parse_interactive("").parser_state.parse_conf
+    spelling = {terminal.name: terminal.pattern.value for terminal in parser.terminals}
+
+    def action(target: Any) -> int | _Reduction:
+        if isinstance(target, int):
+            return target
+        size, rule = len(target.expansion), f"<{target.origin.name}>"
+        is_passed_on = size == 1 and target.options.expand1 and not target.alias and target.expansion[0].name[0] != "_"
+        return _Reduction(size, rule, None if is_passed_on else table.callbacks[target])
+
+    def key(symbol: str) -> str:
+        return str(spelling.get(symbol, symbol)) if symbol.isupper() else f"<{symbol}>"
+
+    actions = {state: {key(s): action(target) for s, (_, target) in row.items()} for state, row in table.states.items()}
+    return _Automaton(actions, table.start_state, table.end_state)
 
 
 def read_phrases(lexer: Lexer) -> Phrase:
-    parser, terminals = _grammar()
-    state: Any = parser.parse_interactive("").parser_state
-    previous = token = Token("", "", 0, 0)
-    try:
-        for token in lexer.tokens(terminals):
-            state.feed_token(token)
-            previous = token
-        token = Token("$END", "", previous.end, previous.end)
-        root: Phrase = state.feed_token(token, is_end=True)
-    except UnexpectedToken as error:
-        expected = {text for text, name in terminals.items() if name in error.expected} | error.expected
-        raise _syntax_error(lexer, previous, token, expected) from None
-    return root
+    actions, start, end = _automaton()
+    states, values = [start], list[Any]()
+    previous = Token("", "", 0, 0)
+    for token in lexer.tokens():
+        action: Any = actions[states[-1]].get(token.type)
+        while type(action) is _Reduction:
+            size, rule, build = action
+            if build is None:
+                states.pop()
+            else:
+                first = len(values) - size
+                values[first:] = (build(values[first:]),)
+                del states[first + 1 :]
+            state: Any = actions[states[-1]][rule]
+            if state == end:
+                return values[0]  # type: ignore[no-any-return]
+            states.append(state)
+            action = actions[state].get(token.type)
+        if action is None:
+            break
+        states.append(action)
+        values.append(token)
+        previous = token
+    raise _syntax_error(lexer, previous, token, {key for key in actions[states[-1]] if not key.startswith("<")})
 
 
 def _syntax_error(lexer: Lexer, previous: Token, token: Token, expected: set[str]) -> ParseError:

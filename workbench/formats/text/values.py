@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import ParseError, WorkbenchError
+from workbench.formats.text.left_out import LeftOut
 from workbench.formats.text.lexer import Lexer, Stretch, Token
 from workbench.formats.text.syntax import Phrase, by_precedence
 from workbench.formats.tvm_json import MetadataSection
@@ -25,10 +26,6 @@ _DTYPES = {suffix: dtype for dtype, suffix in LITERAL_SUFFIXES.items()} | {"f32"
 _WORDS = {"None": None, "nullptr": None, "true": True, "false": False, "inf": math.inf, "nan": math.nan}
 _DIM_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv, "%": operator.mod}
 _DIM_FUNCTIONS = {"min": dim_min, "max": dim_max}
-
-
-class LeftOut(str):
-    """A reference such as `meta[runtime.BoxInt][0]` in a dump that has no metadata."""
 
 
 class ValueReader:
@@ -113,7 +110,7 @@ class ValueReader:
         with self.nested(phrase):
             if phrase.type == "list":
                 return tuple([self.value(part) for part in parts])
-            if phrase.type == "map":
+            if phrase.type == "map" and all(len(entry.children) == 2 for entry in parts):
                 return self.attributes(parts)
             if phrase.type == "group":
                 return self.value(parts[0])
@@ -121,7 +118,7 @@ class ValueReader:
                 return -value
             if phrase.type == "call":
                 return self._called_value(phrase, parts[0].text, parts[1:])
-        return self.dim(phrase)
+        raise self.lexer.error(phrase, "an attribute's value is not computed", "write a formula of sizes as dim(2*n)")
 
     def _simple_value(self, token: Token) -> Any:
         if token.type == "NUMBER":
