@@ -25,6 +25,8 @@ def @apply(%f: fn () -> ()) { %f() }
         ("let %f = fn () { ref_read(%r) }; %f()", Effect.READ),
         ("let %f = fn () -> () { ref_write(%r, 1); %f() }; %f()", Effect.WRITE | Effect.DIVERGE),
         ("@apply(fn () { ref_write(%r, 1) })", Effect.WRITE | Effect.DIVERGE | Effect.FAIL),
+        ("let %f = @double; let %t = (1, %f); let %g = %t.1; (let %y = 1; %g)(%x)", Effect.NONE),
+        ("%0 = ref_write(%r, 1); (fn () { %0 }, fn () { %0 })", Effect.WRITE),
         ("if (%x < 0) { ref(1) } else { %r }", Effect.ALLOCATE),
     ],
 )

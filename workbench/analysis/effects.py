@@ -1,7 +1,11 @@
 """What evaluating each node may do besides giving a value. Every pass asks here."""
 
+from functools import reduce
+from operator import or_
+
 from workbench.analysis.call_graph import callees_first
 from workbench.ir import (
+    Binding,
     Call,
     Constructor,
     Effect,
@@ -16,7 +20,10 @@ from workbench.ir import (
     RefCreate,
     RefRead,
     RefWrite,
+    Schedule,
     Term,
+    Tuple,
+    TupleGetItem,
     is_static,
     post_order,
 )
@@ -42,16 +49,21 @@ class Effects:
     def __init__(self, module: IRModule) -> None:
         self._module = module
         self._total: dict[Term, int] = {}
-        self._callee_of: dict[Term, Expr] = {}
+        self._aliases: dict[Term, Expr] = {}
         self._bodies: dict[Term, int] = {}  # Of calling each function.
         self._recursive: set[Function] = set()
         self._assumed: list[tuple[Function | None, int]] = []
         self._of_unknown_callee = 0
         orders = {name: post_order(function) for name, function in module.functions.items()}
+        self._steps: dict[Term, list[Expr]] = {}
+        self._captures: dict[Term, list[Expr]] = {}
+        for name, function in module.functions.items():
+            if any(type(term) is Function and not term.is_primitive for term in orders[name][:-1]):
+                self._note_closures(Schedule(function))
         self._analyse([term for name in callees_first(orders) for term in orders[name]])
 
     def of(self, expr: Expr) -> Effect:
-        """Of evaluating `expr` and all that it is made of. Making a closure has none."""
+        """Of evaluating `expr` and all that it is made of. Making a closure runs only the nodes that it captures."""
         if expr not in self._total:
             self._analyse(post_order(expr, stop_at=self._total))
         return Effect(self._total[expr])
@@ -73,11 +85,20 @@ class Effects:
         """Whether it is pure and always returns, so that it may run where it did not before."""
         return not self.of(expr)
 
+    def _note_closures(self, schedule: Schedule) -> None:
+        """A node that a closure shares with its surroundings runs there, and not when the closure is called."""
+        for block in schedule.blocks[1:]:
+            assert block.function is not None
+            steps = self._steps.setdefault(block.function, [])
+            steps += (step for step in block.steps if not isinstance(step, Binding))
+            if block.owner is block.function:
+                self._captures.setdefault(block.function, []).extend(schedule.captures(block.function))
+
     def _analyse(self, order: list[Term]) -> None:
         order = [term for term in order if term not in self._total]
         for term in order:
             if type(term) is Let:
-                self._callee_of[term.var] = self._callee_of.get(term.value, term.value)
+                self._aliases[term.var] = term.value
         # Calls make the equations cyclic. Effects only grow, so start from none and repeat until they settle.
         while True:
             self._assumed.clear()
@@ -89,9 +110,10 @@ class Effects:
     def _visit(self, term: Term) -> None:
         total = self._total
         if type(term) is Function:
-            total[term] = 0
-            self._bodies[term] = total[term.body]
-            self._of_unknown_callee |= total[term.body]
+            total[term] = reduce(or_, (total[each] for each in self._captures.get(term, ())), 0)
+            steps = self._steps.get(term)
+            self._bodies[term] = total[term.body] if steps is None else reduce(or_, map(self._own, steps), 0)
+            self._of_unknown_callee |= self._bodies[term]
             return
         if type(term) is Call and not isinstance(term.op, Op | Constructor):
             callee = self._callee(term)
@@ -104,10 +126,30 @@ class Effects:
         total[term] = effects
 
     def _callee(self, call: Call) -> Function | None:
-        callee = self._callee_of.get(call.op, call.op)
+        callee = self._source(call.op)
         if isinstance(callee, GlobalVar):
             return self._module.functions.get(callee.name_hint)
         return callee if isinstance(callee, Function) else None
+
+    def _source(self, expr: Expr) -> Expr:
+        """What `expr` stands for, seen through lets and through projections of tuples."""
+        names: list[Expr] = []
+        path: list[int] = []
+        while True:
+            if not path:
+                names.append(expr)
+            if expr in self._aliases:
+                expr = self._aliases[expr]
+            elif isinstance(expr, Let):
+                expr = expr.body
+            elif isinstance(expr, TupleGetItem):
+                path.append(expr.index)
+                expr = expr.tuple_value
+            elif isinstance(expr, Tuple) and path:
+                expr = expr.fields[path.pop()]
+            else:  # Remembered, so that a long chain of aliases is followed once.
+                self._aliases.update(dict.fromkeys(names[:-1], names[-1]))
+                return names[-1]
 
     def _of_calling(self, callee: Function | None) -> int:
         if callee is None:  # Through a reference or a data type, even this can be recursion.

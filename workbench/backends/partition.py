@@ -1,6 +1,6 @@
 """Merging placed calls into regions. Control flow, closures, data types and references stay on the host."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Iterable
 from itertools import count, pairwise
 from typing import Any
 
@@ -30,6 +30,7 @@ from workbench.ir import (
     operands,
     without_values,
 )
+from workbench.ir.trampoline import Task, run_task
 from workbench.transform import Pass, PassContext
 
 
@@ -68,17 +69,9 @@ class _Partitioner:
             self._record_use(block.result, block, None)
 
     def run(self) -> Function:
-        """Blocks nest to any depth, so each asks this loop for the blocks inside it."""
         if not any(map(_label, self._needs)):
             return self._function
-        stack, result = [self._rebuild(self._schedule.root)], None
-        while stack:
-            try:
-                stack.append(self._rebuild(stack[-1].send(result)))  # type: ignore[arg-type]
-                result = None
-            except StopIteration as stop:
-                stack.pop()
-                result = stop.value
+        result = run_task(self._rebuild(self._schedule.root))
         assert isinstance(result, Function)
         return result
 
@@ -116,7 +109,7 @@ class _Partitioner:
         )
         return [*phases, (None, tail)]
 
-    def _rebuild(self, block: Block) -> Generator[Block, Expr, Expr]:
+    def _rebuild(self, block: Block) -> Task[Expr]:
         lets: list[tuple[Var, Expr]] = []
 
         def keep(value: Expr, steps: list[Any]) -> Expr:
@@ -141,7 +134,7 @@ class _Partitioner:
                     continue
                 bodies = []
                 for inner in self._schedule.blocks_of.get(step, ()):
-                    bodies.append((yield inner))
+                    bodies.append((yield self._rebuild(inner)))
                 new = _with_parts(step, [self._outside(Port(each)) for each in operands(step)], bodies)
                 self._new[Port(step)] = new if step is block.tail or isinstance(step, Function) else keep(new, [step])
         body = self._outside(Port(block.result))
