@@ -39,13 +39,13 @@ class Argument(Enum):
 
 class Flow(Enum):
     NEXT = auto()
-    BRANCH = auto()  # To the target if a test fails, and then no output is written.
+    BRANCH = auto()  # To the target if a test fails, and then nothing is written or moved.
     JUMP = auto()
     LEAVE = auto()
 
 
 class Signature(NamedTuple):
-    """An opcode's operands, where None is any number. One that `keeps` its inputs stores them, and may move them."""
+    """An opcode's operands, where None is any number. One that `keeps` its inputs' contents may move them."""
 
     arguments: tuple[Argument, ...]
     inputs: int | None
@@ -71,7 +71,7 @@ SIGNATURES = {
     Opcode.TEST_IMMEDIATE: Signature((_DTYPE, _RELATION, Argument.INTEGER), 1, 0, Flow.BRANCH),
     Opcode.MAKE: Signature((Argument.CELL,), None, 1, keeps=True),
     Opcode.GET_FIELD: Signature((Argument.FIELD,), 1, 1),
-    Opcode.UNPACK: Signature((Argument.CELL,), 1, None, Flow.BRANCH),
+    Opcode.UNPACK: Signature((Argument.CELL,), 1, None, Flow.BRANCH, keeps=True),
     Opcode.WRITE_REFERENCE: Signature((), 2, 0),
     Opcode.CALL: Signature((Argument.FUNCTION,), None, 1, keeps=True),
     Opcode.TAIL_CALL: Signature((Argument.FUNCTION,), None, 0, Flow.LEAVE, keeps=True),

@@ -11,6 +11,7 @@ from workbench.ir import DTYPES
 
 WORD = 8
 SLOT = 2 * WORD
+MOVED = 1  # An encoded register is its offset in the frame, with this bit set if its value is given away.
 
 
 class Opcode(IntEnum):
@@ -89,8 +90,8 @@ def make_tag(kind: int, index: int = 0) -> int:
 
 
 SCALAR_TAGS = {dtype: make_tag(SCALAR, index) for index, dtype in enumerate(DTYPES)}
-BOOL, INT8, INT64, UINT64, FLOAT32, FLOAT64 = (
-    SCALAR_TAGS[dtype] for dtype in ("bool", "int8", "int64", "uint64", "float32", "float64")
+BOOL, INT8, INT32, INT64, UINT64, FLOAT32, FLOAT64 = (
+    SCALAR_TAGS[dtype] for dtype in ("bool", "int8", "int32", "int64", "uint64", "float32", "float64")
 )
 
 # The words before a counted value's address. A cell has only the first two, and its size is a number of fields.
@@ -130,12 +131,12 @@ def _words(names: str) -> list[tuple[str, type[ctypes.c_int64]]]:
 
 
 class State(ctypes.Structure):
-    """One machine. `pc` is an index into `code`; `base` and `frame` point into the two stacks."""
+    """One machine. `at` points at the next instruction, and `base` and `frame` into the two stacks."""
 
     _fields_ = _words(
         """
-        code constants functions bindings
-        pc fuel base base_limit frame first_frame frame_limit result_tag result_bits
+        constants functions bindings
+        at fuel base base_limit frame first_frame frame_limit result_tag result_bits
         next_cell cell_limit free_cells tensors memory_used memory_limit tensor_limit malloc free
         addresses scratch next_launch pool clock counters
         """
@@ -143,13 +144,11 @@ class State(ctypes.Structure):
 
 
 class FunctionEntry(ctypes.Structure):
-    _fields_ = _words("pc arity cost")
+    _fields_ = _words("start arity cost")
 
 
 class CallFrame(ctypes.Structure):
-    """Where a call returns to."""
-
-    _fields_ = _words("pc base")
+    _fields_ = _words("returns_to base")
 
 
 class Binding(ctypes.Structure):

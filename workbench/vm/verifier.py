@@ -29,7 +29,7 @@ class _Verifier:
             Argument.OPERATION: set(Operation),
             Argument.RELATION: set(Relation),
             Argument.CELL: {TUPLE, REFERENCE, *self._constructors, *self._closures},
-            Argument.FIELD: range(2**62),
+            Argument.FIELD: range(2**32),
             Argument.INTEGER: range(-(2**63), 2**63),
         }
 
@@ -77,11 +77,11 @@ class _Verifier:
                 self._require(written.issuperset(instruction.inputs), "a register is read before it is written")
             else:
                 written.discard(instruction.inputs[0])
-            written.difference_update(instruction.inputs[position] for position in instruction.moved)
             if (target := instruction.target) is not None:
                 # Loops are tail calls, which spend fuel. A jump backwards could not be interrupted.
                 self._require(address < target < function.addresses.stop, "a jump must go forwards in its function")
                 arriving[target] = arriving.get(target, written) & written
+            written.difference_update(instruction.inputs[position] for position in instruction.moved)
             written.update(instruction.outputs)
             if SIGNATURES[instruction.opcode].flow in (Flow.JUMP, Flow.LEAVE):
                 written = None

@@ -62,15 +62,15 @@ def _with_releases(draft: Draft, parameters: int) -> list[Item]:
         unused = {each for each in item.outputs if each not in live}
         live.difference_update(item.outputs)
         live.update(item.inputs)
+        if signature.keeps:
+            last_position = {register: position for position, register in enumerate(item.inputs)}
+            item = item._replace(moved=tuple(sorted(last_position[each] for each in dying & draft.counted)))
+            dying = set()
         if signature.flow is Flow.BRANCH and item.target is not None:
             elsewhere = live_at[item.target]
             dying |= elsewhere - live
             dying_into[item.target] |= live - elsewhere
             live |= elsewhere
-        if signature.keeps:
-            last_position = {register: position for position, register in enumerate(item.inputs)}
-            item = item._replace(moved=tuple(sorted(last_position[each] for each in dying & draft.counted)))
-            dying = set()
         if signature.flow is not Flow.LEAVE:
             backwards += reversed(releases(dying | unused))
         backwards.append(item)

@@ -11,11 +11,12 @@ from workbench.vm.layout import (
     BOOL,
     CLOSURE,
     COUNTED,
-    EMPTY,
     FIRST_CELL_KIND,
     INDEX_SHIFT,
     KIND_MASK,
+    MOVED,
     REFERENCE,
+    REFERENCES,
     SIZE,
     SLOT,
     WORD,
@@ -25,11 +26,13 @@ from workbench.vm.layout import (
 )
 from workbench.vm.native.heap import (
     bits_of,
+    empty,
     free_all_tensors,
     hand_over,
     new_cell,
     new_tensor,
     put,
+    recycle_cell,
     release,
     share,
     tag_of,
@@ -44,110 +47,140 @@ _RESULT = layout.State.result_tag.offset
 
 
 @jitted
-def _pass_arguments(base: int, inputs: int, callee: int) -> None:
+def _pass_arguments(base: int, inputs: int, slots: int) -> None:
     for index in range(words_at(inputs)[0]):
-        hand_over(base, words_at(inputs)[1 + index], callee, index)
+        hand_over(base + words_at(inputs)[1 + index], slots + index * SLOT)
+
+
+@jitted
+def _enter(frame: int, base: int, inputs: int, callee: int) -> None:
+    frame_at(frame).returns_to = inputs + (2 + words_at(inputs)[0]) * WORD
+    frame_at(frame).base = base
+    _pass_arguments(base, inputs, callee)
 
 
 @jitted
 def _replace_arguments(base: int, inputs: int, staging: int) -> None:
     """A tail call's arguments go by way of the free registers if one would overwrite the source of another."""
-    _pass_arguments(base, inputs, staging)
-    if staging != base:
+    _pass_arguments(base, inputs, base + staging)
+    if staging:
         for index in range(words_at(inputs)[0]):
-            hand_over(staging, 2 * index + 1, base, index)
+            hand_over(base + staging + index * SLOT + MOVED, base + index * SLOT)
+
+
+@jitted
+def _unpack(machine: int, operand: int, base: int, outputs: int) -> None:
+    """Copy a cell's fields to registers. At the cell's very last use they are moved, and it is recycled at once."""
+    source, is_last = operand & ~MOVED, False
+    cell = bits_of(source)
+    if operand & MOVED and tag_of(source) & COUNTED:
+        empty(source)
+        words_at(cell)[REFERENCES] -= 1
+        is_last = words_at(cell)[REFERENCES] == 0
+    for index in range(words_at(outputs)[0]):
+        register, field = base + words_at(outputs)[1 + index], cell + index * SLOT
+        if is_last:
+            put(register, tag_of(field), bits_of(field))
+        else:
+            share(register, tag_of(field), bits_of(field))
+    if is_last:
+        recycle_cell(machine, cell)
 
 
 @jitted
 def _callee_of(machine: int, base: int, inputs: int) -> int:
     """The entry of the closure that is the last input, or 0 if it is no closure or takes other arguments."""
     count = words_at(inputs)[0]
-    tag = tag_of(base, words_at(inputs)[count] >> 1)
+    tag = tag_of(base + (words_at(inputs)[count] & ~MOVED))
     entry: int = state_at(machine).functions + (tag >> INDEX_SHIFT) * _FUNCTION
     return entry if tag & KIND_MASK == CLOSURE and function_at(entry).arity == count - 1 else 0
+
+
+@jitted
+def _is_full(machine: int, callee: int, frame: int) -> bool:
+    is_full: bool = callee > state_at(machine).base_limit or frame >= state_at(machine).frame_limit
+    return is_full
 
 
 @jitted
 def dispatch(machine: int) -> int:
     """Run until the program ends or the host is needed, and give the `Exit`.
 
-    An instruction that leaves the loop has changed nothing, so it can be run again once the host has helped.
+    An instruction that asks for help has changed nothing, so it can be run again once the host has given it.
     """
     state = state_at(machine)
-    code, base, frame, fuel = state.code, state.base, state.frame, state.fuel
-    at = code + state.pc * WORD
-    outcome = Exit.WRONG_TYPE.value
+    at, base, frame, fuel = state.at, state.base, state.frame, state.fuel
+    outcome = Exit.WRONG_TYPE.value  # Unless fuel ran out, or something else is said.
     while True:
         word = words_at(at)
         opcode = word[0]
         if opcode == Opcode.LOAD:
-            put(base, word[2], tag_of(state.constants, word[1]), bits_of(state.constants, word[1]))
+            put(base + word[2], tag_of(state.constants + word[1]), bits_of(state.constants + word[1]))
             at += 3 * WORD
         elif opcode == Opcode.MOVE:
-            hand_over(base, word[1], base, word[2])
+            hand_over(base + word[1], base + word[2])
             at += 3 * WORD
         elif opcode == Opcode.RELEASE:
-            tag = tag_of(base, word[1])
-            words_at(base)[2 * word[1]] = EMPTY
-            release(machine, tag, bits_of(base, word[1]))
+            tag, bits = tag_of(base + word[1]), bits_of(base + word[1])
+            empty(base + word[1])
+            release(machine, tag, bits)
             at += 2 * WORD
 
         elif opcode == Opcode.ADD:
-            dtype = word[1]
-            if tag_of(base, word[2]) != dtype or tag_of(base, word[3]) != dtype:
+            dtype, lhs, rhs = word[1], base + word[2], base + word[3]
+            if tag_of(lhs) != dtype or tag_of(rhs) != dtype:
                 break
-            put(base, word[4], dtype, wrap(dtype, bits_of(base, word[2]) + bits_of(base, word[3])))
+            put(base + word[4], dtype, wrap(dtype, bits_of(lhs) + bits_of(rhs)))
             at += 5 * WORD
         elif opcode == Opcode.ADD_IMMEDIATE:
-            dtype = word[1]
-            if tag_of(base, word[3]) != dtype:
+            dtype, lhs = word[1], base + word[3]
+            if tag_of(lhs) != dtype:
                 break
-            put(base, word[4], dtype, wrap(dtype, bits_of(base, word[3]) + word[2]))
+            put(base + word[4], dtype, wrap(dtype, bits_of(lhs) + word[2]))
             at += 5 * WORD
         elif opcode == Opcode.SUBTRACT:
-            dtype = word[1]
-            if tag_of(base, word[2]) != dtype or tag_of(base, word[3]) != dtype:
+            dtype, lhs, rhs = word[1], base + word[2], base + word[3]
+            if tag_of(lhs) != dtype or tag_of(rhs) != dtype:
                 break
-            put(base, word[4], dtype, wrap(dtype, bits_of(base, word[2]) - bits_of(base, word[3])))
+            put(base + word[4], dtype, wrap(dtype, bits_of(lhs) - bits_of(rhs)))
             at += 5 * WORD
         elif opcode == Opcode.ARITHMETIC:
-            dtype = word[1]
-            if tag_of(base, word[3]) != dtype or tag_of(base, word[4]) != dtype:
+            dtype, operation, lhs, rhs = word[1], word[2], base + word[3], base + word[4]
+            if tag_of(lhs) != dtype or tag_of(rhs) != dtype:
                 break
-            if divides_by_zero(dtype, word[2], bits_of(base, word[4])):
+            if divides_by_zero(dtype, operation, bits_of(rhs)):
                 outcome = Exit.DIVISION_BY_ZERO.value
                 break
-            put(base, word[5], dtype, arithmetic(dtype, word[2], bits_of(base, word[3]), bits_of(base, word[4])))
+            put(base + word[5], dtype, arithmetic(dtype, operation, bits_of(lhs), bits_of(rhs)))
             at += 6 * WORD
         elif opcode == Opcode.COMPARE:
-            dtype = word[1]
-            if tag_of(base, word[3]) != dtype or tag_of(base, word[4]) != dtype:
+            dtype, relation, lhs, rhs = word[1], word[2], base + word[3], base + word[4]
+            if tag_of(lhs) != dtype or tag_of(rhs) != dtype:
                 break
-            holds = compare(dtype, bits_of(base, word[3]), bits_of(base, word[4])) & word[2]
-            put(base, word[5], BOOL, 1 if holds else 0)
+            put(base + word[5], BOOL, 1 if compare(dtype, bits_of(lhs), bits_of(rhs)) & relation else 0)
             at += 6 * WORD
         elif opcode == Opcode.CAST:
-            if tag_of(base, word[3]) != word[1]:
+            if tag_of(base + word[3]) != word[1]:
                 break
-            put(base, word[4], word[2], cast(word[1], word[2], bits_of(base, word[3])))
+            put(base + word[4], word[2], cast(word[1], word[2], bits_of(base + word[3])))
             at += 5 * WORD
 
         elif opcode == Opcode.JUMP:
-            at = code + word[1] * WORD
+            at = word[1]
         elif opcode == Opcode.TEST:
-            if tag_of(base, word[2]) != BOOL:
+            if tag_of(base + word[2]) != BOOL:
                 break
-            at = at + 3 * WORD if bits_of(base, word[2]) else code + word[1] * WORD
+            at = at + 3 * WORD if bits_of(base + word[2]) else word[1]
         elif opcode == Opcode.TEST_COMPARE:
-            if tag_of(base, word[4]) != word[1] or tag_of(base, word[5]) != word[1]:
+            dtype, relation, lhs, rhs = word[1], word[2], base + word[4], base + word[5]
+            if tag_of(lhs) != dtype or tag_of(rhs) != dtype:
                 break
-            holds = order(bits_of(base, word[4]), bits_of(base, word[5])) & word[2]
-            at = at + 6 * WORD if holds else code + word[3] * WORD
+            at = at + 6 * WORD if order(bits_of(lhs), bits_of(rhs)) & relation else word[3]
         elif opcode == Opcode.TEST_IMMEDIATE:
-            if tag_of(base, word[5]) != word[1]:
+            dtype, relation, lhs = word[1], word[2], base + word[5]
+            if tag_of(lhs) != dtype:
                 break
-            holds = order(bits_of(base, word[5]), word[3]) & word[2]
-            at = at + 6 * WORD if holds else code + word[4] * WORD
+            at = at + 6 * WORD if order(bits_of(lhs), word[3]) & relation else word[4]
 
         elif opcode == Opcode.MAKE:
             count = word[2]
@@ -156,74 +189,80 @@ def dispatch(machine: int) -> int:
                 outcome = Exit.NEEDS_CELLS.value
                 break
             _pass_arguments(base, at + 2 * WORD, cell)
-            put(base, word[3 + count], word[1] | COUNTED, cell)
+            put(base + word[3 + count], word[1] | COUNTED, cell)
             at += (4 + count) * WORD
         elif opcode == Opcode.GET_FIELD:
-            cell = bits_of(base, word[2])
-            if tag_of(base, word[2]) & KIND_MASK < FIRST_CELL_KIND or word[1] >= words_at(cell)[SIZE]:
+            cell = bits_of(base + word[2])
+            if tag_of(base + word[2]) & KIND_MASK < FIRST_CELL_KIND or word[1] >= words_at(cell)[SIZE] * SLOT:
                 break
-            share(base, word[3], tag_of(cell, word[1]), bits_of(cell, word[1]))
+            share(base + word[3], tag_of(cell + word[1]), bits_of(cell + word[1]))
             at += 4 * WORD
         elif opcode == Opcode.UNPACK:
-            if tag_of(base, word[3]) & ~COUNTED != word[1]:
-                at = code + word[2] * WORD
+            subject, count = base + (word[3] & ~MOVED), word[4]
+            if tag_of(subject) & ~COUNTED != word[1]:
+                at = word[2]
                 continue
-            cell, count = bits_of(base, word[3]), word[4]
-            if count != words_at(cell)[SIZE]:
+            if count != words_at(bits_of(subject))[SIZE]:
                 break
-            for field in range(count):
-                share(base, word[5 + field], tag_of(cell, field), bits_of(cell, field))
+            _unpack(machine, base + word[3], base, at + 4 * WORD)
             at += (5 + count) * WORD
         elif opcode == Opcode.WRITE_REFERENCE:
-            cell = bits_of(base, word[1])
-            if tag_of(base, word[1]) != REFERENCE | COUNTED:
+            if tag_of(base + word[1]) != REFERENCE | COUNTED:
                 break
-            tag, bits = tag_of(cell, 0), bits_of(cell, 0)
-            share(cell, 0, tag_of(base, word[2]), bits_of(base, word[2]))
+            cell = bits_of(base + word[1])
+            tag, bits = tag_of(cell), bits_of(cell)
+            share(cell, tag_of(base + word[2]), bits_of(base + word[2]))
             release(machine, tag, bits)
             at += 3 * WORD
 
-        # The encoder gives each call one more first argument: the register from which its arguments are written.
-        elif opcode == Opcode.CALL or opcode == Opcode.CALL_CLOSURE:
-            inputs = at + (3 if opcode == Opcode.CALL else 2) * WORD
-            entry = (
-                state.functions + word[2] * _FUNCTION if opcode == Opcode.CALL else _callee_of(machine, base, inputs)
-            )
-            if not entry:
-                break
-            callee = base + word[1] * SLOT
-            if callee > state.base_limit or frame >= state.frame_limit:
+        # A call's first word is the register from which its arguments are written. A direct call's next ones are
+        # a copy of the callee's entry, since a look-up would lengthen the chain of loads that paces a loop.
+        elif opcode == Opcode.CALL:
+            entry, callee = at + 2 * WORD, base + word[1]
+            if _is_full(machine, callee, frame):
                 outcome = Exit.NEEDS_STACK.value
                 break
-            frame_at(frame).pc = inputs + (2 + words_at(inputs)[0]) * WORD
-            frame_at(frame).base = base
-            frame += _FRAME
-            _pass_arguments(base, inputs, callee)
-            base, at = callee, code + function_at(entry).pc * WORD
-            fuel -= function_at(entry).cost
+            at, fuel = function_at(entry).start, fuel - function_at(entry).cost
+            _enter(frame, base, entry + _FUNCTION, callee)
+            base, frame = callee, frame + _FRAME
             if fuel <= 0:
-                outcome = Exit.OUT_OF_FUEL.value
                 break
-        elif opcode == Opcode.TAIL_CALL or opcode == Opcode.TAIL_CALL_CLOSURE:
-            is_direct = opcode == Opcode.TAIL_CALL
-            inputs = at + (3 if is_direct else 2) * WORD
-            entry = state.functions + word[2] * _FUNCTION if is_direct else _callee_of(machine, base, inputs)
+        elif opcode == Opcode.CALL_CLOSURE:
+            inputs, callee = at + 2 * WORD, base + word[1]
+            entry = _callee_of(machine, base, inputs)
             if not entry:
                 break
-            _replace_arguments(base, inputs, base + word[1] * SLOT)
-            at = code + function_at(entry).pc * WORD
-            fuel -= function_at(entry).cost
+            if _is_full(machine, callee, frame):
+                outcome = Exit.NEEDS_STACK.value
+                break
+            at, fuel = function_at(entry).start, fuel - function_at(entry).cost
+            _enter(frame, base, inputs, callee)
+            base, frame = callee, frame + _FRAME
             if fuel <= 0:
-                outcome = Exit.OUT_OF_FUEL.value
+                break
+        elif opcode == Opcode.TAIL_CALL:
+            entry = at + 2 * WORD
+            at, fuel = function_at(entry).start, fuel - function_at(entry).cost
+            _replace_arguments(base, entry + _FUNCTION, word[1])
+            if fuel <= 0:
+                break
+        elif opcode == Opcode.TAIL_CALL_CLOSURE:
+            inputs = at + 2 * WORD
+            entry = _callee_of(machine, base, inputs)
+            if not entry:
+                break
+            at, fuel = function_at(entry).start, fuel - function_at(entry).cost
+            _replace_arguments(base, inputs, word[1])
+            if fuel <= 0:
                 break
         elif opcode == Opcode.RETURN:
             if frame == state.first_frame:
-                hand_over(base, word[1], machine + _RESULT, 0)
+                hand_over(base + word[1], machine + _RESULT)
                 outcome = Exit.FINISHED.value
                 break
             frame -= _FRAME
-            at, caller = frame_at(frame).pc, frame_at(frame).base
-            hand_over(base, word[1], caller, words_at(at)[-1])
+            at, caller = frame_at(frame).returns_to, frame_at(frame).base
+            hand_over(base + word[1], caller + words_at(at)[-1])
             base = caller
 
         elif opcode == Opcode.INVOKE:
@@ -236,16 +275,14 @@ def dispatch(machine: int) -> int:
                 break
             at = outputs + (1 + words_at(outputs)[0]) * WORD
             if fuel <= 0:
-                outcome = Exit.OUT_OF_FUEL.value
                 break
         else:
             outcome = Exit.FAILED.value if opcode == Opcode.FAIL else Exit.TRAPPED.value
             break
-    state.pc = (at - code) // WORD
+    state.at = at
     state.base = base
     state.frame = frame
-    state.fuel = fuel
-    return outcome
+    return Exit.OUT_OF_FUEL.value if fuel <= 0 else outcome
 
 
 def serve(request: int, subject: int, argument: int) -> int:

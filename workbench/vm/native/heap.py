@@ -10,6 +10,7 @@ from workbench.vm.layout import (
     COUNTED,
     EMPTY,
     KIND_MASK,
+    MOVED,
     NEXT,
     PREVIOUS,
     REFERENCES,
@@ -23,41 +24,47 @@ from workbench.vm.plan import ALIGNMENT
 
 
 @jitted
-def tag_of(slots: int, index: int) -> int:
-    tag: int = words_at(slots)[2 * index]
+def tag_of(slot: int) -> int:
+    tag: int = words_at(slot)[0]
     return tag
 
 
 @jitted
-def bits_of(slots: int, index: int) -> int:
-    bits: int = words_at(slots)[2 * index + 1]
+def bits_of(slot: int) -> int:
+    bits: int = words_at(slot)[1]
     return bits
 
 
 @jitted
-def put(slots: int, index: int, tag: int, bits: int) -> None:
-    words_at(slots)[2 * index] = tag
-    words_at(slots)[2 * index + 1] = bits
+def put(slot: int, tag: int, bits: int) -> None:
+    words_at(slot)[0] = tag
+    words_at(slot)[1] = bits
 
 
 @jitted
-def share(slots: int, index: int, tag: int, bits: int) -> None:
+def empty(slot: int) -> None:
+    words_at(slot)[0] = EMPTY
+
+
+@jitted
+def share(slot: int, tag: int, bits: int) -> None:
     """Store one more reference to a value."""
     if tag & COUNTED:
         words_at(bits)[REFERENCES] += 1
-    put(slots, index, tag, bits)
+    put(slot, tag, bits)
 
 
 @jitted
-def hand_over(base: int, operand: int, slots: int, index: int) -> None:
-    """Store a register's value. The operand's low bit marks its last use, which moves it and counts nothing."""
-    register = operand >> 1
-    tag, bits = tag_of(base, register), bits_of(base, register)
-    if operand & 1:
-        words_at(base)[2 * register] = EMPTY
-    elif tag & COUNTED:
-        words_at(bits)[REFERENCES] += 1
-    put(slots, index, tag, bits)
+def hand_over(operand: int, slot: int) -> None:
+    """Store the value of the register at `operand`. If that is marked as moved, nothing need be counted."""
+    source = operand & ~MOVED
+    tag, bits = tag_of(source), bits_of(source)
+    if tag & COUNTED:
+        if operand & MOVED:
+            empty(source)
+        else:
+            words_at(bits)[REFERENCES] += 1
+    put(slot, tag, bits)
 
 
 @jitted
@@ -77,6 +84,13 @@ def new_cell(machine: int, size: int) -> int:
         words_at(cell)[SIZE] = size
     words_at(cell)[REFERENCES] = 1
     return cell
+
+
+@jitted
+def recycle_cell(machine: int, cell: int) -> None:
+    free_cells, size = words_at(state_at(machine).free_cells), words_at(cell)[SIZE]
+    words_at(cell)[REFERENCES] = free_cells[size]
+    free_cells[size] = cell
 
 
 @jitted
@@ -144,7 +158,5 @@ def release(machine: int, tag: int, bits: int) -> None:
         cell, header = dead, words_at(dead)
         dead = header[REFERENCES]
         for field in range(header[SIZE]):
-            dead = _drop(machine, tag_of(cell, field), bits_of(cell, field), dead)
-        free_cells = words_at(state_at(machine).free_cells)
-        header[REFERENCES] = free_cells[header[SIZE]]
-        free_cells[header[SIZE]] = cell
+            dead = _drop(machine, tag_of(cell + field * SLOT), bits_of(cell + field * SLOT), dead)
+        recycle_cell(machine, cell)

@@ -3,7 +3,7 @@
 import ctypes
 
 from workbench.vm import layout
-from workbench.vm.layout import COUNTED, INT8, INT64, KIND_MASK, SCALAR, SLOT, TENSOR, WORD, Exit
+from workbench.vm.layout import COUNTED, INT8, INT64, KIND_MASK, SCALAR, TENSOR, WORD, Exit
 from workbench.vm.native.heap import bits_of, new_tensor, put, share, tag_of
 from workbench.vm.native.intrinsics import (
     binding_at,
@@ -33,11 +33,11 @@ def _accepts(machine: int, bound: int, base: int, inputs: int) -> bool:
     state, binding = state_at(machine), binding_at(bound)
     addresses = words_at(state.addresses)
     for index in range(words_at(inputs)[0]):
-        register = words_at(inputs)[1 + index]
-        tag = tag_of(base, register)
+        register = base + words_at(inputs)[1 + index]
+        tag = tag_of(register)
         if tag & ~COUNTED != words_at(binding.input_tags)[index]:
             return False
-        addresses[index] = base + register * SLOT + WORD if tag & KIND_MASK == SCALAR else bits_of(base, register)
+        addresses[index] = register + WORD if tag & KIND_MASK == SCALAR else bits_of(register)
     for index in range(binding.guard_count):
         guard = guard_at(binding.guards + index * _GUARD)
         for byte in range(guard.size):
@@ -93,7 +93,7 @@ def _store_outputs(bound: int, addresses: int, base: int, outputs: int) -> None:
         tag, bits = output.tag, words_at(addresses)[index]
         if tag & KIND_MASK == SCALAR:
             bits = wrap(tag, words_at(bits)[0]) if INT8 <= tag <= INT64 else words_at(bits)[0]
-        put(base, words_at(outputs)[1 + index], tag if output.place else tag | COUNTED, bits)
+        put(base + words_at(outputs)[1 + index], tag if output.place else tag | COUNTED, bits)
 
 
 @jitted
@@ -106,9 +106,9 @@ def invoke(machine: int, base: int, site: int, inputs: int, outputs: int) -> int
         return Exit.NEEDS_HOST.value
     binding = binding_at(bound)
     if binding.view_of >= 0:
-        source, tag = words_at(inputs)[1 + binding.view_of], output_at(binding.outputs).tag
-        if tag_of(base, source) & KIND_MASK == TENSOR and tag & KIND_MASK == TENSOR:
-            share(base, words_at(outputs)[1], tag | (tag_of(base, source) & COUNTED), bits_of(base, source))
+        source, tag = base + words_at(inputs)[1 + binding.view_of], output_at(binding.outputs).tag
+        if tag_of(source) & KIND_MASK == TENSOR and tag & KIND_MASK == TENSOR:
+            share(base + words_at(outputs)[1], tag | (tag_of(source) & COUNTED), bits_of(source))
             return Exit.NONE.value
     started = call_0(state.clock) if state.counters else 0
     if is_starting and not _prepare(machine, bound, input_count, words_at(outputs)[0]):

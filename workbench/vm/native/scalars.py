@@ -12,6 +12,7 @@ from workbench.vm.layout import (
     FLOAT64,
     INDEX_SHIFT,
     INT8,
+    INT32,
     INT64,
     SAME,
     UINT64,
@@ -24,6 +25,10 @@ from workbench.vm.native.intrinsics import float32_bits, float32_from_bits, floa
 @jitted
 def wrap(dtype: int, value: int) -> int:
     """`value` brought into the range of an integer dtype."""
+    if dtype == INT64:
+        return value
+    if dtype == INT32:
+        return (value << 32) >> 32
     spare_bits = 64 - (8 << (((dtype - INT8) >> INDEX_SHIFT) & 3))
     if dtype <= INT64:
         return (value << spare_bits) >> spare_bits

@@ -57,7 +57,6 @@ class Core:
         self._registers, self._frames = self._first_stacks()
         self._static_tag_count = len(self.values.tensor_types)
         self.state = State(
-            code=address_of(self.encoding.words),
             constants=address_of(self._constants),
             functions=address_of(self.encoding.functions),
             bindings=address_of(self._bindings),
@@ -76,7 +75,7 @@ class Core:
     @property
     def address(self) -> int:
         """Of the next instruction."""
-        return self.encoding.address_at(self.state.pc)
+        return self.encoding.address_at(self.state.at)
 
     @property
     def depth(self) -> int:
@@ -92,7 +91,8 @@ class Core:
             state.pool = self._workers.address
         self.counters = np.zeros(len(self.code.sites), np.dtype(Counter)) if is_profiled else None
         state.counters = 0 if self.counters is None else address_of(self.counters)
-        state.pc = state.next_cell = state.cell_limit = state.next_launch = state.memory_used = 0
+        state.at = self.encoding.pointer_to(0)
+        state.next_cell = state.cell_limit = state.next_launch = state.memory_used = 0
         state.memory_limit = min(limits.memory_bytes, _LARGEST_WORD)
         state.tensor_limit = min(limits.tensor_bytes, _LARGEST_WORD)
         state.base, state.frame = address_of(self._registers), address_of(self._frames)
@@ -140,7 +140,7 @@ class Core:
         if index == 0:
             return self.address, self.state.base
         returns_to, base = self._frames[self.depth - index].tolist()
-        return self.encoding.address_at((returns_to - self.state.code) // WORD - 1), base
+        return self.encoding.address_at(returns_to - WORD), base
 
     def slot(self, register: int, base: int | None = None) -> Slot:
         tag, bits = read_words((self.state.base if base is None else base) + register * SLOT, 2)
@@ -205,7 +205,7 @@ class Core:
         first = (self.state.base - address_of(self._registers)) // SLOT
         for register, value in zip(instruction.outputs, _leaves(result, site.call.checked_type), strict=True):
             self._registers[first + register] = self._adopt(value)
-        self.state.pc = self.encoding.offsets[address + 1]
+        self.state.at = self.encoding.pointer_to(address + 1)
         if self.counters is not None:
             self.counters["calls"][index] += 1
             self.counters["nanoseconds"][index] += time.perf_counter_ns() - started

@@ -12,7 +12,7 @@ from workbench.vm.plan import ALIGNMENT
 
 
 def address_of(array: Array) -> int:
-    address: int = array.__array_interface__["data"][0]
+    address: int = array.ctypes.data
     return address
 
 
