@@ -6,7 +6,11 @@ import { graphPane } from "./graph.js";
 import { divider, heading, hint } from "./parts.js";
 
 export default defineWidget((ui) => {
-  const middle = el("div", { class: "wb-column wb-build-middle" }, graphPane(ui, "graph").element, textPane(ui));
+  const graph = graphPane(ui, "graph").element;
+  const start = button("Add an input", () => ui.call("_begin", { what: "input" }), { primary: true });
+  const blank = el("div", { class: "wb-blank" }, hint("Nothing here yet."), start);
+  ui.watch("_program", ({ isEmpty }) => ([graph.hidden, blank.hidden] = [isEmpty, !isEmpty]));
+  const middle = el("div", { class: "wb-column wb-build-middle" }, blank, graph, textPane(ui));
   ui.root.append(toolbar(ui), el("div", { class: "wb-body" }, palette(ui), middle, builderForm(ui)));
   ui.keys({ Delete: () => ui.get("_form").node && ui.call("_delete") });
   ui.root.addEventListener("keydown", (event) => {
@@ -37,7 +41,7 @@ function toolbar(ui) {
 function palette(ui) {
   const list = el("div", { class: "wb-scroll" });
   const entry = ({ name, doc }) =>
-    el("button", { type: "button", title: doc, onclick: () => ui.call("_begin", { what: name }) }, name);
+    el("button", { type: "button", title: `${name}\n${doc}`.trim(), onclick: () => ui.call("_begin", { what: name }) }, name);
   const show = () => {
     const found = ui.get("_palette").filter(({ name }) => name.includes(search.value.trim().toLowerCase()));
     const isFirstOfFamily = (at) => found[at].family !== found[at - 1]?.family;

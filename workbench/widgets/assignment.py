@@ -67,5 +67,6 @@ def _default_backends() -> list[Backend]:
     def is_heavy(call: Call) -> bool:
         return isinstance(call.op, Op) and call.op.fusion is Fusion.OUT_ELEMENTWISE_FUSABLE
 
-    first, *others = [*([OnnxRuntime()] if find_spec("onnxruntime") else []), VM(), Interpreter()]
-    return [Restricted(first, is_heavy), *others]
+    if find_spec("onnxruntime"):
+        return [Restricted(OnnxRuntime(), is_heavy), VM(), Interpreter()]
+    return [Restricted(VM(), is_heavy), Interpreter()]

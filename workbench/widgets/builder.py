@@ -10,14 +10,15 @@ from workbench.draw.inspector import Json, tensor_summary
 from workbench.draw.labels import node_title, shape_text, shorten
 from workbench.errors import WorkbenchError
 from workbench.interpreter import Interpreter
-from workbench.ir import DTYPES, Call, Constant, Expr, IRModule, Op, Program, TensorType, TupleType, Var, get_op
+from workbench.ir import DTYPES, Call, Constant, Expr, IRModule, Op, Program, TensorType, TupleType, Type, Var, get_op
 from workbench.widgets import forms
 from workbench.widgets.base import Widget, action
 from workbench.widgets.editor import Editor, arguments
 from workbench.widgets.inputs import InputChoices, value_sections
-from workbench.widgets.palette import fitting_weights, operator_palette, signature
+from workbench.widgets.palette import fitting_weights, operator_palette, summary
 
 _MOST_STEPS = 500_000  # The Run button has no Stop, so a long run belongs in the VM panel.
+_UNCHANGED = "as they are"
 _NEW_WEIGHTS = Var("new weights")  # Stands in a slot until the call is added, when its attributes are known.
 
 
@@ -82,7 +83,7 @@ class Builder(Widget):
                 "text": editor.text,
                 "canUndo": editor.can_undo,
                 "canRedo": editor.can_redo,
-                "isEmpty": not (draft.variables or draft.outputs or draft.loose),
+                "isEmpty": not (draft.variables or draft.outputs or draft.loose) and len(draft.source.functions) == 1,
                 "error": str(error or ""),
                 "type": str(getattr(drawing.graph.type_of(draft.shown["main"]), "ret_type", "")),
             }
@@ -221,7 +222,7 @@ class Builder(Widget):
         self._slot = args.index(None) if None in args else 0 if args else None
 
     def _add_call(self, new: _NewCall, attrs: dict[str, Any]) -> Call:
-        op, args, types = new.op, [], []
+        op, args, types = new.op, list[Expr](), list[Type]()
         for index, arg in enumerate(new.args):
             if arg is _NEW_WEIGHTS:
                 weights = fitting_weights(op, op.attrs_class.make(**attrs), types, self._seed)
@@ -238,7 +239,11 @@ class Builder(Widget):
         if isinstance(node, Var):
             return self.editor.set_input(node, values["name"], forms.read_shape(values["shape"]), values["dtype"])
         if isinstance(node, Constant):
-            return self.editor.set_constant(node, self._tensor(values))
+            if values["values"] != _UNCHANGED:
+                return self.editor.set_constant(node, self._tensor(values))
+            if forms.read_shape(values["shape"]) != list(node.data.shape):
+                raise WorkbenchError("a new shape needs new values: choose some from the menu, or type them")
+            return self.editor.set_constant(node, node.data.astype(values["dtype"]))
         assert isinstance(node, Call) and isinstance(node.op, Op)
         return self.editor.set_attributes(node, **forms.read_attributes(node.op, values))
 
@@ -256,7 +261,7 @@ class Builder(Widget):
         adding = self._adding
         if isinstance(adding, _NewCall):
             slots = self._slots(adding.op, adding.args)
-            form = {"doc": signature(adding.op), "slots": slots, "fields": forms.attribute_form(adding.op)}
+            form = {"doc": summary(adding.op), "slots": slots, "fields": forms.attribute_form(adding.op)}
             self._set_form(is_new, title=f"New {adding.op}", submit="Add", **form)
         elif adding == "input":
             fields = [_field("name", self.editor.free_name("xyz")), *_type_fields(TensorType((1, 4)))]
@@ -277,8 +282,7 @@ class Builder(Widget):
             fields = forms.attribute_form(node.op, node.attrs)
             form |= {"doc": "", "slots": self._slots(node.op, list(arguments(node))), "fields": fields}
         elif isinstance(node, Constant):
-            text = str(node.data.tolist()) if node.data.size <= 4 and node.data.dtype.kind != "f" else "random"
-            text = str(node.data[()]) if node.data.ndim == 0 else text
+            text = str(node.data[()]) if node.data.ndim == 0 else _UNCHANGED
             sections = [{"title": "Values", **tensor_summary(node.data)}]
             form |= {"doc": "", "fields": _tensor_fields(TensorType.of(node.data), text), "sections": sections}
         elif isinstance(node, Var) and is_input and isinstance(type_, TensorType):

@@ -58,9 +58,10 @@ class Draft:
         return [*self.inputs, *(var for var, _ in self.lets)]
 
     @cached_property
-    def nodes(self) -> set[Term]:
-        """Every part of `main`."""
-        return set(post_order(self._bundle()))
+    def nodes(self) -> dict[Term, None]:
+        """Every part of `main`, each after its operands."""
+        roots = Tuple([*self.variables, *(value for _, value in self.lets), *self.outputs, *self.loose])
+        return dict.fromkeys(post_order(roots)[:-1])
 
     def variable_of(self, node: Expr) -> Var | None:
         """The input that `node` is, or the let that names it."""
@@ -76,7 +77,7 @@ class Draft:
         """`node` and all in `main` that is computed from it."""
         found: set[Term] = {node}
         var_of = {value: var for var, value in self.lets}
-        for term in post_order(self._bundle()):
+        for term in self.nodes:
             if term in found or any(child in found for child in term.children()):
                 found.add(term)
                 found.add(var_of.get(term, term))  # type: ignore[call-overload]
@@ -84,9 +85,9 @@ class Draft:
 
     def substituted(self, replacements: Mapping[Any, Expr]) -> "Draft":
         """With nodes replaced wherever they are, in other functions too."""
-        inputs, variables, values, outputs, loose = (
-            tuple(part.fields) for part in substitute(self._bundle(), replacements).fields
-        )
+        parts = self.inputs, [var for var, _ in self.lets], [value for _, value in self.lets], self.outputs, self.loose
+        together = substitute(Tuple([Tuple(part) for part in parts]), replacements)
+        inputs, variables, values, outputs, loose = (part.fields for part in together.fields)
         functions = {
             name: function if name == "main" else substitute(function, replacements)
             for name, function in self.source.functions.items()
@@ -103,10 +104,6 @@ class Draft:
         source = self.source.snapshot()
         source["main"] = source["main"].replace(ret_type=None, known_type=None)
         return replace(self, source=source, lets=_in_order_of_use(self.lets), loose=loose)
-
-    def _bundle(self) -> Tuple:
-        parts = self.inputs, [var for var, _ in self.lets], [value for _, value in self.lets], self.outputs, self.loose
-        return Tuple([Tuple(part) for part in parts])
 
     @cached_property
     def _result(self) -> Expr:

@@ -119,12 +119,13 @@ class Editor:
 
     def add_input(self, name: str, shape: Shape, dtype: str = "float32") -> Var:
         new = var(self._new_name(name), shape=shape, dtype=dtype)
-        self._commit(replace(self.draft, inputs=(*self.draft.inputs, new)))
+        self._commit(replace(self.draft, inputs=(*self.draft.inputs, new), outputs=self.draft.outputs or (new,)))
         return new
 
     def add_constant(self, name: str, value: Any) -> Var:
         new = Var(self._new_name(name))
-        self._commit(replace(self.draft, lets=(*self.draft.lets, (new, const(value)))))
+        draft = self.draft
+        self._commit(replace(draft, lets=(*draft.lets, (new, const(value))), outputs=draft.outputs or (new,)))
         return new
 
     def add_call(self, op: str | Op, *args: Expr, **attrs: Any) -> Call:
@@ -208,15 +209,14 @@ class Editor:
         value = draft.value_of(operand)
         parts = () if isinstance(value, Atom) else arguments(value) if isinstance(value, Call) else operands(value)
         gone = {operand} if parts else draft.dependents(operand)
-        survivors = [part for each in gone if isinstance(each, Call | Tuple) for part in each.children()]
+        users = (each for each in draft.nodes if each in gone and isinstance(each, Call | Tuple))
+        set_free = parts or [part for each in users for part in operands(each) if not isinstance(part, Atom)]
         draft = replace(
             draft,
             inputs=tuple(each for each in draft.inputs if each not in gone),
             lets=tuple(pair for pair in draft.lets if pair[0] not in gone),
             outputs=tuple(each for each in draft.outputs if parts or each not in gone),
-            loose=tuple(
-                each for each in (*draft.loose, *(parts or survivors)) if each not in gone and self._is_in_reach(each)
-            ),
+            loose=tuple(each for each in (*draft.loose, *set_free) if each not in gone and self._is_in_reach(each)),
         )
         self._commit(draft.substituted({operand: parts[0]}) if parts else draft)
 
@@ -238,8 +238,12 @@ class Editor:
     def _add(self, node: Expr, inputs: list[Expr]) -> None:
         """A new node takes the place of an output that it uses, so that a chain needs no choosing of outputs."""
         draft = self.draft
-        outputs = tuple(dict.fromkeys(node if each in inputs else each for each in draft.outputs)) or (node,)
-        self._commit(replace(draft, outputs=outputs if node in outputs else draft.outputs, loose=(*draft.loose, node)))
+        outputs = draft.outputs
+        if all(isinstance(draft.value_of(each), Atom) for each in outputs) and len(outputs) <= 1:
+            outputs = (node,)
+        elif used := [at for at, each in enumerate(outputs) if each in inputs]:
+            outputs = tuple(node if at == used[0] else each for at, each in enumerate(outputs) if at not in used[1:])
+        self._commit(replace(draft, outputs=outputs, loose=(*draft.loose, node)))
 
     def _replace(self, old: Expr, new: Expr, set_free: Sequence[Expr] = ()) -> None:
         draft = self.draft.substituted({old: new})

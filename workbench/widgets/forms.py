@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.interpreter.values import ConstructorValue
-from workbench.ir import DTYPES, Array, Attrs, DType, IRModule, Op, TensorType, const
+from workbench.ir import DTYPES, Array, Attrs, Dim, DType, IRModule, Op, TensorType, const
 from workbench.ir.node import Field
 from workbench.limits import limits
 
@@ -100,7 +100,7 @@ def shape_text(type_: TensorType) -> str:
     return ", ".join(map(str, type_.shape or ()))
 
 
-def make_tensor(contents: str, shape: Sequence[int | str | None], dtype: str, seed: int = 0) -> Array:
+def make_tensor(contents: str, shape: Sequence[Dim | str | None], dtype: str, seed: int = 0) -> Array:
     """A tensor from one of `FILLS`, from one number to repeat, or from a nested list, which has its own shape."""
     given = None if contents in FILLS else const(read_literal(contents, "a tensor"), dtype).data
     if given is not None and given.ndim:

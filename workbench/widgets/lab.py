@@ -37,4 +37,4 @@ def launch(folder: str | os.PathLike[str] | None = None, extra_args: Sequence[st
     root = Path(folder or "workbench-notebooks").expanduser().resolve()
     copy_notebooks(root)
     os.chdir(root)
-    LabApp.launch_instance(argv=list(extra_args), default_url=f"/lab/tree/{TOUR}")  # type: ignore[no-untyped-call]
+    LabApp.launch_instance(argv=[f"--LabApp.default_url=/lab/tree/{TOUR}", *extra_args])  # type: ignore[no-untyped-call]

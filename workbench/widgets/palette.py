@@ -15,7 +15,7 @@ _NEW_FEATURES = 8
 def operator_palette() -> list[dict[str, Any]]:
     """Each operator's name, family and summary, the common ones first. A family is the file that defines it."""
     entries = [
-        {"name": op.name, "family": "common" if op.name in _COMMON else _family(op), "doc": signature(op)}
+        {"name": op.name, "family": "common" if op.name in _COMMON else _family(op), "doc": summary(op)}
         for op in all_ops()
         if op.name != "opaque"
     ]
@@ -23,9 +23,8 @@ def operator_palette() -> list[dict[str, Any]]:
     return sorted(entries, key=lambda entry: (first.get(entry["name"], len(first)), entry["family"]))
 
 
-def signature(op: Op) -> str:
-    summary = op.definition.doc.partition("\n")[0]
-    return f"{op}({', '.join(op.definition.inputs)}){': ' if summary else ''}{summary}"
+def summary(op: Op) -> str:
+    return op.definition.doc.partition("\n")[0].replace("`", "")
 
 
 def fitting_weights(op: Op, attrs: Attrs, given: Sequence[Type], seed: int) -> Array:

@@ -7,7 +7,6 @@ from typing import Any
 import traitlets
 
 from workbench.analysis import op_counts
-from workbench.analysis.cost import op_calls
 from workbench.backends import Backend, Hybrid
 from workbench.backends.layout import Region, Transfer
 from workbench.backends.report import Report
@@ -81,7 +80,7 @@ class PartitionView(Widget):
         return report
 
     def selected(self, pane: str, expr: Expr | None) -> None:
-        holders = (at for at, call in enumerate(self._calls) if expr is call or expr in op_calls(call.op))
+        holders = (at for at, call in enumerate(self._calls) if expr is call or expr in post_order(call.op))
         self._chosen = next(holders, -1)
 
     @action

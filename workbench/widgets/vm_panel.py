@@ -15,7 +15,7 @@ from workbench.errors import WorkbenchError
 from workbench.formats.tensors import read_tensors
 from workbench.interpreter.arguments import Inputs
 from workbench.interpreter.values import Value
-from workbench.ir import Call, Expr, Function, Program, as_module
+from workbench.ir import Call, Expr, Function, Program, as_module, post_order
 from workbench.transform import Pass
 from workbench.vm.bytecode import Bytecode
 from workbench.vm.profile import Profile
@@ -353,7 +353,7 @@ def _addresses(code: Bytecode, node: Expr | None) -> list[int]:
     if node is None:
         return []
     holders = (
-        site.call for site in code.sites if isinstance(site.call.op, Function) and node in op_calls(site.call.op)
+        site.call for site in code.sites if isinstance(site.call.op, Function) and node in post_order(site.call.op.body)
     )
     return code.addresses_of(node) or code.addresses_of(next(holders, node))
 

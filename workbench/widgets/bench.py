@@ -1,0 +1,172 @@
+"""All the widgets around one program."""
+
+import base64
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from workbench.errors import WorkbenchError
+from workbench.formats import save_module
+from workbench.ir import IRModule, Program, as_module
+from workbench.widgets.base import Widget, action
+from workbench.widgets.builder import Builder
+from workbench.widgets.graph_view import GraphView
+from workbench.widgets.partition_view import PartitionView
+from workbench.widgets.pass_stepper import PassStepper
+from workbench.widgets.project import EXAMPLES, Project
+from workbench.widgets.uploads import UploadingWidget
+from workbench.widgets.vm_panel import VMPanel
+
+TABS = ("Graph", "Build", "Passes", "Run", "Backends")
+
+
+class Workbench(ipywidgets.VBox):  # type: ignore[misc]
+    """Look at, edit, trace, run and split one program: a module, an expression or a file. With none, build one.
+
+    What is changed under Build is what the other tabs show. `view` is the widget of the tab that is open.
+    """
+
+    def __init__(self, program: Program | str | os.PathLike[str] | None = None, *, height: int = 560) -> None:
+        project = _as_project(program)
+        self._height, self._views = height, dict[str, Any]()
+        self._bar = _Bar(self)
+        super().__init__([self._bar])
+        self.add_class("wb-bench")
+        self._open(project, "Graph" if project.module.functions else "Build")
+
+    @property
+    def module(self) -> IRModule:
+        self._take_edits()
+        return self._project.module.snapshot()
+
+    @module.setter
+    def module(self, program: Program) -> None:
+        self.open(program)
+
+    @property
+    def view(self) -> Widget | None:
+        """None if the tab cannot show this program, and then the bar says why."""
+        return self._views.get(self._tab)
+
+    @property
+    def tab(self) -> str:
+        return self._tab
+
+    @tab.setter
+    def tab(self, name: str) -> None:
+        if name not in TABS:
+            raise WorkbenchError(f"there is no tab {name!r}; there are: {', '.join(TABS)}")
+        self._take_edits()
+        self._tab: str = name
+        self._bar.error = ""
+        self._bar.state = {"name": self._project.name, "pipeline": self._pipeline, "pipelines": self._project.pipelines}
+        self._bar.tab = name
+        with self._bar.reporting(WorkbenchError):
+            if name not in self._views:
+                self._views[name] = self._make_view(name)
+        self.children = [self._bar, *filter(None, [self.view])]
+
+    def open(self, program: Program | str | os.PathLike[str]) -> None:
+        """Take another program, or a saved trace."""
+        self._open(_as_project(program))
+
+    def _open(self, project: Project, tab: str | None = None) -> None:
+        # The Builder stays, so that Undo there brings back what was built before.
+        if builder := self._views.get("Build"):
+            builder.module = project.module
+            self._draft = builder.editor.draft
+        self._adopt(project)
+        self.tab = "Passes" if project.saved_trace else tab or self._tab
+
+    def _adopt(self, project: Project) -> None:
+        self._project, self._pipeline = project, project.pipelines[0]
+        self._discard(*(name for name in TABS if name != "Build"))
+
+    def _take_edits(self) -> None:
+        builder = self._views.get("Build")
+        if builder and builder.editor.draft is not self._draft:
+            self._draft = builder.editor.draft
+            self._adopt(Project(self._project.name, builder.module))
+
+    def _discard(self, *names: str) -> None:
+        stale = [self._views.pop(name) for name in names if name in self._views]
+        self.children = [child for child in self.children if child not in stale]
+        for view in stale:
+            view.close()
+
+    def _choose_pipeline(self, name: str) -> None:
+        self._pipeline = name
+        self._discard("Passes")
+        self.tab = "Passes"
+
+    def _make_view(self, name: str) -> Widget:
+        module = self._project.module
+        if name == "Build":
+            builder = Builder(module, height=self._height)
+            self._draft = builder.editor.draft
+            return builder
+        if not module.functions:
+            raise WorkbenchError("there is no program yet: build one, upload one, or choose an example")
+        if name == "Passes":
+            return PassStepper(self._project.trace(self._pipeline), height=self._height)
+        makers: dict[str, Callable[..., Widget]] = {"Graph": GraphView, "Run": VMPanel, "Backends": PartitionView}
+        return makers[name](module, height=self._height)
+
+    def __repr__(self) -> str:
+        return "<Workbench>"
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        picture = self.view.picture() if self.view else ""
+        return {**super()._repr_mimebundle_(**options), **({"image/svg+xml": picture} if picture else {})}
+
+
+class _Bar(UploadingWidget):
+    script = "bench.js"
+    styles = ("studio.css", "bench.css")
+
+    tab = traitlets.Unicode().tag(sync=True)
+    state: Any = traitlets.Dict().tag(sync=True)
+    menus: Any = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        super().__init__(menus={"tabs": TABS, "examples": list(EXAMPLES)})
+
+    @action(busy="Opening…")
+    def choose_tab(self, name: str) -> None:
+        self._bench.tab = name
+
+    @action(busy="Running the passes…")
+    def choose_pipeline(self, name: str) -> None:
+        self._bench._choose_pipeline(name)
+
+    @action(busy="Opening…")
+    def open_example(self, title: str) -> None:
+        self._bench._open(Project.example(title))
+
+    @action(busy="Opening…")
+    def open_upload(self, names: list[str]) -> None:
+        with self.uploaded(names) as paths:
+            project = Project.open(paths)
+        self._bench._open(project)
+
+    @action(busy="Saving…")
+    def download(self, suffix: str) -> dict[str, str]:
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "program").with_suffix(suffix)
+            save_module(self._bench.module, path)
+            return {
+                "name": Path(self.state["name"]).stem + suffix,
+                "data": base64.b64encode(path.read_bytes()).decode(),
+            }
+
+
+def _as_project(program: Program | str | os.PathLike[str] | None) -> Project:
+    if isinstance(program, str | os.PathLike):
+        return Project.open([program])
+    return Project("program", IRModule() if program is None else as_module(program).snapshot())
