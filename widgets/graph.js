@@ -7,7 +7,7 @@ import { Viewport } from "./viewport.js";
 const ZOOM_STEP = 1.3;
 const PAN_STEP = 80;
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const COLORINGS = { kind: "operator kind", cost: "cost", time: "time", error: "error", backend: "backend", none: "nothing" };
+const COLORINGS = { kind: "operator kind", cost: "cost", time: "time", error: "error", backend: "backend", none: "none" };
 
 /** Options: `search` and `colors` switch those controls off, and `heading` is an element to put first in the bar. */
 export function graphPane(ui, name, options = {}) {
@@ -46,7 +46,7 @@ class GraphPane {
         this.ask("select_in_pane", { id: hit.id });
       },
     );
-    this.colors = el("span", { hidden: !options.colors });
+    this.colors = el("span", { class: "wb-colors" });
     this.legend = el("div", { class: "wb-legend" });
     this.unfold = iconButton("unfold", "Unfold one level", () => this.ask("unfold_pane"));
     this.fold = iconButton("fold", "Fold one level", () => this.ask("fold_pane"));
@@ -60,7 +60,7 @@ class GraphPane {
       { class: "wb-pane-bar" },
       options.heading,
       options.search && this.search.element,
-      this.colors,
+      options.colors && this.colors,
       el("span", { class: "wb-spacer" }),
       el("span", { class: "wb-saves" }, save("svg"), save("png")),
     );
@@ -89,7 +89,12 @@ class GraphPane {
   open() {
     const panes = [this, this.partner].filter(Boolean);
     const scale = Math.min(...panes.map((pane) => pane.viewport.openingScale()));
-    for (const pane of panes) pane.viewport.open(pane.#find(pane.#selection.id) ?? pane.#find(pane.#selection.current?.[0]), scale);
+    for (const pane of panes) pane.viewport.open(pane.#inFocus(), scale);
+  }
+
+  #inFocus() {
+    const { id, current = [] } = this.#selection;
+    return (id ? [id] : current).map((each) => this.#find(each)).filter(Boolean);
   }
 
   #find(id) {
@@ -111,7 +116,7 @@ class GraphPane {
       part.classList.toggle("wb-current", Boolean(selection.current?.includes(part.dataset.id)));
     }
     if (isNewDrawing) this.open();
-    else if (isNewCurrent && !isToggled) this.viewport.open(this.#find(selection.current?.[0]), this.viewport.scale);
+    else if (isNewCurrent && !isToggled) this.viewport.open(this.#inFocus(), this.viewport.scale);
     else if (isNewSelection && !isToggled) this.#showSelected();
   }
 

@@ -28,7 +28,7 @@ export function inspection(report, choose) {
 /** Rows of names and values, then a histogram and a text where there are any. */
 export function facts({ rows, histogram: bins, text, is_code: isCode }, choose) {
   const value = (row) =>
-    row.target ? el("button", { type: "button", class: "wb-link", onclick: () => choose(row.target) }, row.value) : row.value;
+    row.target ? el("button", { type: "button", class: "wb-link", onclick: () => choose(row.target) }, breakable(row.value)) : breakable(row.value);
   const pair = (row) => [
     row.name ? el("span", { class: "wb-muted" }, row.name) : null,
     el("div", { class: `${row.muted ? "wb-muted" : ""} ${row.name ? "" : "wb-wide"}` }, value(row)),
@@ -38,6 +38,11 @@ export function facts({ rows, histogram: bins, text, is_code: isCode }, choose) 
     bins && histogram(bins),
     text ? el("pre", { class: isCode ? "wb-code" : "wb-values" }, text) : null,
   ];
+}
+
+/** Paths and formulas have no spaces, and would otherwise break in the middle of a word. */
+function breakable(text) {
+  return text.split(/(?<=[/*×])/).map((piece) => [piece, el("wbr")]);
 }
 
 function histogram({ counts, low, high }) {

@@ -9,6 +9,12 @@ export function shownRows(ui) {
   return ui.get("_rail").filter((row) => !ui.get("hide_unchanged") || matters(row));
 }
 
+/** An outside optimiser's steps are named `tool.step`. */
+export function splitName(name) {
+  const [, tool, rest] = name.match(/^(onnx\w+)\.(.+)$/) ?? [name, "", name];
+  return { tool, rest };
+}
+
 export function rail(ui) {
   const list = el("div", { class: "wb-passes", role: "list", "aria-label": "Passes" });
   const tally = el("span", { class: "wb-tally" });
@@ -21,11 +27,14 @@ export function rail(ui) {
   function draw() {
     const [all, rows, { span }] = [ui.get("_rail"), shownRows(ui), ui.get("_step")];
     const entries = rows.map((row) => row.entry).filter((entry) => entry !== null);
-    const wanted = rows.map((row) => {
+    const wanted = rows.flatMap((row, position) => {
       const at = entries.indexOf(row.entry);
       const parts = [row, row.step !== null && row.step >= span[0] && row.step < span[1], entries[at - 1], entries[at + 1]];
       const key = JSON.stringify(parts);
-      return [key, made.get(key) ?? passRow(ui, ...parts)];
+      const { tool } = splitName(row.name);
+      const isNewTool = tool !== splitName(rows[position - 1]?.name ?? "").tool;
+      const heading = isNewTool ? [[`${position} ${tool}`, el("div", { class: "wb-tool" }, tool || "workbench")]] : [];
+      return [...heading, [key, made.get(key) ?? passRow(ui, ...parts)]];
     });
     made.clear();
     wanted.forEach(([key, element]) => made.set(key, element));
@@ -95,7 +104,7 @@ function passRow(ui, row, isCurrent, above, below) {
     "button",
     { type: "button", class: "wb-pass-name", title, disabled: !hasRun, onclick: choose },
     el("i", { class: `wb-sign wb-ink-${isIdle ? "muted" : verdict.tone}`, "aria-hidden": true }, verdict.sign),
-    el("span", {}, el("b", {}, row.name), details),
+    el("span", {}, el("b", {}, splitName(row.name).rest), details),
   );
   const move = (icon, to) =>
     iconButton(icon, `Move ${row.name} ${icon}`, () => ui.call("move_pass", { index: row.entry, to }), {

@@ -10,7 +10,7 @@ export function searchBox(find, choose) {
   const list = el("div", { class: "wb-hits", role: "listbox", hidden: true });
   const input = el("input", {
     type: "search",
-    placeholder: "Search nodes",
+    placeholder: "Search",
     "aria-label": "Search nodes",
     title: "Search by operator, name, layer or shape (/)",
     spellcheck: "false",

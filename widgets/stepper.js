@@ -3,13 +3,13 @@ import { defineWidget } from "./base.js";
 import { button, download, el, fill, icon, iconButton, select, tabs } from "./dom.js";
 import { graphPane, linkPanes } from "./graph.js";
 import { inspection } from "./inspector.js";
-import { rail, shownRows } from "./rail.js";
+import { rail, shownRows, splitName } from "./rail.js";
 import { textDiff } from "./text_diff.js";
 import { evidence, verdictChip } from "./verdict.js";
 
 export default defineWidget((ui) => {
   const moves = movesOf(ui);
-  const [before, after] = ["before", "after"].map((side) => graphPane(ui, side, { heading: snapshotMenu(ui, side) }));
+  const [before, after] = ["before", "after"].map((side) => graphPane(ui, side, { heading: snapshotMenu(ui, side), colors: false }));
   linkPanes(before, after);
   const graphs = el("div", { class: "wb-graphs" }, before.element, after.element);
   const text = textDiff(ui);
@@ -20,7 +20,7 @@ export default defineWidget((ui) => {
   const sides = el("div", { class: "wb-sides" }, graphs, text, inspectorOfEither(ui));
   const main = el("div", { class: "wb-main" }, headline(ui), sides, evidencePanel(ui));
   ui.root.classList.add("wb-stepper");
-  ui.root.append(toolbar(ui, moves), noticeBar(ui), el("div", { class: "wb-body" }, rail(ui), main));
+  ui.root.append(toolbar(ui, moves, before.colors), noticeBar(ui), el("div", { class: "wb-body" }, rail(ui), main));
   ui.keys({
     "]": () => moves.pass(1),
     "[": () => moves.pass(-1),
@@ -69,7 +69,7 @@ function saveReportButton(ui) {
   return button("Save report", save, { title: "One HTML file that steps through this trace with no kernel" });
 }
 
-function toolbar(ui, moves) {
+function toolbar(ui, moves, colors) {
   const stepButtons = (what, icons, keys, move) => [
     iconButton(icons[0], `Previous ${what}`, () => move(-1), { key: keys[0] }),
     iconButton(icons[1], `Next ${what}`, () => move(1), { key: keys[1] }),
@@ -98,6 +98,7 @@ function toolbar(ui, moves) {
     el("span", { class: "wb-group" }, changeButtons, changeText),
     button("First bad pass", moves.firstBad, { title: "Check the passes in order, and open the first bad one (b)" }),
     el("span", { class: "wb-spacer" }),
+    colors,
     views,
     ui.get("_context").isLive && saveReportButton(ui),
   );
@@ -140,7 +141,7 @@ function snapshotMenu(ui, side) {
   return live(ui, el("span", { class: "wb-snapshot" }), ["_step", "_rail"], read, ([[first, last], names]) => {
     const title = el("b", {}, side === "before" ? "Before" : "After");
     if (!ui.get("_context").isLive) return title;
-    const snapshots = [[0, "the input"], ...names.map((name, at) => [at + 1, `${at + 1} · ${name}`])];
+    const snapshots = [[0, "the input"], ...names.map((name, at) => [at + 1, `${at + 1} · ${splitName(name).rest}`])];
     const menu =
       side === "before"
         ? select("Compare from", snapshots.slice(0, -1), first, (at) => ui.call("compare", { first: at, last: Math.max(last, at + 1) }))

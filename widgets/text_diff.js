@@ -2,6 +2,8 @@
 import { el, fill } from "./dom.js";
 
 const CONTEXT = 3;
+const TOKENS =
+  /(?<name>%\w+)|(?<keyword>\b(?:def|fn|let|if|else|match|type)\b)|(?<callee>@?[A-Za-z_][\w.]*(?=\())|(?<aside>⟨.*?⟩|\b\w+=(?!>))/g;
 
 export function textDiff(ui) {
   const element = el("div", { class: "wb-text", tabindex: 0, "aria-label": "Text diff" });
@@ -57,7 +59,7 @@ export function textDiff(ui) {
       { class: kind, "data-side": side, "data-node": id, "data-change": change, onclick },
       el("span", { class: "wb-number" }, number),
       el("span", { class: "wb-gutter" }, sign),
-      el("code", {}, isSame || !other ? text : emphasised(text, other[1])),
+      el("code", {}, isSame || !other ? coloured(text) : emphasised(text, other[1])),
     );
   }
 
@@ -73,5 +75,16 @@ function emphasised(text, other) {
   while (start < most && own[start] === others[start]) start++;
   while (start + end < most && own.at(-1 - end) === others.at(-1 - end)) end++;
   const [head, middle, tail] = [own.slice(0, start), own.slice(start, own.length - end), own.slice(own.length - end)];
-  return head.join("").trim() ? [head.join(""), el("mark", {}, middle.join("")), tail.join("")] : text;
+  return head.join("").trim() ? [coloured(head.join("")), el("mark", {}, coloured(middle.join(""))), coloured(tail.join(""))] : coloured(text);
+}
+
+function coloured(text) {
+  const parts = [];
+  let done = 0;
+  for (const found of text.matchAll(TOKENS)) {
+    const kind = Object.keys(found.groups).find((name) => found.groups[name]);
+    parts.push(text.slice(done, found.index), el("span", { class: `wb-token-${kind}` }, found[0]));
+    done = found.index + found[0].length;
+  }
+  return [parts, text.slice(done)];
 }

@@ -11,7 +11,7 @@ const VERDICTS = {
   invalid: { sign: "✕", tone: "red", word: "invalid", isBad: true },
   crashed: { sign: "!", tone: "red", word: "crashed", isBad: true },
 };
-const WAITING = { sign: "·", tone: "muted", word: "not checked yet" };
+const WAITING = { sign: "·", tone: "muted", word: "pending" };
 
 export function verdictOf(kind) {
   return VERDICTS[kind] ?? WAITING;
@@ -27,7 +27,7 @@ export function evidence(verdict, goToCulprit) {
   if (verdict.traceback) return column("Traceback", el("pre", { class: "wb-code" }, verdict.traceback));
   const culprits = verdict.culprits.map(({ title, origin, values }, index) => {
     const link = el("button", { type: "button", class: "wb-link", onclick: () => goToCulprit(index) }, title, origin && ` · ${origin}`);
-    return [el("p", {}, link, " ", el("span", { class: "wb-muted" }, values?.summary)), values && comparison(values)];
+    return [el("p", {}, link, el("span", { class: "wb-muted" }, values?.summary && ` · ${values.summary}`)), values && comparison(values)];
   });
   const inputs = verdict.inputs.map((input) => [el("p", {}, el("b", {}, input.name)), facts({ ...input, histogram: null })]);
   const more = verdict.moreInputs > 0 && el("p", { class: "wb-muted" }, `and ${verdict.moreInputs} more inputs`);

@@ -53,20 +53,25 @@ export class Viewport {
     return Math.min(1, fitting >= READABLE ? fitting : Math.max(READABLE, Math.min(0.9, this.width / this.size.width)));
   }
 
-  /** Show the start of the picture, or `part` of it. */
-  open(part, scale = this.openingScale()) {
+  /** Show the start of the picture, or these parts of it: all of them if there is room, and otherwise the first. */
+  open(parts, scale) {
     if (!this.svg) return;
     this.isMoved = false;
     this.#centre(scale);
     this.y = Math.max(this.y, 0);
     this.#apply();
-    const start = part ?? this.svg.querySelector(".wb-card");
-    if (!start) return;
-    const at = this.place(start);
+    const places = (parts.length ? parts : [...this.svg.querySelectorAll(".wb-card")].slice(0, 1)).map((part) => this.place(part));
+    if (!places.length) return;
+    const middle = (low, high, room, otherwise) => {
+      const [start, end] = [Math.min(...places.map(low)), Math.max(...places.map(high))];
+      return end - start < room - 30 ? (start + end) / 2 : otherwise;
+    };
+    const [first] = places;
+    const x = middle((at) => at.x - at.width / 2, (at) => at.x + at.width / 2, this.width, first.x);
+    const y = middle((at) => at.y, (at) => at.y + at.height, this.height, first.y + this.height * 0.3);
     const slack = { x: this.width - this.size.width * scale, y: this.height - this.size.height * scale };
-    const middle = at.y + Math.min(at.height, this.height * 0.8) / 2;
-    if (slack.x < 0) this.x = clamp(this.x + this.width / 2 - at.x, slack.x, 0);
-    if (slack.y < 0 && part) this.y = clamp(this.y + this.height * 0.45 - middle, slack.y - 24, 0);
+    if (slack.x < 0) this.x = clamp(this.x + this.width / 2 - x, slack.x, 0);
+    if (slack.y < 0 && parts.length) this.y = clamp(this.y + this.height / 2 - y, slack.y - 16, 0);
     this.#apply();
   }
 

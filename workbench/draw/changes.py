@@ -1,12 +1,13 @@
 """A diff's nodes, gathered into the separate places where something happened."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from workbench.draw.graph import Graph, Item, items_of
-from workbench.ir import Expr
+from workbench.ir import Expr, IRModule, paused_gc
 
 if TYPE_CHECKING:
-    from workbench.debug import Diff
+    from workbench.debug import Diff, Step
 
 Side = Literal["before", "after"]
 SIDES: tuple[Side, Side] = ("before", "after")
@@ -24,7 +25,21 @@ class Change(NamedTuple):
     after: list[Expr]
 
 
-def find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
+class Comparison(NamedTuple):
+    """All that is costly about drawing a step."""
+
+    before: Graph
+    after: Graph
+    changes: list[Change]
+
+
+@paused_gc()
+def compare_graphs(step: "Step", graph_of: Callable[[IRModule], Graph] = Graph) -> Comparison:
+    before, after = graph_of(step.before), graph_of(step.after)
+    return Comparison(before, after, [] if step.is_noop else _find_changes(step.diff, before, after))
+
+
+def _find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
     """In the order of the program."""
     graphs = {"before": before, "after": after}
     edited: dict[Side, list[Expr]] = {
@@ -52,6 +67,8 @@ def find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
 
     for key, item in items.items():
         join(key, owner[item])
+        if item.parent.kind == "fused" and graphs[key[0]].place[key[1]] is item.parent:
+            continue  # Or a pass that fuses everything would make one change.
         for each in item.inputs:
             join(key, owner.get(each.source) if each.source and each.source.role != "input" else None)
     for old, new in diff.changed:
@@ -72,7 +89,7 @@ def paginate(changes: list[Change]) -> list[range]:
     pages: list[range] = []
     size = _PAGE
     for at, change in enumerate(changes):
-        own = max(map(len, change)) + 2  # With its neighbours.
+        own = max(map(len, change)) + 3  # With its neighbours.
         if size + own > _PAGE:
             pages.append(range(at, at))
             size = 0

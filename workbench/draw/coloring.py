@@ -9,7 +9,7 @@ from typing import NamedTuple
 from workbench.analysis import node_cost
 from workbench.draw import labels
 from workbench.draw.graph import Graph, Group, Item
-from workbench.draw.kinds import kind_of
+from workbench.draw.kinds import importance, kind_of
 from workbench.draw.scene import Scene
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, Function, GlobalVar, dim_names, substitute_dim
@@ -109,6 +109,10 @@ def _by_kind(scene: Scene) -> Paint:
             kind = kind_of(card.part.node)
             kinds[kind.tone, kind.name] = None
             painted.marks[card.id] = Mark(kind.tone, "opaque" if kind.name == "opaque" else "")
+        elif isinstance(card.part, Group) and card.part.kind in ("layer", "fused"):
+            kind = kind_of(max((item.node for item in card.members), key=importance))
+            kinds[kind.tone, kind.name] = None
+            painted.marks[card.id] = Mark(kind.tone)
         elif isinstance(card.part, Group):
             painted.marks[card.id] = Mark(_BOX_TONES.get(card.part.kind, "grey"))
     painted.marks.update({box.id: Mark(_BOX_TONES.get(box.group.kind, "grey")) for box in scene.boxes})
@@ -162,17 +166,20 @@ def _heat(
 def _apply_marks(scene: Scene, painted: Paint, marks: Mapping[Expr, Mark]) -> None:
     rows = {row.node: row.target for card in scene.cards for row in card.rows if row.node in marks}
     held: dict[str, list[Mark]] = {}
+    counted = set()
     for node, mark in marks.items():
         if node in rows:
             painted.marks[rows[node]] = mark
-        if node in scene.graph.place and (node not in rows or mark.ring):
-            held.setdefault(scene.holder(scene.graph.place[node]), []).append(mark)
+        place = scene.graph.place.get(node)
+        if place and (node not in rows or mark.ring) and (mark.ring or (place, mark.badge) not in counted):
+            counted.add((place, mark.badge))  # A fused function and its call are one box.
+            held.setdefault(scene.holder(place), []).append(mark)
     for id_, found in held.items():
         part, under = scene.parts[id_], painted.of(id_)
         first = max(found, key=lambda mark: (mark.ring, bool(mark.badge)))
         badge = first.badge
         if isinstance(part, Group) and part.kind in ("layer", "gap", "library") and len(found) > 1 and not first.ring:
-            badges = Counter(mark.badge for mark in found if mark.badge)
+            badges = Counter(mark.badge.lstrip("+−~ ") for mark in found if mark.badge)
             if len(badges) <= 3:
                 badge = ", ".join(f"{count:,} {name}" for name, count in badges.items())
             else:

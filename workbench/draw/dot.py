@@ -35,10 +35,10 @@ def layout_dot(scene: Scene) -> str:
         return {"label": f'<<table border="0" cellpadding="0" cellspacing="0">{room}</table>>', "margin": "11"}
 
     def wire(each: Wire) -> Attributes:
-        return {"tailport": "s", **({"style": "invis"} if each.style == "hidden" else {})}
+        return {"tailport": "s", "headport": "n", **({"style": "invis"} if each.style == "hidden" else {})}
 
     dot = graphviz.Digraph(
-        graph_attr={"ranksep": "0.3", "nodesep": "0.28", "nslimit": "8", "mclimit": "0.6"},
+        graph_attr={"ranksep": "0.34", "nodesep": "0.4", "nslimit": "8", "mclimit": "0.6"},
         node_attr={"shape": "box", "fixedsize": "true", "label": ""},
         edge_attr={"arrowsize": "0.6"},
     )

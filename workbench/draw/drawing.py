@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Mapping
+from copy import copy
 from pathlib import Path
 
 from workbench.draw import labels
@@ -53,6 +54,7 @@ class Drawing:
         """Nodes that a widget points at and scrolls to, without selecting them."""
         self._selected: Expr | Group | None = None
         self._selected_id: str | None = None
+        self._last_picture: tuple[tuple[object, ...], Json] = (), {}
         self.focus(focus)
 
     @property
@@ -186,6 +188,13 @@ class Drawing:
         return self._scene
 
     def picture_state(self) -> Json:
+        """Kept until something in it changes: a widget asks again after every click."""
+        inputs = (self.scene, self.color_by, self.marks, self.times, self.errors, self.backends)
+        if self._last_picture[0] != inputs:
+            self._last_picture = (self.scene, *map(copy, inputs[1:])), self._picture_state()
+        return self._last_picture[1]
+
+    def _picture_state(self) -> Json:
         painted = self._paint()
         has_backends = any(group.kind == "fused" and group.title != "fused" for group in self.graph.groups) or any(
             function.attrs.get("Compiler") for function in self.module.functions.values()

@@ -23,7 +23,7 @@ def rail_row(step: "Step", with_size: bool) -> Json:
     size = ""
     if with_size and not step.is_noop:
         before, after = step.change.before.calls, step.change.after.calls
-        size = f"{_signed(after - before)} ops" if after != before else "±0 ops"
+        size = f"{_signed(after - before)} op{'' if abs(after - before) == 1 else 's'}" if after != before else "±0 ops"
     return {
         "name": shorten(step.name, 80),
         "verdict": step.verdict.kind if step.has_verdict else None,
@@ -57,15 +57,20 @@ def verdict_state(step: "Step") -> Json | None:
         "traceback": step.traceback,
         "inputs": [{"name": shorten(name, 60), **_value_summary(value)} for name, value in inputs[:_MOST_INPUTS]],
         "moreInputs": max(len(inputs) - _MOST_INPUTS, 0),
-        "culprits": [_culprit(parting) for parting in verdict.partings[:_MOST_CULPRITS]],
+        "culprits": [_culprit(parting) for parting in partings_of(step)[:_MOST_CULPRITS]],
     }
     return {**state, "results": verdict.results and compare_values(*verdict.results)}
+
+
+def partings_of(step: "Step") -> list["Parting"]:
+    """The culprits, starting with those whose two values can be compared element by element."""
+    return sorted(step.verdict.partings, key=lambda each: not _have_same_shapes(each.before, each.after))
 
 
 def compare_values(before: Value | None, after: Value | None) -> Json:
     """The elements that differ most, as `rows` of a place and the two values there."""
     olds, news = _tensors(before), _tensors(after)
-    if [each.shape for each in olds] != [each.shape for each in news] or not olds:
+    if not _have_same_shapes(before, after):
         return {"summary": "", "rows": [["", _whole_text(before), _whole_text(after)]]}
     worst: list[tuple[float, str, str, str]] = []
     differing = 0
@@ -86,12 +91,17 @@ def compare_values(before: Value | None, after: Value | None) -> Json:
 
 
 def _culprit(parting: "Parting") -> Json:
-    has_values = parting.before is not None or parting.after is not None
+    has_values = parting.before is not None and parting.after is not None
     return {
         "title": shorten(labels.node_title(parting.node), 40),
         "origin": shorten(", ".join(parting.node.origin) or str(parting.node.span or ""), 60),
         "values": compare_values(parting.before, parting.after) if has_values else None,
     }
+
+
+def _have_same_shapes(before: Value | None, after: Value | None) -> bool:
+    olds, news = _tensors(before), _tensors(after)
+    return bool(olds) and [each.shape for each in olds] == [each.shape for each in news]
 
 
 def _tensors(value: Value | None) -> list[Array]:
@@ -103,6 +113,8 @@ def _tensors(value: Value | None) -> list[Array]:
 def _whole_text(value: Value | None) -> str:
     if value is None:
         return "no value"
+    if isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS:
+        return f"⟨{'×'.join(map(str, value.shape))}⟩"
     shape = f"⟨{'×'.join(map(str, value.shape))}⟩ " if isinstance(value, np.ndarray) and value.ndim else ""
     return shorten(shape + show_value(value), 160)
 

@@ -4,11 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from workbench.draw.graph import Graph, Group, Item, Part, groups_around, items_of
-from workbench.draw.layers import Layers
+from workbench.draw.layers import layers_of
 from workbench.errors import WorkbenchError
 
 _ALL_OPEN = 120  # A program of no more cards opens with nothing folded.
-_OVERVIEW = 48
 _MOST_CARDS = 1500
 _WHOLE_GAP = 40
 _WIDEST_FAN = 6
@@ -26,16 +25,15 @@ class LayerFolding:
     """The whole graph, as layers that open and close."""
 
     def __init__(self, graph: Graph, by_scope: bool) -> None:
-        self.layers = Layers(graph, by_scope)
+        self.layers = layers_of(graph, by_scope)
         self.open: set[str] = set()
         if self._size({each.id for each in self.layers.groups.values() if _opens_unasked(each)}) <= _ALL_OPEN:
             self.open = {each.id for each in self.layers.groups.values() if _opens_unasked(each)}
             return
-        while wider := {card.id for card in self._folded() if _opens_unasked(card)}:
-            if self._size(self.open | wider) > _OVERVIEW:
-                break
-            self.open |= wider
-        self.open |= {card.id for card in self._folded() if card.title == "@main"}
+        # An overview: only what is most of the program is opened, such as @main or an encoder of many layers.
+        total = sum(len(items_of(part)) for part in self.layers.root.children if _opens_unasked(part))
+        while large := [card for card in self._folded() if _opens_unasked(card) and len(items_of(card)) > total / 2]:
+            self.open.add(large[0].id)
 
     def sight(self) -> Sight:
         return self._sight(self.open)
@@ -79,8 +77,8 @@ class LayerFolding:
         return sight
 
 
-def _opens_unasked(group: Group) -> bool:
-    return group.kind not in ("origin", "library")
+def _opens_unasked(part: Part) -> bool:
+    return isinstance(part, Item) or part.kind not in ("origin", "library")
 
 
 class FocusFolding:

@@ -1,5 +1,6 @@
 """Sorting nodes into a few kinds, each with its own colour."""
 
+from functools import cache
 from typing import NamedTuple
 
 from workbench.ir import Call, Constructor, Expr, Fusion, If, Match, Op, RefCreate, RefRead, RefWrite
@@ -28,6 +29,7 @@ _BY_WORD = (
     (("norm", "lrn"), NORMALISATION),
     (("pool",), REDUCTION),
     (("conv", "dense", "matmul", "einsum", "gemm"), LINEAR),
+    (("expand_dims", "cast", "copy", "zeros", "ones", "full"), SHAPE),
     (("opaque",), OPAQUE),
 )
 _BY_FUSION = {Fusion.ELEMENTWISE: ELEMENTWISE, Fusion.BROADCAST: ELEMENTWISE, Fusion.REDUCE: REDUCTION}
@@ -35,14 +37,18 @@ _BY_FUSION = {Fusion.ELEMENTWISE: ELEMENTWISE, Fusion.BROADCAST: ELEMENTWISE, Fu
 
 def kind_of(node: Expr) -> Kind:
     if isinstance(node, Call) and isinstance(node.op, Op):
-        name = node.op.name.lower()
-        named = (kind for words, kind in _BY_WORD if any(word in name for word in words))
-        return next(named, _BY_FUSION.get(node.op.fusion, SHAPE))
+        return _kind_of_operator(node.op.name.lower(), node.op.fusion)
     if isinstance(node, Call):
         return DATA if isinstance(node.op, Constructor) else CONTROL
     if isinstance(node, If | Match):
         return CONTROL
     return EFFECT if isinstance(node, RefCreate | RefRead | RefWrite) else STRUCTURE
+
+
+@cache
+def _kind_of_operator(name: str, fusion: Fusion) -> Kind:
+    named = (kind for words, kind in _BY_WORD if any(word in name for word in words))
+    return next(named, _BY_FUSION.get(fusion, SHAPE))
 
 
 def importance(node: Expr) -> int:

@@ -110,6 +110,15 @@ def shape_text(type_: Type | None) -> str:
     return "" if type_ is None else str(type_)
 
 
+def wire_text(type_: Type | None) -> str:
+    """A lone number would not look like a shape."""
+    if isinstance(type_, TensorType) and type_.shape is not None and len(type_.shape) == 1:
+        return f"⟨{type_.shape[0]}⟩" + ("" if type_.dtype == "float32" else f" {type_.dtype}")
+    text = shape_text(type_)
+    # Of long names such as `sequence_length`, the first word says enough.
+    return re.sub(r"(?<!\w)([a-z]{4,})_[a-z_]{4,}(?!\w)", r"\1", text) if isinstance(type_, TensorType) else text
+
+
 def main_attributes(node: Expr) -> list[tuple[str, str]]:
     """The attributes that differ from their defaults and that the weight's shape does not give already."""
     if not (isinstance(node, Call) and isinstance(node.op, Op)) or node.op_name == "opaque":

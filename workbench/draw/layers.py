@@ -1,6 +1,7 @@
 """Layers that a large graph folds into: by the scopes that its exporter recorded, and otherwise by its structure."""
 
 from itertools import accumulate, groupby
+from weakref import WeakKeyDictionary
 
 from workbench.draw.graph import Graph, Group, Item, Part, items_of
 
@@ -16,7 +17,7 @@ _DEEPEST_SCOPE = 16
 class Layers:
     """A copy of a graph's tree of groups, with layers in between. The items are the graph's own."""
 
-    def __init__(self, graph: Graph, by_scope: bool = True) -> None:
+    def __init__(self, graph: Graph, by_scope: bool) -> None:
         self._count = 0
         self.root = _copy(graph.root)
         self.parent: dict[Part, Group] = {}
@@ -86,6 +87,17 @@ class Layers:
             ]
             span *= _GATHERED
         return [*inputs, *blocks, *results]
+
+
+_known: WeakKeyDictionary[Graph, dict[bool, Layers]] = WeakKeyDictionary()
+
+
+def layers_of(graph: Graph, by_scope: bool) -> Layers:
+    """Found once for each graph, which the stepper draws many times."""
+    known = _known.setdefault(graph, {})
+    if by_scope not in known:
+        known[by_scope] = Layers(graph, by_scope)
+    return known[by_scope]
 
 
 def _copy(group: Group) -> Group:

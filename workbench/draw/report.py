@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from workbench.draw.assets import linked_script, script_json
 from workbench.draw.changes import Side
+from workbench.draw.evidence import partings_of
 from workbench.draw.graph import groups_around
 from workbench.draw.inspector import Json
 from workbench.draw.step_view import StepView
@@ -26,8 +27,8 @@ def html_report(trace: "Trace") -> str:
     if not trace.steps:
         return f'<!doctype html>\n<meta charset="utf-8"><title>{title}</title><p>{title} has no steps.</p>\n'
     stepping = Stepping(trace)
-    while step := stepping.unfinished():
-        stepping.finish(step)
+    while chore := stepping.next_chore():
+        chore()
     stepping.go_to_first_bad()
     stepping.view.show_verdict()
     start, still = stepping.span[0], stepping.view.svg()
@@ -79,7 +80,7 @@ def _step(stepping: Stepping, index: int) -> Json:
     view.go_to_change(opening)
     view.go_to_culprit()
     place, scene = view.before.graph.place, view.before.scene
-    culprits = [scene.holder(place[node]) if node in place else None for node in view.step.verdict.culprits]
+    culprits = [scene.holder(place[each.node]) if each.node in place else None for each in partings_of(view.step)]
     view.show_whole(True)
     whole = None
     with contextlib.suppress(WorkbenchError):  # Its layout may run out of time, and the rest is still of use.

@@ -8,7 +8,7 @@ from workbench.draw import labels
 from workbench.draw.folding import Sight
 from workbench.draw.graph import Graph, Group, Input, Item, Part, items_of
 from workbench.draw.labels import shorten
-from workbench.ir import Call, Constant, Expr, MissingConstant, Op
+from workbench.ir import Call, Constant, Expr, If, Match, MissingConstant, Op
 
 HEAD_HEIGHT, ROW_HEIGHT, SHAPE_HEIGHT, BOX_HEAD, PADDING = 24, 15, 19, 22, 9
 TITLE_SIZE, ROW_SIZE, SHAPE_SIZE, BUTTON_WIDTH = 12.5, 10.5, 10.0, 20
@@ -106,14 +106,14 @@ class Scene:
             card = self._folded_card(part, box, members)
         last = members[-1]
         if last.role != "result":
-            card.shape = shorten(labels.shape_text(self.graph.type_of(last.projection or last.node)), 36)
+            card.shape = shorten(labels.wire_text(self.graph.type_of(last.projection or last.node)), 44)
         card.title, card.note = shorten(card.title, 40), shorten(card.note, 22)
         return card
 
     def _folded_card(self, group: Group, box: str | None, members: list[Item]) -> Card:
         size = labels.count_text(len(members), "node")
         if group.kind == "gap":
-            return Card(group.id, group, box, members, "gap", f"{size} more")
+            return Card(group.id, group, box, members, "gap", labels.count_text(len(members), "more node"))
         if group.kind == "origin":
             main = next(item for item in members if item.node is group.node)
             title = f"{labels.node_title(main.node)} +{len(members) - 1}"
@@ -194,6 +194,8 @@ def _port_label(card: Card, inputs: list[Input]) -> str:
     if not isinstance(card.part, Item) or inputs[0].port == "callee":
         return ""
     node = card.part.node
+    if isinstance(node, If | Match):  # The branches' boxes have titles.
+        return inputs[0].port if inputs[0].port in ("cond", "data") else ""
     if sum(each.source is not None and each.port != "callee" for each in card.part.inputs) < 2:
         return ""
     if isinstance(node, Call) and isinstance(node.op, Op) and node.op.name in _COMMUTATIVE and len(inputs) == 1:

@@ -1,19 +1,20 @@
 """One step as two drawings, opened where it changed something."""
 
-from collections.abc import Callable
+import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from workbench.draw.changes import SIDES, Side, find_changes, paginate
+from workbench.draw.changes import SIDES, Comparison, Side, compare_graphs, paginate
 from workbench.draw.coloring import Mark
 from workbench.draw.drawing import Drawing
-from workbench.draw.graph import Graph, items_of
+from workbench.draw.evidence import partings_of
+from workbench.draw.graph import items_of
 from workbench.draw.inspector import Json
 from workbench.draw.labels import shorten
 from workbench.draw.listings import Numbered, near_changes, paired_lines
 from workbench.draw.svg import side_by_side
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, IRModule, paused_gc
+from workbench.ir import Expr, paused_gc
 
 if TYPE_CHECKING:
     from workbench.debug import Step
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 _MOST_LINES = 2500
 _LONGEST_LINE = 600
 _CONTEXT = 3
+_MOST_REGROUPED = 24
+_WEIGHT = re.compile(r"meta\[relay\.Constant\]\[(\d+)\](?: /\* ty=Tensor\[\(([\d, ]*)\), (\w+)\] \*/)?")
 _REMOVED, _ADDED = Mark("red", "− removed"), Mark("green", "+ added")
 
 
@@ -28,13 +31,12 @@ class StepView:
     """The drawings `before` and `after`, with the step's `changes` marked, and its culprits once it has a verdict."""
 
     @paused_gc()
-    def __init__(self, step: "Step", graph_of: Callable[[IRModule], Graph] = Graph, whole: bool = False) -> None:
+    def __init__(self, step: "Step", whole: bool = False, comparison: Comparison | None = None) -> None:
         self.step = step
-        self.before, self.after = (
-            Drawing(graph_of(module), color_by="none", focus=()) for module in (step.before, step.after)
-        )
+        comparison = comparison or compare_graphs(step)
+        graphs, self.changes = (comparison.before, comparison.after), comparison.changes
+        self.before, self.after = (Drawing(graph, color_by="none", focus=()) for graph in graphs)
         self.drawings: dict[Side, Drawing] = {"before": self.before, "after": self.after}
-        self.changes = [] if step.is_noop else find_changes(step.diff, self.before.graph, self.after.graph)
         self.pages = paginate(self.changes)
         self.change = 0
         """The index of the change that is pointed at."""
@@ -81,10 +83,13 @@ class StepView:
             matching = self.step.diff.matching
             self.after.errors = {matching[old]: error for old, error in verdict.node_errors.items() if old in matching}
         for parting in verdict.partings:
-            for drawing, node in ((self.before, parting.node), (self.after, parting.counterpart)):
+            # A removed node's counterpart may be only its operand, which has done nothing wrong.
+            twin = parting.counterpart
+            is_bystander = twin not in self.after.marks and self.step.diff.matching.get(parting.node) is not twin
+            for drawing, node in ((self.before, parting.node), (self.after, None if is_bystander else twin)):
                 if node is not None:
                     earlier = drawing.marks.get(node, Mark())
-                    badge = ", ".join(filter(None, ("✕ culprit", earlier.badge.lstrip("+− "))))
+                    badge = ", ".join(filter(None, ("✕ culprit", earlier.badge.lstrip("+−~ "))))
                     drawing.marks[node] = Mark("red", badge, earlier.note or "the values first part here", ring=True)
         if self.change == 0 and self.before.selection is self.after.selection is None:
             self.go_to_culprit()
@@ -92,7 +97,7 @@ class StepView:
 
     def go_to_culprit(self, index: int = 0) -> None:
         """Point at the node where the values first part, if the verdict names one."""
-        for parting in self.step.verdict.partings[index : index + 1]:
+        for parting in partings_of(self.step)[index : index + 1]:
             sought = {parting.node, parting.counterpart}
             for at, change in enumerate(self.changes):
                 if sought & {*change.before, *change.after}:
@@ -149,7 +154,12 @@ class StepView:
             place = self.drawings[side].graph.place
             node = next((each for each in line.nodes if each in place), None)
             id_ = node and items_of(place[node])[-1].id
-            return [number, shorten(line.text, _LONGEST_LINE), id_, change_of.get((side, node))]
+            return [
+                number,
+                shorten(_WEIGHT.sub(_weight_text, line.text), _LONGEST_LINE),
+                id_,
+                change_of.get((side, node)),
+            ]
 
         pairs = paired_lines(self.step)
         near = near_changes(pairs, _CONTEXT) if len(pairs) > _MOST_LINES else range(len(pairs))
@@ -176,9 +186,18 @@ class StepView:
         if own:
             return own
         other: Side = "after" if side == "before" else "before"
-        graph = self.drawings[other].graph
-        edited = getattr(self.changes[index], other)
-        inputs = [each.source.node for each in items_of(graph.place[edited[0]])[0].inputs if each.source]
-        return next(filter(None, (self.counterparts(other, node) for node in (edited[-1], *inputs))), [])[:1] or [
-            item.node for item in self.drawings[side].graph.items[-1:]
-        ]
+        place = self.drawings[other].graph.place
+        edited = [item for node in getattr(self.changes[index], other) for item in items_of(place[node])]
+        regrouped = [item.node for item in edited if item.node not in self.drawings[other].marks][:_MOST_REGROUPED]
+        inputs = [each.source.node for each in edited[0].inputs if each.source]
+        for nodes in (regrouped, [edited[-1].node], inputs):
+            if found := [twin for node in nodes for twin in self.counterparts(other, node)[:1]]:
+                return found
+        return [item.node for item in self.drawings[side].graph.items[-1:]]
+
+
+def _weight_text(found: re.Match[str]) -> str:
+    """Relay's notation for a weight would fill half the line."""
+    index, dims, dtype = found.groups()
+    shape = f"⟨{dims.replace(', ', '×')}{'' if dtype == 'float32' else f' {dtype}'}⟩" if dtype else ""
+    return f"meta[{index}]{shape}"

@@ -1,10 +1,13 @@
 """A place in a trace, and the ways to move from it. The stepper and the HTML report both show this."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
-from workbench.draw.changes import Side
+from workbench.draw.changes import Comparison, Side, compare_graphs
 from workbench.draw.evidence import rail_row, step_facts, verdict_state
 from workbench.draw.graph import Graph
 from workbench.draw.inspector import Json
@@ -17,7 +20,8 @@ from workbench.transform import Pass
 if TYPE_CHECKING:
     from workbench.debug import Step, Trace
 
-_GRAPHS_KEPT = 8
+_COMPARISONS_KEPT = 8
+_LARGE = 5000
 
 
 @dataclass(frozen=True)
@@ -36,11 +40,11 @@ class Stepping:
         if not trace.steps:
             raise WorkbenchError("this trace has no steps; give it at least one pass")
         self.entries = None if trace.passes is None else [Entry(each) for each in trace.passes]
-        self.whole, self.on_demand = False, on_demand
-        self.sized: set[Step] = set()
-        """The steps whose sizes have been counted. Counting takes long enough not to wait for it."""
+        self.whole, self.color_by, self.on_demand = False, "none", on_demand
+        self._counted: set[Step] = set()
         self._timings: dict[Step, tuple[float, float]] = {}
-        self._graphs: dict[tuple[object, ...], Graph] = {}
+        self._graphs: WeakValueDictionary[tuple[object, ...], Graph] = WeakValueDictionary()
+        self._comparisons: dict[Step, Comparison] = {}
         self._start(trace, index)
 
     @property
@@ -65,7 +69,8 @@ class Stepping:
                 f"cannot compare {first} with {last}: choose two of 0 to {len(self.trace.steps)}, in order"
             )
         step = self.trace.steps[first] if last == first + 1 else self.trace.between(first, last)
-        self.view, self.span = StepView(step, self._graph_of, self.whole), (first, last)
+        self.view, self.span = StepView(step, self.whole, self._comparison_of(step)), (first, last)
+        self.color(self.color_by)
         if self._followed:
             self._trail = self._trail or self.trace.follow(*self._followed)
             for drawing, at in zip(self.view.drawings.values(), self.span, strict=True):
@@ -89,6 +94,11 @@ class Stepping:
         self.whole = whole
         self.view.show_whole(whole)
 
+    def color(self, by: str) -> None:
+        for drawing in self.view.drawings.values():
+            drawing.color_by = by
+        self.color_by = by
+
     def measure(self) -> tuple[float, float]:
         """The seconds that the VM takes before and after this step."""
         self._timings[self.step] = self.step.measure()
@@ -105,19 +115,19 @@ class Stepping:
         near = self.span[1] if show else self.span[0]
         self._start(trace, min(same, key=lambda at: abs(at - near), default=min(near, len(trace.steps) - 1)))
 
-    def unfinished(self) -> "Step | None":
-        """The next step to count or to check: sizes come first, and the step in sight before the others."""
+    def next_chore(self) -> Callable[[], object] | None:
+        """The most pressing work that can be done ahead, on any thread: drawings nearby, then sizes, then verdicts."""
+        last = self.span[1]
+        ahead = self.trace.steps[last : last + 1]
+        if not self.on_demand:
+            ahead += [step for step in self.trace.steps[last:] if not step.is_noop][:1]
         steps = [self.step] if self.on_demand else [self.step, *self.trace.steps]
-        unsized = (step for step in steps if step not in self.sized)
-        return next(unsized, None) or next((step for step in steps if not step.has_verdict), None)
-
-    def finish(self, step: "Step") -> None:
-        """Do what `unfinished` asked for."""
-        if step in self.sized:
-            _ = step.verdict
-        else:
-            _ = step.change, step.rules
-            self.sized.add(step)
+        chores = chain(
+            (partial(self._comparison_of, step) for step in ahead if step not in self._comparisons),
+            (partial(self._count, step) for step in steps if step not in self._counted),
+            (partial(getattr, step, "verdict") for step in steps if not step.has_verdict),
+        )
+        return next(chores, None)
 
     def rail_state(self) -> list[Json]:
         """A row for each step and for each pass. Most are both, but a pass may be off, and a step may be an export."""
@@ -131,7 +141,13 @@ class Stepping:
 
         for index, step in enumerate(self.trace.steps):
             is_noop = not self.on_demand and step.is_noop
-            row = {**rail_row(step, step in self.sized), "step": index, "entry": None, "isOn": True, "isNoop": is_noop}
+            row = {
+                **rail_row(step, step in self._counted),
+                "step": index,
+                "entry": None,
+                "isOn": True,
+                "isNoop": is_noop,
+            }
             following = next((at for at, (_, entry) in enumerate(waiting) if entry.is_on), None)
             if following is not None and waiting[following][1].step.name == step.name:
                 add_unrun(following)
@@ -141,7 +157,7 @@ class Stepping:
         return rows
 
     def step_state(self) -> Json:
-        step, is_sized = self.step, self.step in self.sized
+        step, is_sized = self.step, self.step in self._counted and not self.step.is_noop
         facts = step_facts(step) if is_sized else []
         if step in self._timings:
             facts.append("runs in {} → {}".format(*map(seconds_text, self._timings[step])))
@@ -166,15 +182,29 @@ class Stepping:
         self.side: Side = "before"
         self._followed: tuple[Expr, int] | None = None
         self._trail: list[list[Expr]] = []
-        if index is None:
-            bad = [at for at, step in enumerate(trace.steps) if step.has_verdict and step.verdict.bad]
-            index = bad[0] if bad else next((at for at, step in enumerate(trace.steps) if not step.is_noop), 0)
-        self.go_to(index)
+        self.go_to(self._opening_step() if index is None else index)
+
+    def _opening_step(self) -> int:
+        steps = self.trace.steps
+        for step in steps:
+            if step.has_verdict and step.verdict.bad:
+                return step.index
+        if len(self._comparison_of(steps[0]).before.items) > _LARGE:
+            return 0  # The first diff would keep the user waiting.
+        return next((step.index for step in steps if not step.is_noop), 0)
+
+    def _count(self, step: "Step") -> None:
+        if not step.is_noop:
+            _ = step.change, step.rules
+        self._counted.add(step)
+
+    def _comparison_of(self, step: "Step") -> Comparison:
+        found = self._comparisons[step] = self._comparisons.pop(step, None) or compare_graphs(step, self._graph_of)
+        for old in list(self._comparisons)[:-_COMPARISONS_KEPT]:
+            self._comparisons.pop(old, None)
+        return found
 
     def _graph_of(self, module: IRModule) -> Graph:
         """One step's `after` is the next one's `before`."""
         key = module.contents()
-        graph = self._graphs[key] = self._graphs.pop(key, None) or Graph(module)
-        if len(self._graphs) > _GRAPHS_KEPT:
-            del self._graphs[next(iter(self._graphs))]
-        return graph
+        return self._graphs.get(key) or self._graphs.setdefault(key, Graph(module))

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterator
 from html import escape
 
 from workbench.draw.assets import read_asset
@@ -25,6 +26,7 @@ from workbench.draw.scene import (
 
 MARGIN = 20
 _RADIUS = 6
+_WIRE_GAP = 20
 
 
 def tone_styles() -> str:
@@ -39,10 +41,9 @@ def page_styles(*extra: str) -> str:
 def render(scene: Scene, layout: Layout, paint: Paint) -> str:
     """An `<svg>` element for a page that has the styles."""
     width, height = math.ceil(layout.width) + 2 * MARGIN, math.ceil(layout.height) + 2 * MARGIN
-    wires = [(wire, layout.curves[at]) for at, wire in enumerate(scene.wires) if at in layout.curves]
     parts = [
+        *_wires(scene, layout),
         *(_box(box, layout.rects[box.id], paint.of(box.id)) for box in scene.boxes),
-        *(_wire(wire, curve) for wire, curve in wires if wire.style != "hidden"),
         *(_card(card, layout.rects[card.id], paint) for card in scene.cards),
     ]
     return _document(width, height, f'<g transform="translate({MARGIN} {MARGIN})">{"".join(parts)}</g>')
@@ -92,9 +93,9 @@ def _badge(mark: Mark, right: float) -> str:
         return ""
     words = shorten(mark.badge, 40)
     width = text_width(words, 9.8) + 10
-    left = right - width + 6
-    shapes = _rect("wb-paper", left, -9, width, 14, 7) + _rect("wb-badge-fill", left, -9, width, 14, 7)
-    return f'<g class="wb-badge">{shapes}{_text("", left + width / 2, 1.3, words)}</g>'
+    left = max(right - width + 8, min(right / 2 + 20, right - 8))  # Clear of the wires that arrive in the middle.
+    shapes = _rect("wb-paper", left, -10, width, 14, 7) + _rect("wb-badge-fill", left, -10, width, 14, 7)
+    return f'<g class="wb-badge">{shapes}{_text("", left + width / 2, 0.3, words)}</g>'
 
 
 def _opening(class_: str, id_: str, title: str, mark: Mark, x: float, y: float) -> str:
@@ -152,16 +153,32 @@ def _box(box: Box, room: Rect, mark: Mark) -> str:
     )
 
 
-def _wire(wire: Wire, curve: list[Point]) -> str:
+def _wires(scene: Scene, layout: Layout) -> Iterator[str]:
+    """Graphviz ends every wire at the middle of its card's top. They are spread along it in the order of arrival."""
+    arriving: dict[str, list[tuple[Wire, list[Point]]]] = {}
+    for at, wire in enumerate(scene.wires):
+        if at in layout.curves and wire.style != "hidden":
+            arriving.setdefault(wire.target, []).append((wire, layout.curves[at]))
+    for card in scene.cards:
+        wires = sorted(arriving.get(card.id, ()), key=lambda entry: (entry[1][-4][0], entry[1][0][0]))
+        gap = min(_WIRE_GAP, (card.width - 2 * _RADIUS) / max(len(wires), 1))
+        for at, (wire, curve) in enumerate(wires):
+            shift = (at - (len(wires) - 1) / 2) * gap
+            if 0 < at < len(wires) - 1 and len(wire.label) > 1:  # There is room for a word only at either end.
+                wire = wire._replace(label="")
+            yield _wire(wire, curve[:-3] + [(x + shift, y) for x, y in curve[-3:]], is_on_left=shift < 0)
+
+
+def _wire(wire: Wire, curve: list[Point], is_on_left: bool) -> str:
     (start_x, start_y), *controls, (tip_x, tip_y) = curve
     end_x, end_y = controls[-1]
     length = math.hypot(tip_x - end_x, tip_y - end_y) or 1
     across, down = (tip_y - end_y) / length * 3, (end_x - tip_x) / length * 3
     line = f"M{start_x:.1f} {start_y:.1f}C" + " ".join(f"{x:.1f} {y:.1f}" for x, y in controls)
     arrow = f"M{tip_x:.1f} {tip_y:.1f}L{end_x + across:.1f} {end_y + down:.1f} {end_x - across:.1f} {end_y - down:.1f}z"
-    # On the side away from the wire's own slope.
-    side, shift = (" wb-end", -6) if controls[-3][0] > tip_x + 1 else ("", 6)
-    label = _text(f"wb-port{side}", tip_x + shift, tip_y - 4, wire.label)
+    label = _text(
+        "wb-port wb-end" if is_on_left else "wb-port", tip_x + (-5 if is_on_left else 5), tip_y - 5, wire.label
+    )
     return (
         f'<g class="wb-wire wb-wire-{wire.style}" data-from="{wire.source}" data-to="{wire.target}">'
         f'<path class="wb-line" d="{line}"/><path class="wb-arrow" d="{arrow}"/>{label}</g>'

@@ -270,7 +270,7 @@ class PassStepper(Widget):
                 "offered": sorted(self._offered) if stepping.entries is not None else [],
                 "isLive": True,
             }
-            if self._is_watched and self._checker is None and stepping.unfinished():
+            if self._is_watched and self._checker is None and stepping.next_chore():
                 self._checker = threading.Thread(target=self._check, name="workbench verdicts", daemon=True)
                 self._checker.start()
 
@@ -278,12 +278,11 @@ class PassStepper(Widget):
         with self.reporting():
             while True:
                 with self._lock:
-                    stepping = self._stepping
-                    step = stepping.unfinished()
-                    if step is None or not self._is_watched:
+                    chore = self._stepping.next_chore()
+                    if chore is None or not self._is_watched:
                         self._checker = None
                         return
-                stepping.finish(step)
+                chore()
                 self._publish()
         self._checker, self._is_watched = None, False
 

@@ -1,0 +1,86 @@
+"""The widgets' first paint and the stepper's moves, timed in a real JupyterLab with the `chromium` on PATH.
+
+First paint runs from starting the cell to the first card on the screen, with the module or trace already made. A move
+runs from a click on "Next pass" to the new graphs. "At once" clicks without a pause, while verdicts are being
+computed; "after a pause" first lets the background work finish. MiniLM (Xenova/all-MiniLM-L6-v2) needs huggingface_hub.
+"""
+
+import shutil
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+from tests.browser.harness import Lab, Server, WatchedPage
+
+MODELS = {
+    "inception_v3": "wb.testing.with_weights(wb.testing.inception_v3.get_net(1, 1000, (3, 299, 299), 'float32'))",
+    "minilm": "wb.load(__import__('huggingface_hub').hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'))",
+    "transformer_20k": "wb.transform.InferType()(wb.testing.transformer.get_net(541))",
+}
+TRACE = "trace = wb.trace(module, wb.transform.default_pipeline())"
+
+_TIMED = """async ([start, isDone]) => {
+  const frame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  const began = performance.now();
+  eval(start);
+  do await frame(); while (!eval(isDone));
+  await frame();
+  return (performance.now() - began) / 1000;
+}"""
+
+
+def first_paint(notebook, code):
+    notebook.page.evaluate(
+        """(code) => {
+          const { content } = jupyterapp.shell.currentWidget;
+          content.activeCellIndex = 0;
+          content.activeCell.model.clearExecution();
+          content.activeCell.model.sharedModel.setSource(code);
+        }""",
+        code,
+    )
+    expect(notebook.page.locator(".wb")).to_have_count(0)
+    start = "jupyterapp.commands.execute('notebook:run-cell')"
+    return notebook.page.evaluate(_TIMED, [start, "document.querySelector('.wb-card')"])
+
+
+def moves(notebook, with_pause):
+    stepper, times = notebook.widget(), []
+    while stepper.get_by_role("button", name="Next pass").get_attribute("aria-disabled") == "false":
+        if with_pause:
+            expect(stepper.locator(".wb-tally")).not_to_contain_text("checking", timeout=600_000)
+            notebook.run("stepper._checker and stepper._checker.join()")
+        notebook.settle()
+        start = """document.querySelector('[aria-label="Next pass"]').click()"""
+        times.append(notebook.page.evaluate(_TIMED, [start, "document.querySelector('.wb[aria-busy=false]')"]))
+    return f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s"
+
+
+def measure(lab, name):
+    imports = "import workbench as wb\nfrom workbench.widgets import GraphView, PassStepper"
+    notebook = lab.open(f"{imports}\nmodule = {MODELS[name]}\n{TRACE}")
+    print(name)
+    print(f"  GraphView, first paint     {first_paint(notebook, 'GraphView(module)'):.2f} s")
+    print(f"  PassStepper, first paint   {first_paint(notebook, '(stepper := PassStepper(trace))'):.2f} s")
+    notebook.run("stepper.go_to(0)")
+    print(f"  one step, at once          {moves(notebook, with_pause=False)}")
+    notebook.run(f"stepper.close()\nstepper._checker and stepper._checker.join()\n{TRACE}")
+    first_paint(notebook, "(stepper := PassStepper(trace, step=0))")
+    print(f"  one step, after a pause    {moves(notebook, with_pause=True)}", flush=True)
+    lab.close_notebooks()
+
+
+def main():
+    with tempfile.TemporaryDirectory() as home, Server(Path(home)) as server, sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+        lab = Lab(server, WatchedPage(browser, server.url))
+        for name in sys.argv[1:] or MODELS:
+            measure(lab, name)
+        browser.close()
+
+
+if __name__ == "__main__":
+    main()
