@@ -209,12 +209,12 @@ def _choose(step: If | Match, subject: Any, environment: Environment) -> int:
             raise located(ExecutionError(f"a condition must be one bool, not {show_value(subject)}"), step)
         return 0 if subject else 1
     for index, clause in enumerate(step.clauses):
-        if _fits(clause.lhs, subject, environment):
+        if fits(clause.lhs, subject, environment):
             return index
     raise located(ExecutionError(f"no clause matches {show_value(subject)}"), step)
 
 
-def _fits(root: Pattern, subject: Value, environment: Environment) -> bool:
+def fits(root: Pattern, subject: Value, environment: Environment) -> bool:
     pending = [(root, subject)]
     while pending:
         pattern, value = pending.pop()

@@ -173,6 +173,7 @@ def lrn(
     data: Array, *, size: int = 5, axis: int = 1, bias: float = 2.0, alpha: float = 1e-4, beta: float = 0.75
 ) -> Any:
     """Local response normalisation, over a window that starts `size // 2` channels back."""
+    (data,) = accumulating(None, data)
     squares = np.moveaxis(np.square(data), axis, -1)
     padded = np.pad(squares, [(0, 0)] * (data.ndim - 1) + [(size // 2, (size - 1) // 2)])
     total = np.lib.stride_tricks.sliding_window_view(padded, size, -1).sum(-1)

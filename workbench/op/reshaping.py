@@ -238,7 +238,7 @@ def split(data: Array, *, indices_or_sections: int | Ints, axis: int = 0) -> tup
     return tuple(np.split(data, indices_or_sections, axis))
 
 
-def _layout_axes(layout: str) -> list[tuple[str, int | None]]:
+def layout_axes(layout: str) -> list[tuple[str, int | None]]:
     """`NCHW4c` as its letters, where a small letter is a block of the capital one's axis, with its size."""
     require(re.fullmatch(r"([A-Z]|[1-9]\d*[a-z])+", layout), f"{layout!r} is not a layout")
     axes = [(letter, int(size) if size else None) for size, letter in re.findall(r"(\d*)([A-Za-z])", layout)]
@@ -248,7 +248,7 @@ def _layout_axes(layout: str) -> list[tuple[str, int | None]]:
 
 
 def _layout_transform_type(attrs: Attrs, data: TensorType) -> TensorType:
-    source, target = _layout_axes(attrs.src_layout), _layout_axes(attrs.dst_layout)
+    source, target = layout_axes(attrs.src_layout), layout_axes(attrs.dst_layout)
     require(len(source) == data.rank, f"{attrs.src_layout} needs rank {len(source)}, not {data.rank}")
     sizes: dict[str, Dim] = {}
     for (letter, block), dim in zip(source, data.dims, strict=True):
@@ -267,7 +267,7 @@ def layout_transform(data: Array, *, src_layout: str, dst_layout: str) -> Array:
     def alphabetical(letters: Sequence[str]) -> list[str]:
         return sorted(letters, key=lambda letter: (letter.upper(), letter.islower()))
 
-    source, target = dict(_layout_axes(src_layout)), dict(_layout_axes(dst_layout))
+    source, target = dict(layout_axes(src_layout)), dict(layout_axes(dst_layout))
     sizes = dict(zip(source, data.shape, strict=True))
     shape = [
         target[letter] or sizes[letter] * sizes.get(letter.lower(), 1) // (target.get(letter.lower()) or 1)

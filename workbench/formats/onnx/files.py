@@ -1,5 +1,6 @@
 """ONNX files, with the weights that they keep beside them."""
 
+import hashlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,16 +9,20 @@ from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from workbench.errors import FormatError, TypeCheckError
+from workbench.formats.atomic import FilePath, atomic_write
+from workbench.formats.onnx.exporter import to_onnx
 from workbench.formats.onnx.graphs import stored_tensors
 from workbench.formats.onnx.importer import from_onnx
-from workbench.ir import IRModule
+from workbench.formats.reading import open_checked
+from workbench.ir import IRModule, Program
 from workbench.limits import limits
+
+LARGEST_INLINE = 2**31 - 2**27
+"""The bytes of weights that fit in one file beside the graph: protobuf stops at 2 GiB."""
 
 
 def load_onnx(
-    path: str | os.PathLike[str],
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    path: FilePath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> IRModule:
     """The typed module of an ONNX file."""
     model = read_model(path)
@@ -29,41 +34,22 @@ def load_onnx(
         raise TypeCheckError(f"{path}: {error.message}", error.span, error.detail) from error
 
 
-def read_model(path: str | os.PathLike[str]) -> ModelProto:
+def read_model(path: FilePath) -> ModelProto:
     """The model in a file, with its external data inside it. That data must lie in the file's own folder."""
-    file = Path(path)
-    try:
-        allowance = limits.file_bytes - file.stat().st_size
-        _check_size(allowance)
-        model = _parsed(file.read_bytes())
-        for tensor in stored_tensors(model):
-            if tensor.data_location == TensorProto.EXTERNAL:
-                allowance -= _load_external(tensor, file, allowance)
-    except OSError as error:
-        raise FormatError(f"cannot read {path}: {error.strerror}") from error
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from error
-    return model
-
-
-def _check_size(allowance: int) -> None:
-    if allowance < 0:
-        raise FormatError(f"the model is too large: {limits.explain('file_bytes')}")
-
-
-def _refuse_pointer(start: bytes, what: str) -> None:
-    if start.startswith(b"version https://git-lfs"):
-        raise FormatError(f"{what} is a Git LFS pointer, not the data; run git lfs pull")
-
-
-def _parsed(data: bytes) -> ModelProto:
-    _refuse_pointer(data, "the file")
-    try:
-        model = ModelProto.FromString(data)
-    except DecodeError as error:
-        raise FormatError("the file is not an ONNX model, or is cut short") from error
+    with open_checked(path) as file:
+        try:
+            model = ModelProto.FromString(file.read())
+        except DecodeError:
+            model = ModelProto()
+        allowance = limits.file_bytes - file.tell()
     if not model.HasField("graph") or not model.opset_import:
-        raise FormatError("the file is not an ONNX model, or is cut short" if data else "the file is empty")
+        raise FormatError(f"{path} is not an ONNX model, or is cut short")
+    for tensor in stored_tensors(model):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            try:
+                allowance -= _load_external(tensor, Path(os.path.expanduser(path)), allowance)
+            except FormatError as error:
+                raise FormatError(f"{path}: the external data of the tensor {tensor.name!r}: {error}") from error
     return model
 
 
@@ -71,27 +57,51 @@ def _load_external(tensor: TensorProto, model_file: Path, allowance: int) -> int
     """Move a tensor's data into it, and give its size."""
     entries = {entry.key: str(entry.value) for entry in tensor.external_data}
     location = entries.get("location", "")
-    what = f"the external data {location!r} of the tensor {tensor.name!r}"
     try:
-        file = (model_file.parent / location).resolve()
-        offset, length = int(entries.get("offset", 0)), int(entries.get("length", -1))
-    except ValueError as error:
-        raise FormatError(f"{what} has a bad location, offset or length") from error
-    # A model hub's cache links the model and its weights into one folder elsewhere.
+        source = (model_file.parent / location).resolve()
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0))
+    except (ValueError, OSError, RuntimeError) as error:
+        raise FormatError("its location, offset or length is malformed") from error
+    # A model hub's cache links a model and its weights into one folder elsewhere.
     folders = (model_file.parent.resolve(), model_file.resolve().parent)
-    if not any(file.is_relative_to(folder) for folder in folders):
-        raise FormatError(f"{what} lies outside the model's folder")
-    if not file.is_file():
-        raise FormatError(f"{what} is missing; it must be beside the model")
-    with file.open("rb") as stream:
-        _refuse_pointer(stream.read(32), what)
-        available = file.stat().st_size - offset
+    if not any(source.is_relative_to(folder) for folder in folders):
+        raise FormatError(f"{location!r} lies outside the model's folder")
+    with open_checked(source) as file:
+        available = file.seek(0, os.SEEK_END) - offset
         length = length if "length" in entries else available
         if offset < 0 or not 0 <= length <= available:
-            raise FormatError(f"{what} is cut short")
-        _check_size(allowance - length)
-        stream.seek(offset)
-        tensor.raw_data = stream.read(length)
+            raise FormatError(f"{location!r} is cut short")
+        if length > allowance:
+            raise FormatError(f"the model is too large: {limits.explain('file_bytes')}")
+        file.seek(offset)
+        tensor.raw_data = file.read(length)
     tensor.ClearField("data_location")
     del tensor.external_data[:]
     return length
+
+
+def save_onnx(program: Program, path: FilePath) -> None:
+    """Write `main` as an ONNX model. A failure leaves the old file whole.
+
+    Weights that do not fit in one file go into a second one beside it.
+    """
+    model = to_onnx(program)
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) > LARGEST_INLINE:
+        _move_weights_out(model, Path(os.path.realpath(os.path.expanduser(path))))
+    with atomic_write(path) as file:
+        file.write(model.SerializeToString())
+
+
+def _move_weights_out(model: ModelProto, path: Path) -> None:
+    """The file is named for its contents, so that the old model keeps its own weights until it is replaced."""
+    weights, digest = [tensor for tensor in model.graph.initializer if len(tensor.raw_data) > 1024], hashlib.sha256()
+    for tensor in weights:
+        digest.update(tensor.raw_data)
+    location = f"{path.name}.{digest.hexdigest()[:12]}.data"
+    with atomic_write(path.with_name(location)) as file:
+        for tensor in weights:
+            entries = {"location": location, "offset": file.tell(), "length": file.write(tensor.raw_data)}
+            for key, value in entries.items():
+                tensor.external_data.add(key=key, value=str(value))
+            tensor.data_location = TensorProto.EXTERNAL
+            tensor.ClearField("raw_data")

@@ -190,7 +190,7 @@ def log_sum_exp(data: Expr, axes_input: Expr | None = None, *, keepdims: int = 1
     def over_axes(kind: str, values: Expr, keep: int) -> Expr:
         return _reduction(kind, values, axes_input, keepdims=keep, **attributes)
 
-    values = data if is_float(data) else cast(data, "float64")
+    values = cast(data, "float32" if dtype_of(data) in ("float16", "float32") else "float64")
     largest = over_axes("max", values, 1)
     shift = call("where", call("isinf", largest), 0, largest)
     total = over_axes("sum", call("exp", call("subtract", values, shift)), keepdims)

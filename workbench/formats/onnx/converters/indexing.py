@@ -26,7 +26,7 @@ from workbench.formats.onnx.converters.build import (
     vector,
 )
 from workbench.formats.onnx.converters.registry import converts
-from workbench.ir import Constant, Expr
+from workbench.ir import ANY, Constant, Expr, is_nonnegative
 
 
 @converts("Gather")
@@ -49,7 +49,7 @@ def _scatter(name: str, key: str, data: Expr, indices: Expr, updates: Expr, redu
         return call(name, data, indices, updates, **{key: "update" if reduction == "none" else reduction}, **attrs)
     total = _scatter(name, key, data, indices, updates, "add", **attrs)
     count = _scatter(name, key, call("ones_like", data), indices, call("ones_like", updates), "add", **attrs)
-    return call("divide", total, count)
+    return call("divide" if is_float(data) else "floor_divide", total, count)
 
 
 @converts("ScatterElements", "Scatter")
@@ -117,6 +117,9 @@ def pad(
     computed = call("transpose", reshaped(widths, 2, -1))
     if axes is not None:
         computed = call("scatter_nd", ints([[0, 0]] * tensor(data).rank), reshaped(axes, 1, -1), computed)
+    if mode != "constant" and not all(map(is_nonnegative, tensor(computed).value or [ANY])):
+        data = call("dyn.nn.pad", data, call("minimum", computed, 0), fill)
+        computed = call("maximum", computed, 0)
     return call("dyn.nn.pad", data, computed, fill, pad_mode=mode)
 
 

@@ -1,0 +1,13 @@
+"""How each operator of the table is written as ONNX nodes."""
+
+from workbench.formats.onnx.exporters import (  # noqa: F401 (importing them registers the exporters)
+    arithmetic,
+    carried,
+    indexing,
+    layers,
+    shapes,
+    windows,
+)
+from workbench.formats.onnx.exporters.writer import EXPORTERS, Inexpressible, Tensor, Writer
+
+__all__ = ["EXPORTERS", "Inexpressible", "Tensor", "Writer"]

@@ -1,0 +1,206 @@
+"""Convolutions, pools and resampling."""
+
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from workbench.formats.onnx.converters.build import TO_THE_END
+from workbench.formats.onnx.exporters.shapes import in_layout, result_sizes
+from workbench.formats.onnx.exporters.writer import Inexpressible, Tensor, Writer, exports
+from workbench.ir import Attrs
+from workbench.op.reductions import extremes
+from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis
+
+
+def _window_attributes(window: Window) -> dict[str, Any]:
+    kernel = list(window.size) if all(isinstance(size, int) for size in window.size) else None
+    pads = [*window.before, *window.after]
+    return {"kernel_shape": kernel, "strides": window.strides, "dilations": window.dilation, "pads": pads}
+
+
+def _padded(g: Writer, x: Tensor, before: Any, after: Any, fill: Any = 0) -> Any:
+    return g.node("Pad", x, [0, 0, *before, 0, 0, *after], fill) if any(before) or any(after) else x
+
+
+def _convolution(rank: int, is_transposed: bool, g: Writer, attrs: Attrs, x: Tensor, weight: Tensor) -> Any:
+    order, dtype = "NC" + SPATIAL_LETTERS[rank], g.result.dtype
+    x = g.transpose(x, layout_order(attrs.data_layout, order))
+    weight = g.transpose(weight, layout_order(attrs.kernel_layout, ("IO" if is_transposed else "OI") + order[2:]))
+    window = Window.of(weight.type.dims[2:], attrs.strides, attrs.dilation, attrs.padding)
+    options = {"group": attrs.groups, **_window_attributes(window)}
+    if is_transposed:
+        extra = per_axis(attrs.output_padding, rank, "output_padding")
+        # It only undoes padding, and adds zeros beyond that. Runtimes want it below the stride.
+        after = [max(pad - more, 0) for pad, more in zip(window.after, extra, strict=True)]
+        result = g.node(
+            "ConvTranspose", g.cast(x, dtype), g.cast(weight, dtype), **options | {"pads": [*window.before, *after]}
+        )
+        result = _padded(
+            g, result, [0] * rank, [max(more - pad, 0) for pad, more in zip(window.after, extra, strict=True)]
+        )
+    elif {x.dtype, weight.dtype} <= {"int8", "uint8"} and not dtype.startswith("float"):
+        result = g.node("ConvInteger", x, weight, gives=["int32"], **options)
+    else:
+        result = g.node("Conv", g.cast(x, dtype), g.cast(weight, dtype), **options)
+    return in_layout(g, result, order, attrs.out_layout or attrs.data_layout)
+
+
+def _is_as_in_onnx(window: Window) -> bool:
+    """ONNX wants less padding than window, and drops a last window that starts after the data."""
+    axes = zip(window.size, window.extents, window.strides, window.before, window.after, strict=True)
+    return all(
+        max(before, after) < size and not (window.ceil_mode and after + stride > extent)
+        for size, extent, stride, before, after in axes
+    )
+
+
+def _explicitly_padded(g: Writer, x: Tensor, window: Window, fill: Any, overhang_fill: Any) -> Any:
+    overhang = [stride - 1 if window.ceil_mode else 0 for stride in window.strides]
+    return _padded(g, _padded(g, x, window.before, window.after, fill), [0] * len(overhang), overhang, overhang_fill)
+
+
+def _unpadded(window: Window) -> dict[str, Any]:
+    return _window_attributes(window) | {"pads": None}
+
+
+def _max_pool(g: Writer, attrs: Attrs, x: Tensor, window: Window) -> Any:
+    if x.dtype in ("int32", "int64", "uint32", "uint64"):  # MaxPool lacks these, and floats do not hold them all.
+        lowest = extremes(np.dtype(x.dtype))[0]
+        padded, axes = _explicitly_padded(g, x, window, lowest, lowest), list(range(2, x.rank))
+        taps = []
+        for tap in np.ndindex(*window.size):
+            starts = [at * step for at, step in zip(tap, window.dilation, strict=True)]
+            ends = [start + 1 - extent or TO_THE_END for start, extent in zip(starts, window.extents, strict=True)]
+            taps.append(g.node("Slice", padded, starts, ends, axes, list(window.strides)))
+        return reduce(partial(g.node, "Max"), taps)
+    if _is_as_in_onnx(window):
+        return g.node("MaxPool", x, ceil_mode=window.ceil_mode, **_window_attributes(window))
+    lowest = -np.inf if x.is_float else extremes(np.dtype(x.dtype))[0]
+    return g.node("MaxPool", _explicitly_padded(g, x, window, lowest, lowest), **_unpadded(window))
+
+
+def _average_pool(g: Writer, attrs: Attrs, x: Tensor, window: Window) -> Any:
+    is_disputed = window.ceil_mode and attrs.count_include_pad  # Runtimes differ on counting an overhang.
+    if _is_as_in_onnx(window) and not is_disputed:
+        options = {"ceil_mode": window.ceil_mode, "count_include_pad": attrs.count_include_pad}
+        return g.node("AveragePool", x, **options, **_window_attributes(window))
+    total = g.node("AveragePool", _explicitly_padded(g, x, window, 0, 0), **_unpadded(window))
+    counted = _explicitly_padded(g, g.op("ones_like", x), window, int(attrs.count_include_pad), 0)
+    share = g.node("AveragePool", counted, **_unpadded(window))
+    return g.node("Div", total, g.node("Where", g.test("Equal", share, 0), 1, share))
+
+
+def _pool(rank: int, pool: Any, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+    size = per_axis(attrs.pool_size, rank, "pool_size")
+    window, order = (
+        Window.of(size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode),
+        "NC" + SPATIAL_LETTERS[rank],
+    )
+    result = pool(g, attrs, g.transpose(x, layout_order(attrs.layout, order)), window)
+    return in_layout(g, result, order, attrs.out_layout or attrs.layout)
+
+
+for _rank in SPATIAL_LETTERS:
+    exports(f"nn.conv{_rank}d")(partial(_convolution, _rank, False))
+    exports(f"nn.conv{_rank}d_transpose")(partial(_convolution, _rank, True))
+    exports(f"nn.max_pool{_rank}d")(partial(_pool, _rank, _max_pool))
+    exports(f"nn.avg_pool{_rank}d")(partial(_pool, _rank, _average_pool))
+
+
+@exports("nn.argmax_pool")
+def argmax_pool(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+    window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
+    options = {"ceil_mode": window.ceil_mode, "storage_order": attrs.column_major, **_window_attributes(window)}
+    found = g.node("MaxPool", x, gives=["", "int64"], **options)[1]
+    if _is_as_in_onnx(window):
+        return found
+    # The windows that ONNX drops hold no element.
+    wanted = g.vector(result_sizes(g, "nn.argmax_pool", attrs, x))
+    return g.node("Pad", found, g.node("Concat", [0] * x.rank, g.node("Sub", wanted, g.shape(found)), axis=0), -1)
+
+
+def _whole_image(op_type: str, reduction: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+    if attrs.layout == "NCHW" and x.dtype in ("float16", "float32"):
+        result = g.node(op_type, x)
+    else:
+        result = g.op(reduction, x, axis=layout_order(attrs.layout, "NCHW")[2:], keepdims=True)
+    return in_layout(g, result, attrs.layout, attrs.out_layout or attrs.layout)
+
+
+exports("nn.global_avg_pool2d")(partial(_whole_image, "GlobalAveragePool", "mean"))
+exports("nn.global_max_pool2d")(partial(_whole_image, "GlobalMaxPool", "max"))
+
+
+@exports("nn.adaptive_avg_pool2d")
+def adaptive_avg_pool2d(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+    sizes, result = g.sizes(x), x if x.is_float else g.cast(x, "float64")
+    counts = per_axis(attrs.output_size, 2, "output_size") if attrs.output_size else ()
+    for axis, count in zip(layout_order(attrs.layout, "NCHW")[2:], counts, strict=False):
+        length = sizes[axis]
+        bins = [([index * length // count], [((index + 1) * length + count - 1) // count]) for index in range(count)]
+        means = [g.node("ReduceMean", g.node("Slice", result, *bounds, [axis]), [axis]) for bounds in bins]
+        result = g.node("Concat", *means, axis=axis)
+    return in_layout(g, result, attrs.layout, attrs.out_layout or attrs.layout)
+
+
+def _resized(g: Writer, x: Tensor, layout: str, sizes: Any, roi: Any = None, **options: Any) -> Any:
+    image = g.transpose(x, layout_order(layout, "NCHW"))
+    if options["mode"] != "nearest" and not x.is_float:
+        image = g.cast(image, "float32" if x.dtype.endswith(("8", "16")) else "float64")
+    if options["coordinate_transformation_mode"] == "tf_half_pixel_for_nn":
+        raise Inexpressible("Resize no longer has the mode tf_half_pixel_for_nn")
+    return in_layout(g, g.node("Resize", image, roi, None, [*g.sizes(image)[:2], *sizes], **options), "NCHW", layout)
+
+
+@exports("image.resize2d")
+def resize2d(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+    mode, box = attrs.coordinate_transformation_mode, attrs.roi or (0.0,) * 4
+    rounding = attrs.rounding_method or ("round" if mode == "align_corners" else "floor")
+    if mode == "tf_half_pixel_for_nn" and attrs.method == "nearest_neighbor" and rounding == "floor":
+        mode, rounding = "half_pixel", "round"
+    return _resized(
+        g,
+        x,
+        attrs.layout,
+        per_axis(attrs.size, 2, "size"),
+        g.constant([0, 0, *box[:2], 1, 1, *box[2:]], "float32") if mode == "tf_crop_and_resize" else None,
+        mode=attrs.method.removesuffix("_neighbor"),
+        coordinate_transformation_mode=mode,
+        nearest_mode="round_prefer_ceil" if rounding == "round" else rounding,
+        cubic_coeff_a=attrs.cubic_alpha,
+        exclude_outside=attrs.method == "cubic" and bool(attrs.cubic_exclude),
+        extrapolation_value=attrs.extrapolation_value,
+    )
+
+
+@exports("nn.upsampling")
+def upsampling(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+    sizes = result_sizes(g, "nn.upsampling", attrs, x)
+    return _resized(
+        g,
+        x,
+        attrs.layout,
+        [sizes[axis] for axis in layout_order(attrs.layout, "NCHW")[2:]],
+        mode=attrs.method.removeprefix("bi").removesuffix("_neighbor"),
+        coordinate_transformation_mode="align_corners" if attrs.align_corners else "asymmetric",
+        nearest_mode="round_prefer_ceil" if attrs.align_corners else "floor",
+        cubic_coeff_a=-0.5,
+    )
+
+
+@exports("dyn.image.resize")
+def resize(g: Writer, attrs: Attrs, x: Tensor, target: Tensor, roi: Tensor) -> Any:
+    options = attrs.as_dict()
+    if attrs.coordinate_transformation_mode == "tf_half_pixel_for_nn":
+        if (attrs.mode, attrs.nearest_mode) != ("nearest", "floor"):
+            raise Inexpressible("Resize no longer has the mode tf_half_pixel_for_nn")
+        options |= {"coordinate_transformation_mode": "half_pixel", "nearest_mode": "round_prefer_ceil"}
+    region = roi if attrs.coordinate_transformation_mode == "tf_crop_and_resize" else None
+    targets = (g.cast(target, "float32"),) if target.is_float else (None, g.cast(target, "int64"))
+    return g.node("Resize", x, region, *targets, **options)
+
+
+@exports("image.sample_grid")
+def sample_grid(g: Writer, attrs: Attrs, x: Tensor, grid: Tensor) -> Any:
+    return g.node("GridSample", x, grid, **attrs.as_dict())
