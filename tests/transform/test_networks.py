@@ -72,6 +72,11 @@ def test_scale_before_a_layer(name):
     assert op_counts(result)["multiply"] == (name == "grouped")
 
 
+def test_the_tiny_scale_of_a_dead_channel_stays_out_of_the_weights():
+    result = simplified(lambda x: LAYERS["dense"][0](wb.nn.relu(x * wb.const([1, 1, 1, 1, 1e-38]) + 0.5)))
+    assert op_counts(result)["multiply"] == 1
+
+
 def test_folded_layer_remembers_the_nodes_behind_it():
     def build(x):
         with building_from(Provenance(origin=["conv"])):

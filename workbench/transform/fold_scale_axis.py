@@ -67,6 +67,14 @@ def _is_positive(scale: Expr) -> bool:
     return isinstance(scale, Constant) and bool((scale.data > 0).all())
 
 
+def _is_moderate(scale: Expr) -> bool:
+    """Data that loses an extreme scale is huge or tiny, and weights that take it on lose their digits."""
+    if not isinstance(scale, Constant):
+        return True
+    bound = float(np.finfo(scale.data.dtype).max) ** (1 / 8)
+    return bool(((abs(scale.data) >= 1 / bound) & (abs(scale.data) <= bound)).all())
+
+
 def _keeps_shape(call: Call, operand: Expr) -> bool:
     return _shape(call) is not None and _shape(call) == _shape(operand)
 
@@ -145,7 +153,9 @@ def _scale_after(product: Call, data: Expr, scale: Expr, uses: Uses, constants_o
 
 def _scale_before(layer: Call, uses: Uses, constants_only: bool) -> Expr | None:
     factors = _channels(layer, is_output=False) and _factored(layer.args[0], uses, constants_only)
-    return _with_scaled_weight(layer, *factors, False, constants_only) if factors else None
+    if not factors or not _is_moderate(factors[1]):
+        return None
+    return _with_scaled_weight(layer, *factors, False, constants_only)
 
 
 _BIASED = is_op("add", "nn.bias_add")(is_op(*_LAYERS), is_constant()).has_dtype(*FLOAT_DTYPES)
