@@ -200,3 +200,13 @@ def test_winograd_can_be_turned_off():
 def test_a_constant_without_data_says_so():
     with pytest.raises(wb.ExecutionError, match="left out"):
         machine(wb.Function([], wb.exp(wb.ir.MissingConstant(0, wb.TensorType((2,))))))
+
+
+def test_specialisations_share_their_packed_weights():
+    x, weight = wb.var("x", shape=("batch", 64)), floats(64, 64)
+    running = machine(wb.Function([x], wb.nn.dense(x, wb.const(weight))), None)
+    for rows in (2, 5):
+        assert_same(running.invoke("main", floats(rows, 64)), floats(rows, 64) @ weight.T)
+    first, second = (running.executable.program_for("main", [floats(rows, 64)]) for rows in (2, 5))
+    assert first is not second
+    assert first.constants[0] is second.constants[0] is not weight

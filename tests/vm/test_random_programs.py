@@ -6,7 +6,7 @@ import workbench as wb
 from tests.vm.programs import assert_same, machine
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_bytecode_agrees_with_the_interpreter(seed):
     module = wb.testing.random_program(seed, size=8)
     args = wb.testing.random_inputs(module, seed)

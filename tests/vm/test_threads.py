@@ -111,7 +111,7 @@ def test_stop_ends_a_run_from_another_thread():
 
 
 def test_a_long_kernel_can_be_interrupted_in_the_middle(monkeypatch):
-    monkeypatch.setattr(bindings, "_FLOPS_BETWEEN_INTERRUPTS", 4_000_000)
+    monkeypatch.setattr(bindings, "_WORK_BETWEEN_INTERRUPTS", 4_000_000)
     x = floats(300, 200)
     session = machine("def @main(%x: Tensor[(300, 200), float32]) { nn.dense(%x, %x, units=None) }").debug("main", x)
     pauses = 0

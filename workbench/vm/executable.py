@@ -12,11 +12,12 @@ from workbench.analysis import infer_types, specialize
 from workbench.analysis.call_graph import reachable_functions
 from workbench.errors import PassError, WorkbenchError
 from workbench.interpreter.values import Value
-from workbench.ir import Function, GlobalVar, IRModule, Program, TensorType, as_module, post_order
+from workbench.ir import Constant, Function, GlobalVar, IRModule, Program, TensorType, as_module, post_order, substitute
 from workbench.transform.manager import Pass, flatten_passes
 from workbench.vm.bytecode import Bytecode
 
 SPECIALISATIONS_KEPT = 8
+_SMALLEST_WEIGHT = 4096
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -107,7 +108,22 @@ class Executable:
             module = step(module)
         if name not in module.functions:
             raise PassError(f"the passes removed @{name}")
-        return compile_bytecode(module, name)
+        return compile_bytecode(self._sharing_weights(module) if self._compiled else module, name)
+
+    def _sharing_weights(self, module: IRModule) -> IRModule:
+        """The passes pack the weights anew for each specialisation. One copy of each is enough."""
+        earlier = {each for code in self._compiled.values() for each in _weights(code.module)}
+        if not (fresh := [each for each in _weights(module) if each not in earlier]):
+            return module
+        by_digest = {each.digest: each for each in earlier}
+        twins = {each: by_digest[each.digest] for each in fresh if each.digest in by_digest}
+        functions = {name: substitute(function, twins) for name, function in module.functions.items()}
+        return module.with_functions(functions).mark_typed()
+
+
+def _weights(module: IRModule) -> list[Constant]:
+    terms = (term for function in module.functions.values() for term in post_order(function))
+    return [term for term in terms if isinstance(term, Constant) and term.data.nbytes >= _SMALLEST_WEIGHT]
 
 
 class _Entry:

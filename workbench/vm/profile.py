@@ -69,8 +69,8 @@ class Profile:
     def __repr__(self) -> str:
         table = [_HEADINGS, *self._cells()]
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        aligners = (str.ljust, *[str.rjust] * 4, str.ljust, str.ljust)
-        lines = ["  ".join(align(*cell) for align, *cell in zip(aligners, row, widths, strict=True)) for row in table]
+        specs = [f"{side}{width}" for side, width in zip("<>>>><<", widths, strict=True)]
+        lines = ["  ".join(map(format, row, specs)) for row in table]
         return "\n".join([*map(str.rstrip, lines), self._summary()])
 
     def _repr_html_(self) -> str:

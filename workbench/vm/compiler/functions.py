@@ -370,12 +370,12 @@ class _Writer:
                 self._bind(pattern.var, value)
             elif isinstance(pattern, PatternTuple | PatternConstructor):
                 holders = [each.var if isinstance(each, PatternVar) else None for each in pattern.patterns]
-                types = [holder and holder.known_type for holder in holders]
+                types = [holder.known_type if holder else None for holder in holders]
                 fields: Sequence[_Value]
                 if isinstance(pattern, PatternTuple):
                     fields = [self._field(value, index, node, type_) for index, type_ in enumerate(types)]
                 else:
-                    outputs = [self._draft.new_register(each or node, each and each.known_type) for each in holders]
+                    outputs = list(map(self._draft.new_register, [holder or node for holder in holders], types))
                     tag = self._tables.tags[pattern.constructor.name_hint]
                     self._draft.emit(Opcode.UNPACK, node, [self._register(value, node)], (tag,), outputs, otherwise)
                     fields, can_fail = outputs, True

@@ -257,7 +257,7 @@ def dispatch(machine: int) -> int:
                 break
         elif opcode == Opcode.RETURN:
             if frame == state.first_frame:
-                hand_over(base + word[1], machine + _RESULT)
+                put(machine + _RESULT, tag_of(base + (word[1] & ~MOVED)), bits_of(base + (word[1] & ~MOVED)))
                 outcome = Exit.FINISHED.value
                 break
             frame -= _FRAME

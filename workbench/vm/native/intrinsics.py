@@ -23,7 +23,8 @@ _WORD = types.int64
 def jitted(function: Function) -> Function:
     """Compile a function of words. Its signature is fixed, or numba would compile it anew for each literal."""
     signature = (_WORD,) * function.__code__.co_argcount
-    return cast(Function, numba.njit(signature, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)(function))
+    options: dict[str, Any] = {**OPTIONS, "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, numba.njit(signature, **options)(function))
 
 
 def _primitive(result: Any, parameters: tuple[Any, ...], emit: Callable[..., Any]) -> Any:

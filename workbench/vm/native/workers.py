@@ -52,10 +52,8 @@ def _wake(pool: int) -> None:
 def run_launch(pool: int, launch: int) -> int:
     """Run all parts, and give a status that is not OK if any part's is."""
     parts = launch_at(launch).parts
-    status: int
     if parts == 1:
-        status = call_kernel(launch_at(launch).kernel, launch_at(launch).words)
-        return status
+        return int(call_kernel(launch_at(launch).kernel, launch_at(launch).words))
     shared = pool_at(pool)
     shared.launch = launch
     shared.status = 0
@@ -65,8 +63,7 @@ def run_launch(pool: int, launch: int) -> int:
     _run_unclaimed(pool)
     while atomic_load(pool + _UNFINISHED):
         pause()
-    status = shared.status
-    return status
+    return int(shared.status)
 
 
 @jitted

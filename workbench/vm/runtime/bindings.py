@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis import node_cost
-from workbench.ir import Array, Call, Op, RelationError, TensorType, TupleType, Type, Var
+from workbench.analysis.cost import op_calls
+from workbench.ir import Array, Call, Function, Fusion, Op, RelationError, TensorType, TupleType, Type, Var
 from workbench.ir.types import MAX_TRACKED_ELEMENTS
 from workbench.limits import limits
 from workbench.op.result_type import result_type
@@ -21,9 +22,12 @@ from workbench.vm.plan import ALIGNMENT, Plan, Pointer, Space
 from workbench.vm.runtime.memory import address_of, aligned_bytes
 from workbench.vm.runtime.values import Slot, Values
 
-_FLOPS_BETWEEN_INTERRUPTS = 4 * 10**9
+# Work is counted in the operations of a float32 product. Others take longer, and a call of libm far longer.
+_WORK_BETWEEN_INTERRUPTS = 8 * 10**9
+_OTHER_PRODUCT_WORK, _ELEMENT_WORK = 8, 100
+_WORK_PER_FUEL = 64
 _MOST_SLICES = 256
-_DYNAMIC_PLANS_KEPT = 1024
+_DYNAMIC_PLANS_KEPT = 4096
 
 
 @dataclass(eq=False)
@@ -76,7 +80,7 @@ class Binder:
                 call = _concrete_call(site, nested)
                 if call and (largest_result(call) or 0) > limits.tensor_bytes:
                     return None
-                self._dynamic[key] = call and self._plan_now(call, dict(guards))
+                self._dynamic[key] = self._plan_now(call, dict(guards)) if call else None
                 if len(self._dynamic) > _DYNAMIC_PLANS_KEPT:
                     self._dynamic.popitem(last=False)
             self._dynamic.move_to_end(key)
@@ -93,7 +97,7 @@ class Binder:
 
     def _parts(self, call: Call) -> int:
         """A long call is cut into more parts than there are threads, so that an interrupt can come between them."""
-        return self._threads * min(_MOST_SLICES, 1 + _cost(call)[0] // (_FLOPS_BETWEEN_INTERRUPTS * self._threads))
+        return self._threads * min(_MOST_SLICES, 1 + _work(call) // (_WORK_BETWEEN_INTERRUPTS * self._threads))
 
     def _planner(self, parts: int) -> Planner:
         if parts not in self._planners:
@@ -105,8 +109,7 @@ class Binder:
     ) -> Bound:
         inputs: Any = leaf_types(arg.checked_type for arg in call.args)
         outputs: Any = leaf_types([call.checked_type])
-        flops, moved_bytes = _cost(call)
-        fuel = (flops // 16 + moved_bytes // 4) // max(1, len(plan.launches))  # A unit is about a nanosecond's work.
+        fuel = _work(call) // _WORK_PER_FUEL // max(1, len(plan.launches))
         image = _Image()
         patches: list[int] = []
         launches: list[int] = []
@@ -143,7 +146,7 @@ class Binder:
             launch_count=len(launches) // 5,
             view_of=-1 if plan.view_of is None else plan.view_of,
             largest=largest_result(call),
-            flops=flops,
+            flops=known_flops(call),
         )
         return Bound(binding, plan, memory)
 
@@ -172,9 +175,23 @@ class _Image:
         return memory
 
 
-def _cost(call: Call) -> tuple[int, int]:
-    flops, moved_bytes = (min(each, 2**62) if isinstance(each, int) else 0 for each in node_cost(call))
-    return flops, moved_bytes
+def known_flops(call: Call) -> int:
+    """0 where they depend on sizes that are not known."""
+    flops = node_cost(call).flops
+    return min(flops, 2**52) if isinstance(flops, int) else 0
+
+
+def _work(call: Call) -> int:
+    """A cautious estimate of a static call's time."""
+    moved = node_cost(call).bytes
+    work = moved * _ELEMENT_WORK // WORD if isinstance(moved, int) else 0
+    for each in op_calls(call.op) if isinstance(call.op, Function) else [call]:
+        if isinstance(each.op, Op) and each.op.fusion is Fusion.OUT_ELEMENTWISE_FUSABLE and len(each.args) > 1:
+            is_float32 = getattr(each.checked_type, "dtype", None) == "float32"
+            work += known_flops(each) * (1 if is_float32 else _OTHER_PRODUCT_WORK)
+        else:
+            work += known_flops(each) * _ELEMENT_WORK
+    return min(work, 2**62)
 
 
 def _contents_to_try(types: Sequence[TensorType]) -> Iterator[list[int]]:

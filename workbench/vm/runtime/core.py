@@ -15,7 +15,7 @@ from workbench.limits import limits
 from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, Instruction, Site
 from workbench.vm.compiler.sites import nest
 from workbench.vm.layout import CELL_HEADER, COUNTED, SLOT, WORD, CallFrame, Counter, Exit, Opcode, Request, State
-from workbench.vm.runtime.bindings import Binder, Bound
+from workbench.vm.runtime.bindings import Binder, Bound, known_flops
 from workbench.vm.runtime.encoding import Encoding
 from workbench.vm.runtime.jitted import machine_code
 from workbench.vm.runtime.memory import address_of, aligned_bytes, out_of_memory, read_words, words
@@ -95,9 +95,8 @@ class Core:
         state.next_cell = state.cell_limit = state.next_launch = state.memory_used = 0
         state.memory_limit = min(limits.memory_bytes, _LARGEST_WORD)
         state.tensor_limit = min(limits.tensor_bytes, _LARGEST_WORD)
-        state.base, state.frame = address_of(self._registers), address_of(self._frames)
         state.scratch = address_of(self._scratch)
-        self._set_stack_limits()
+        self._use_stacks(self._registers, self._frames, 0, 0)
         self._charge(self._workspace.size + self._scratch.size)
         for index, arg in enumerate(args):
             self._registers[index] = self.values.lend(arg)
@@ -154,25 +153,25 @@ class Core:
     def _first_stacks(self) -> tuple[Array, Array]:
         return np.zeros((_FIRST_SLOTS + self._headroom, 2), np.int64), np.zeros((_FIRST_FRAMES, 2), np.int64)
 
-    def _set_stack_limits(self) -> None:
-        state = self.state
-        state.base_limit = address_of(self._registers) + (len(self._registers) - self._headroom) * SLOT
-        state.first_frame = address_of(self._frames)
-        state.frame_limit = state.first_frame + max(0, min(len(self._frames), limits.call_depth - 1)) * _FRAME
+    def _use_stacks(self, registers: Array, frames: Array, base: int, depth: int) -> None:
+        """No call comes between the assignments, so no interrupt can: a paused run must be able to go on."""
+        state, start, first = self.state, address_of(registers), address_of(frames)
+        base_limit = start + (len(registers) - self._headroom) * SLOT
+        frame_limit = first + max(0, min(len(frames), limits.call_depth - 1)) * _FRAME
+        self._registers, state.base, state.base_limit = registers, start + base, base_limit
+        self._frames, state.first_frame = frames, first
+        state.frame, state.frame_limit = first + depth * _FRAME, frame_limit
 
     def _grow_stacks(self) -> None:
-        state, depth = self.state, self.depth
+        registers, frames, depth = self._registers, self._frames, self.depth
         if depth + 1 >= limits.call_depth:
             raise LimitError(f"the recursion is too deep, and may be endless: {limits.explain('call_depth')}")
-        if depth == len(self._frames):
-            self._frames = self._doubled(self._frames)
-            state.frame = address_of(self._frames) + depth * _FRAME
-        elif state.frame < state.frame_limit:
-            old_start = address_of(self._registers)
-            self._registers = self._doubled(self._registers)
-            self._frames[:depth, 1] += address_of(self._registers) - old_start
-            state.base += address_of(self._registers) - old_start
-        self._set_stack_limits()
+        if depth == len(frames):
+            frames = self._doubled(frames)
+        elif self.state.frame < self.state.frame_limit:
+            registers, frames = self._doubled(registers), frames.copy()
+            frames[:depth, 1] += address_of(registers) - address_of(self._registers)
+        self._use_stacks(registers, frames, self.state.base - address_of(self._registers), depth)
 
     def _doubled(self, stack: Array) -> Array:
         self._charge(stack.nbytes)
@@ -207,14 +206,15 @@ class Core:
             self._registers[first + register] = self._adopt(value)
         self.state.at = self.encoding.pointer_to(address + 1)
         if self.counters is not None:
-            self.counters["calls"][index] += 1
             self.counters["nanoseconds"][index] += time.perf_counter_ns() - started
+            self.counters["calls"][index] += 1
+            self.counters["flops"][index] += known_flops(site.call)
 
     def _install(self, index: int, bound: Bound) -> None:
         if bound.plan.scratch_bytes > self._scratch.size:
             self._charge(bound.plan.scratch_bytes - self._scratch.size)
-            self._scratch = aligned_bytes(bound.plan.scratch_bytes)
-            self.state.scratch = address_of(self._scratch)
+            scratch = aligned_bytes(bound.plan.scratch_bytes)
+            self._scratch, self.state.scratch = scratch, address_of(scratch)
         self.state.tensor_limit = min(limits.tensor_bytes, _LARGEST_WORD)
         self._bound[index], self._bindings[index] = bound, bound.address
 
