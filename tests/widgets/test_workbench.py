@@ -34,7 +34,8 @@ def test_every_tab_shows_the_program_that_was_built():
     for tab in TABS:
         bench.tab = tab
         assert not bench.children[0].error and not bench.view.error
-        assert "exp" in bench._repr_mimebundle_()["image/svg+xml"]
+        assert all(wb.analysis.op_counts(each.module) == {"exp": 1} for each in bench.view.drawings.values())
+        assert bench._repr_mimebundle_()["image/svg+xml"].startswith("<svg")
     editor.add_call("sum", editor.draft.outputs[0])
     bench.tab = "Run"
     assert bench.view.run().shape == ()
@@ -51,7 +52,7 @@ def test_a_tab_that_cannot_show_the_program_says_why():
 def test_opening_another_program_can_be_undone_in_the_builder():
     bench = Workbench()
     bench.view.editor.add_input("mine", (1,))
-    bench.open(DATA / "fibonacci.relay")
+    bench.load(DATA / "fibonacci.relay")
     assert "fib" in bench.module
     bench.view.undo()
     assert [param.name_hint for param in bench.module["main"].params] == ["mine"]

@@ -46,7 +46,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     @module.setter
     def module(self, program: Program) -> None:
-        self.open(program)
+        self.load(program)
 
     @property
     def view(self) -> Widget | None:
@@ -71,7 +71,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 self._views[name] = self._make_view(name)
         self.children = [self._bar, *filter(None, [self.view])]
 
-    def open(self, program: Program | str | os.PathLike[str]) -> None:
+    def load(self, program: Program | str | os.PathLike[str]) -> None:
         """Take another program, or a saved trace."""
         self._open(_as_project(program))
 
