@@ -133,7 +133,8 @@ class _Lifter:
 def _closures(function: Function) -> set[Term]:
     """The functions to lift out of `function`. What a lifted global returns is not one."""
     own = (function, function.body) if function.attrs.get("Closure") else (function,)
-    return {term for term in post_order(function) if isinstance(term, Function) and is_optimisable(term)} - set(own)
+    inner = (term for term in post_order(function) if term not in own)
+    return {term for term in inner if isinstance(term, Function) and is_optimisable(term)}
 
 
 def _with_captures_named(function: Function, purity: Purity) -> Function:

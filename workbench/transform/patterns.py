@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir import (
+    UNKNOWN_DTYPE,
     Call,
     Constant,
     Dim,
@@ -218,6 +219,14 @@ def is_tuple(fields: Sequence[ExprPattern] | None = None) -> ExprPattern:
 def is_tuple_get_item(tuple_value: ExprPattern, index: int | None = None) -> ExprPattern:
     pattern = _Compound(TupleGetItem, (_checked(tuple_value),))
     return pattern if index is None else pattern.where(partial(_has_index, index))
+
+
+def has_known_rank(expr: Expr) -> bool:
+    return getattr(expr.known_type, "shape", None) is not None
+
+
+def has_known_dtype(expr: Expr) -> bool:
+    return getattr(expr.known_type, "dtype", UNKNOWN_DTYPE) != UNKNOWN_DTYPE
 
 
 def _is_var(expr: Expr) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 from workbench.ir import (
     FLOAT_DTYPES,
     INTEGER_DTYPES,
-    UNKNOWN_DTYPE,
     Call,
     Constant,
     Expr,
@@ -20,7 +19,7 @@ from workbench.op import operators as op
 from workbench.op.reshaping import permutation
 from workbench.transform.fold_constant import folded
 from workbench.transform.manager import PassContext
-from workbench.transform.patterns import is_constant, is_op, wildcard
+from workbench.transform.patterns import has_known_dtype, has_known_rank, is_constant, is_op, wildcard
 from workbench.transform.purity import unless_sizes_clash
 from workbench.transform.rewriting import RulePass
 from workbench.transform.rules import rule
@@ -31,22 +30,14 @@ def _is_static(expr: Expr) -> bool:
     return isinstance(expr.known_type, TensorType) and expr.known_type.is_static
 
 
-def _is_ranked(expr: Expr) -> bool:
-    return getattr(expr.known_type, "shape", None) is not None
-
-
-def _has_known_dtype(expr: Expr) -> bool:
-    return getattr(expr.known_type, "dtype", UNKNOWN_DTYPE) != UNKNOWN_DTYPE
-
-
 def _fits_within(operand: Any, other: Any) -> bool:
     """Whether broadcasting against `operand` is sure to leave the shape of `other` as it is."""
-    if not _is_static(operand) or not _has_known_dtype(other):
+    if not _is_static(operand) or not has_known_dtype(other):
         return False
     dims = operand.checked_type.dims
     if not dims:
         return True
-    if not _is_ranked(other) or len(dims) > other.checked_type.rank:
+    if not has_known_rank(other) or len(dims) > other.checked_type.rank:
         return False
     return all(dim in (1, size) for dim, size in zip(dims[::-1], other.checked_type.dims[::-1], strict=False))
 
@@ -67,24 +58,24 @@ def drop_idle_reshape(call: Call) -> Expr | None:
     return call.args[0] if call.args[0].known_type == call.known_type else None
 
 
-@rule(is_op("transpose")(is_op("transpose")(_X.where(_is_ranked)).named("inner")))
+@rule(is_op("transpose")(is_op("transpose")(_X.where(has_known_rank)).named("inner")))
 def merge_transposes(outer: Call, inner: Call, x: Any) -> Any:
     first, second = (permutation(each.attrs.axes, x.checked_type.rank) for each in (inner, outer))
     return op.transpose(x, axes=[first[axis] for axis in second])
 
 
-@rule(is_op("transpose")(_X.where(_is_ranked)))
+@rule(is_op("transpose")(_X.where(has_known_rank)))
 def drop_idle_transpose(call: Call, x: Any) -> Any:
     axes = permutation(call.attrs.axes, x.checked_type.rank)
     return x if axes == sorted(axes) else None
 
 
-@rule(is_op("cast")(_X.where(_has_known_dtype)))
+@rule(is_op("cast")(_X.where(has_known_dtype)))
 def drop_idle_cast(call: Call, x: Any) -> Any:
     return x if x.checked_type.dtype == call.attrs.dtype else None
 
 
-@rule(is_op("cast")(is_op("cast")(_X.where(_has_known_dtype)).named("inner")))
+@rule(is_op("cast")(is_op("cast")(_X.where(has_known_dtype)).named("inner")))
 def merge_casts(outer: Call, inner: Call, x: Any) -> Any:
     """Only after a cast that loses nothing, and that does not change whether the last one wraps or saturates."""
     source, middle, target = map(np.dtype, (x.checked_type.dtype, inner.attrs.dtype, outer.attrs.dtype))
@@ -95,7 +86,7 @@ def merge_casts(outer: Call, inner: Call, x: Any) -> Any:
     return x.astype(outer.attrs.dtype) if is_lossless else None
 
 
-@rule(is_op("cast_like")(_X, wildcard("like").where(_has_known_dtype)))
+@rule(is_op("cast_like")(_X, wildcard("like").where(has_known_dtype)))
 def concretize_cast(call: Call, x: Expr, like: Any) -> Expr:
     return x.astype(like.checked_type.dtype)
 

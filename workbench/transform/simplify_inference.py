@@ -4,19 +4,13 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from workbench.errors import PassError
-from workbench.ir import UNKNOWN_DTYPE, Call, Expr, TensorType, Tuple, TupleGetItem, const
+from workbench.ir import Call, Expr, Tuple, TupleGetItem, const
 from workbench.op import operators as op
-from workbench.transform.patterns import is_op, is_tuple, is_tuple_get_item, wildcard
+from workbench.transform.patterns import has_known_dtype, has_known_rank, is_op, is_tuple, is_tuple_get_item, wildcard
 from workbench.transform.rewriting import RulePass
 from workbench.transform.rules import rule
 
-
-def _is_ranked(expr: Expr) -> bool:
-    found = expr.known_type
-    return isinstance(found, TensorType) and found.shape is not None and found.dtype != UNKNOWN_DTYPE
-
-
-_DATA = wildcard("data").where(_is_ranked)
+_DATA = wildcard("data").where(has_known_rank).where(has_known_dtype)
 _AFFINE = (_DATA, wildcard("gamma"), wildcard("beta"))
 
 
