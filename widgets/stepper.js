@@ -97,10 +97,7 @@ function toolbar(ui, moves, colors) {
     el("span", { class: "wb-group" }, passButtons, passText),
     el("span", { class: "wb-group" }, changeButtons, changeText),
     button("First bad pass", moves.firstBad, { title: "Check the passes in order, and open the first bad one (b)" }),
-    el("span", { class: "wb-spacer" }),
-    colors,
-    views,
-    ui.get("_context").isLive && saveReportButton(ui),
+    el("span", { class: "wb-group wb-views" }, colors, views, ui.get("_context").isLive && saveReportButton(ui)),
   );
 }
 

@@ -7,12 +7,13 @@ const TOKENS =
 
 export function textDiff(ui) {
   const element = el("div", { class: "wb-text", tabindex: 0, "aria-label": "Text diff" });
+  const heading = el("div", { class: "wb-line-pair wb-text-heading" }, el("div", {}, "Before"), el("div", {}, "After"));
   let drawn = {};
 
   function update() {
     const [{ rows }, { whole, change }, selections] = [ui.get("_text"), ui.get("_step"), ui.get("_selections")];
     const isNew = rows !== drawn.rows || whole !== drawn.whole;
-    if (isNew) fill(element, folded(rows ?? [], whole));
+    if (isNew) fill(element, heading, folded(rows ?? [], whole));
     const [before, after] = [selections.before?.row ?? selections.before?.id, selections.after?.row ?? selections.after?.id];
     for (const cell of element.querySelectorAll("[data-side]")) {
       const selected = cell.dataset.side === "before" ? before : after;

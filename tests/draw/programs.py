@@ -43,3 +43,28 @@ def residual_chain(blocks):
     for _ in range(blocks):
         y = y + wb.sigmoid(wb.tanh(wb.exp(wb.negative(y) * mask)))
     return wb.IRModule.from_expr(y)
+
+
+def epsilon_trace():
+    """Three steps: one that drops dead code, one that does nothing, and one that wrongly drops `+ 1e-8`."""
+    module = wb.parse(
+        """def @main(%x: Tensor[(4), float32]) {
+          let %unused = exp(%x);
+          tanh(%x / (abs(%x) + 1e-8f))
+        }"""
+    )
+    return wb.trace(module, [wb.transform.DeadCodeElimination(), wb.transform.FoldConstant(), drop_tiny_addend()])
+
+
+def drop_tiny_addend():
+    transform = wb.transform
+
+    @transform.rule(transform.is_op("add")(transform.wildcard("x"), transform.is_constant("addend")))
+    def tiny_is_zero(add, x, addend):
+        return x if abs(addend.data).max() < 1e-6 else None
+
+    return transform.RulePass([tiny_is_zero], "DropTiny")
+
+
+def titles(drawing):
+    return [card.title for card in drawing.scene.cards]

@@ -70,10 +70,7 @@ def paint(scene: Scene, color_by: str, measures: Measures, marks: Mapping[Expr, 
     if color_by == "kind":
         painted = _by_kind(scene)
     elif color_by == "cost":
-        flops = {item.node: _flops(scene.graph, item) for item in scene.graph.items if item.role == "step"}
-        painted = _heat(scene, flops, sum, lambda amount: labels.amount_text(amount, "FLOP"))
-        if any(dim_names(node_cost(scene.graph.typed(card.members[-1].node)).flops) for card in scene.cards):
-            painted.legend.append(("", "named sizes count as 1"))
+        painted = _by_cost(scene)
     elif color_by == "time":
         painted = _heat(scene, measures.times, sum, labels.seconds_text)
     elif color_by == "error":
@@ -103,20 +100,21 @@ def backend_of(graph: Graph, item: Item) -> str:
 
 
 def _by_kind(scene: Scene) -> Paint:
-    painted, kinds = Paint(), {}
+    painted = Paint()
+    kinds: set[tuple[str, str]] = set()
     for card in scene.cards:
         if card.form == "plain" and card.part.node:
             kind = kind_of(card.part.node)
-            kinds[kind.tone, kind.name] = None
+            kinds.add((kind.tone, kind.name))
             painted.marks[card.id] = Mark(kind.tone, "opaque" if kind.name == "opaque" else "")
         elif isinstance(card.part, Group) and card.part.kind in ("layer", "fused"):
             kind = kind_of(max((item.node for item in card.members), key=importance))
-            kinds[kind.tone, kind.name] = None
+            kinds.add((kind.tone, kind.name))
             painted.marks[card.id] = Mark(kind.tone)
         elif isinstance(card.part, Group):
             painted.marks[card.id] = Mark(_BOX_TONES.get(card.part.kind, "grey"))
     painted.marks.update({box.id: Mark(_BOX_TONES.get(box.group.kind, "grey")) for box in scene.boxes})
-    painted.legend = sorted(kinds, key=lambda entry: list(TONES).index(entry[0]))
+    painted.legend = sorted(kinds, key=lambda entry: (list(TONES).index(entry[0]), entry[1]))
     return painted
 
 
@@ -133,13 +131,16 @@ def _by_backend(scene: Scene, order: Sequence[str]) -> Paint:
     return painted
 
 
-def _flops(graph: Graph, item: Item) -> float:
-    node = graph.typed(item.node)
-    if node.known_type is None:
-        return 0
-    flops = node_cost(node).flops
-    amount = substitute_dim(flops, dict.fromkeys(dim_names(flops), 1))
-    return amount if isinstance(amount, int) else 0
+def _by_cost(scene: Scene) -> Paint:
+    typed = {item.node: scene.graph.typed(item.node) for item in scene.graph.items if item.role == "step"}
+    formulas = {node: node_cost(twin).flops for node, twin in typed.items() if twin.known_type}
+    sizes = {name: 1 for formula in formulas.values() for name in dim_names(formula)}
+    amounts = {node: substitute_dim(formula, sizes) for node, formula in formulas.items()}
+    known = {node: amount for node, amount in amounts.items() if isinstance(amount, int)}
+    painted = _heat(scene, known, sum, lambda amount: labels.amount_text(amount, "FLOP"))
+    if sizes:
+        painted.legend.append(("", "named sizes count as 1"))
+    return painted
 
 
 def _heat(

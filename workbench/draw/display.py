@@ -27,12 +27,15 @@ def module_bundle(module: IRModule) -> dict[str, Any]:
         lines[_MOST_LINES:] = [f"… {len(lines) - _MOST_LINES:,} more lines; print(module) gives them all"]
     text = "\n".join(lines)
     try:
-        svg = to_svg(module)
+        drawing = Drawing(module)
+        svg = drawing.svg()
     except WorkbenchError as error:
         return {"text/plain": f"{text}\n\n(no picture: {error})"}
+    is_folded = any(card.form == "folded" for card in drawing.scene.cards)
+    hint = "<small>wb.widgets.GraphView(module) unfolds the layers</small><br>" if is_folded else ""
     html = (
         f'<div style="display:flex;flex-wrap:wrap;gap:16px;{_THEME}">'
         f'<pre style="{_COLUMN};white-space:pre;font-size:12px">{escape(text)}</pre>'
-        f'<div style="{_COLUMN};text-align:center">{svg}</div></div>'
+        f'<div style="{_COLUMN};text-align:center">{hint}{svg}</div></div>'
     )
     return {"text/plain": text, "image/svg+xml": svg, "text/html": html}

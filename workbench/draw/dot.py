@@ -5,7 +5,9 @@ from collections.abc import Callable
 import graphviz
 
 from workbench.draw.coloring import TONES, Paint
+from workbench.draw.labels import shorten
 from workbench.draw.scene import (
+    BOX_MARGIN,
     BUTTON_WIDTH,
     ROW_SIZE,
     SHAPE_HEIGHT,
@@ -18,6 +20,8 @@ from workbench.draw.scene import (
 )
 
 Attributes = dict[str, str]
+_LARGE = 300
+_HURRIED = {"nslimit": "4", "mclimit": "0.5"}
 _WIRE_STYLES = {"data": "solid", "callee": "dashed", "order": "dotted", "hidden": "invis"}
 
 
@@ -30,15 +34,18 @@ def layout_dot(scene: Scene) -> str:
         return {"width": f"{width / 72:.3f}", "height": f"{height / 72:.3f}"}
 
     def box(each: Box) -> Attributes:
-        width = round(text_width(each.title, ROW_SIZE * 1.12)) + BUTTON_WIDTH + 8
+        width = round(text_width(each.title, ROW_SIZE * 1.12)) + BUTTON_WIDTH + 8 + 2 * BOX_MARGIN
         room = f'<tr><td width="{width}" height="12"></td></tr>'
-        return {"label": f'<<table border="0" cellpadding="0" cellspacing="0">{room}</table>>', "margin": "11"}
+        return {
+            "label": f'<<table border="0" cellpadding="0" cellspacing="0">{room}</table>>',
+            "margin": str(10 + BOX_MARGIN),
+        }
 
     def wire(each: Wire) -> Attributes:
         return {"tailport": "s", "headport": "n", **({"style": "invis"} if each.style == "hidden" else {})}
 
     dot = graphviz.Digraph(
-        graph_attr={"ranksep": "0.34", "nodesep": "0.4", "nslimit": "8", "mclimit": "0.6"},
+        graph_attr={"ranksep": "0.34", "nodesep": "0.4", **(_HURRIED if len(scene.cards) > _LARGE else {})},
         node_attr={"shape": "box", "fixedsize": "true", "label": ""},
         edge_attr={"arrowsize": "0.6"},
     )
@@ -76,7 +83,7 @@ def labelled_dot(scene: Scene, paint: Paint) -> str:
 
 def _label(*lines: str) -> str:
     # Graphviz reads backslashes and character entities even in plain labels.
-    escaped = (graphviz.escape(line.replace("&", "&amp;")) for line in lines)
+    escaped = (graphviz.escape(shorten(line, 120).replace("&", "&amp;")) for line in lines)
     label: str = graphviz.nohtml("\\n".join(escaped))
     return label
 

@@ -55,6 +55,7 @@ class Drawing:
         self._selected: Expr | Group | None = None
         self._selected_id: str | None = None
         self._last_picture: tuple[tuple[object, ...], Json] = (), {}
+        self._scene: Scene | None = None
         self.focus(focus)
 
     @property
@@ -99,7 +100,7 @@ class Drawing:
 
     def focus(self, nodes: Iterable[Expr] | None) -> None:
         """Show only `nodes` and their neighbours, or with None the whole program in layers."""
-        self._scene: Scene | None = None
+        self._scene = None
         self._key = next(_keys)  # Tells the browser that this picture is not the last one, redrawn.
         self._folding: LayerFolding | FocusFolding
         with paused_gc():

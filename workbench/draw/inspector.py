@@ -53,7 +53,12 @@ def inspect_node(graph: Graph, node: Expr, facts: list[Json]) -> Json:
         sections += _contents(part)
     title = "constant" if isinstance(node, Constant) else labels.node_title(node)
     doc = node.op.definition.doc.strip().split("\n")[0] if isinstance(node, Call) and isinstance(node.op, Op) else ""
-    return {"title": shorten(title, 80), "kind": type_key(node), "doc": doc, "sections": sections + _source(node)}
+    return {
+        "title": shorten(title, 80),
+        "kind": type_key(node),
+        "doc": doc.replace("`", ""),
+        "sections": sections + _source(node),
+    }
 
 
 def inspect_group(group: Group) -> Json:

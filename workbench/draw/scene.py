@@ -12,6 +12,7 @@ from workbench.ir import Call, Constant, Expr, If, Match, MissingConstant, Op
 
 HEAD_HEIGHT, ROW_HEIGHT, SHAPE_HEIGHT, BOX_HEAD, PADDING = 24, 15, 19, 22, 9
 TITLE_SIZE, ROW_SIZE, SHAPE_SIZE, BUTTON_WIDTH = 12.5, 10.5, 10.0, 20
+BOX_MARGIN = 6  # Kept clear around a box, for the wires that turn between two of them.
 
 _MOST_ROWS = 6
 _LONG_WIRE = 28  # In ranks. Long wires are what makes a layout slow and a picture tangled.
@@ -196,7 +197,7 @@ def _port_label(card: Card, inputs: list[Input]) -> str:
     node = card.part.node
     if isinstance(node, If | Match):  # The branches' boxes have titles.
         return inputs[0].port if inputs[0].port in ("cond", "data") else ""
-    if sum(each.source is not None and each.port != "callee" for each in card.part.inputs) < 2:
+    if not 2 <= sum(each.source is not None and each.port != "callee" for each in card.part.inputs) <= 3:
         return ""
     if isinstance(node, Call) and isinstance(node.op, Op) and node.op.name in _COMMUTATIVE and len(inputs) == 1:
         return ""

@@ -192,7 +192,7 @@ class StepView:
         inputs = [each.source.node for each in edited[0].inputs if each.source]
         for nodes in (regrouped, [edited[-1].node], inputs):
             if found := [twin for node in nodes for twin in self.counterparts(other, node)[:1]]:
-                return found
+                return list(dict.fromkeys(found))
         return [item.node for item in self.drawings[side].graph.items[-1:]]
 
 

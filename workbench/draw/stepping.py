@@ -1,6 +1,6 @@
 """A place in a trace, and the ways to move from it. The stepper and the HTML report both show this."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -45,6 +45,8 @@ class Stepping:
         self._timings: dict[Step, tuple[float, float]] = {}
         self._graphs: WeakValueDictionary[tuple[object, ...], Graph] = WeakValueDictionary()
         self._comparisons: dict[Step, Comparison] = {}
+        self.side: Side = "before"
+        self._trail: dict[int, list[Expr]] = {}  # By snapshot, what stands for the selected node.
         self._start(trace, index)
 
     @property
@@ -71,24 +73,24 @@ class Stepping:
         step = self.trace.steps[first] if last == first + 1 else self.trace.between(first, last)
         self.view, self.span = StepView(step, self.whole, self._comparison_of(step)), (first, last)
         self.color(self.color_by)
-        if self._followed:
-            self._trail = self._trail or self.trace.follow(*self._followed)
+        if self._trail:
             for drawing, at in zip(self.view.drawings.values(), self.span, strict=True):
-                drawing.select(next((node for node in self._trail[at][::-1] if node in drawing.graph.place), None))
+                drawing.select(
+                    next((node for node in self._followed_to(at)[::-1] if node in drawing.graph.place), None)
+                )
             self.side = "before" if self.view.after.selection is None else "after"
 
     def go_to_first_bad(self) -> "Step | None":
         """Check steps until one is bad, and show its culprit."""
         bad = self.trace.first_bad
         if bad:
-            self._followed = None
+            self._trail = {}
             self.go_to(self.trace.steps.index(bad))
         return bad
 
     def select(self, side: Side, node: Expr | None) -> None:
         self.view.select(side, node)
-        self.side, self._trail = side, []
-        self._followed = node and (node, self.span[side == "after"])
+        self.side, self._trail = side, {} if node is None else {self.span[side == "after"]: [node]}
 
     def show_whole(self, whole: bool) -> None:
         self.whole = whole
@@ -109,8 +111,8 @@ class Stepping:
         passes = [entry.step for entry in entries if entry.is_on]
         if not passes:
             raise WorkbenchError("at least one pass must stay on")
-        wanted = show.step.name if show else self.step.name
-        trace, self.entries = self.trace.retrace(passes), list(entries)
+        trace = self.trace.retrace(passes)
+        wanted, self.entries = show.step.name if show else self.step.name, list(entries)
         same = [at for at, step in enumerate(trace.steps) if step.name == wanted]
         near = self.span[1] if show else self.span[0]
         self._start(trace, min(same, key=lambda at: abs(at - near), default=min(near, len(trace.steps) - 1)))
@@ -122,7 +124,7 @@ class Stepping:
         if not self.on_demand:
             ahead += [step for step in self.trace.steps[last:] if not step.is_noop][:1]
         steps = [self.step] if self.on_demand else [self.step, *self.trace.steps]
-        chores = chain(
+        chores: Iterator[Callable[[], object]] = chain(
             (partial(self._comparison_of, step) for step in ahead if step not in self._comparisons),
             (partial(self._count, step) for step in steps if step not in self._counted),
             (partial(getattr, step, "verdict") for step in steps if not step.has_verdict),
@@ -179,10 +181,16 @@ class Stepping:
 
     def _start(self, trace: "Trace", index: int | None) -> None:
         self.trace = trace
-        self.side: Side = "before"
-        self._followed: tuple[Expr, int] | None = None
-        self._trail: list[list[Expr]] = []
+        self._trail = {}
         self.go_to(self._opening_step() if index is None else index)
+
+    def _followed_to(self, snapshot: int) -> list[Expr]:
+        """As `Trace.follow`, but with no diff of a step that is not on the way."""
+        for at in range(max(self._trail), snapshot):
+            self._trail[at + 1] = self.trace.steps[at].carry(self._trail[at], is_forward=True)
+        for at in reversed(range(snapshot, min(self._trail))):
+            self._trail[at] = self.trace.steps[at].carry(self._trail[at + 1], is_forward=False)
+        return self._trail[snapshot]
 
     def _opening_step(self) -> int:
         steps = self.trace.steps
@@ -199,7 +207,8 @@ class Stepping:
         self._counted.add(step)
 
     def _comparison_of(self, step: "Step") -> Comparison:
-        found = self._comparisons[step] = self._comparisons.pop(step, None) or compare_graphs(step, self._graph_of)
+        known = self._comparisons.pop(step, None)  # So that it becomes the most recent.
+        found = self._comparisons[step] = known or compare_graphs(step, self._graph_of)
         for old in list(self._comparisons)[:-_COMPARISONS_KEPT]:
             self._comparisons.pop(old, None)
         return found

@@ -12,6 +12,7 @@ from workbench.draw.labels import shorten
 from workbench.draw.layout import Layout, Point, Rect
 from workbench.draw.scene import (
     BOX_HEAD,
+    BOX_MARGIN,
     BUTTON_WIDTH,
     HEAD_HEIGHT,
     PADDING,
@@ -142,6 +143,7 @@ def _card(card: Card, room: Rect, paint: Paint) -> str:
 
 
 def _box(box: Box, room: Rect, mark: Mark) -> str:
+    room = Rect(room.x + BOX_MARGIN, room.y + BOX_MARGIN, room.width - 2 * BOX_MARGIN, room.height - 2 * BOX_MARGIN)
     return (
         _opening(f"wb-box wb-box-{box.group.kind}", box.id, box.title, mark, room.x, room.y)
         + _rect("wb-outline", 0, 0, room.width, room.height, 9)

@@ -253,7 +253,12 @@ class PassStepper(Widget):
             super()._receive(*message)
 
     @traitlets.observe("mode")
-    def _publish(self, _change: object = None) -> None:
+    def _change_mode(self, _change: object) -> None:
+        if self.drawings:
+            with self.working("Comparing the text…" if self.mode == "text" else ""):
+                self._publish()
+
+    def _publish(self) -> None:
         with self._lock, self.hold_sync():
             stepping = self._stepping
             stepping.view.show_verdict()
