@@ -91,7 +91,7 @@ def startup():
 def chain_seconds(length, shape, passes):
     body = x = wb.var("x", shape=shape, dtype="float32")
     for _ in range(length):
-        body = body + 1
+        body = body + 1.0
     module = wb.analysis.infer_types(wb.Function([x], body))
     return seconds(lambda: machine(module, passes).invoke("main", np.zeros(shape, np.float32)))
 

@@ -22,6 +22,16 @@ def product(x):
     return np.tanh(x @ x.T / 100)
 
 
+def interrupt(run):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+            run()
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
 def workers():
     return {thread for thread in threading.enumerate() if thread.name == "workbench-vm-worker"}
 
@@ -88,13 +98,7 @@ def test_a_forked_child_can_use_its_parents_machine():
 def test_an_interrupt_leaves_the_machine_usable():
     running = machine(SPIN)
     running.invoke("main", 0)
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-            running.invoke("main", 1)
-    finally:
-        signal.signal(signal.SIGINT, previous)
+    interrupt(lambda: running.invoke("main", 1))
     assert running.invoke("main", 0) == 7
 
 
@@ -119,3 +123,10 @@ def test_a_long_kernel_can_be_interrupted_in_the_middle(monkeypatch):
         pauses += session._core.state.next_launch > 0
     assert pauses >= 8
     assert_same(session._core.result(), x @ x.T)
+
+
+def test_an_interrupt_only_pauses_a_session():
+    session = machine(SPIN).debug("main", 1)
+    interrupt(session.resume)
+    session.step()
+    assert (session.state, session.read(0)) == ("paused", 1)
