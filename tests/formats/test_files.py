@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import os
@@ -155,6 +156,7 @@ def test_archive_refusals(tmp_path):
     np.lib.format.write_array_header_1_0(huge, {"descr": "<f4", "fortran_order": False, "shape": (2**40,)})
     for changes, words in [
         ({"nodes.json": b'{"format": "wbir", "version": 2}'}, "newer"),
+        ({"nodes.json": members["nodes.json"].replace(b"relay.IRModule", b"workbench.Trace")}, "load_trace"),
         ({"arrays/0.npy": pickled.getvalue()}, "pickled"),
         ({"arrays/0.npy": huge.getvalue()}, "size that its header gives"),
         ({"nodes.json": members["nodes.json"].replace(b"relay.Let", b"os.system")}, "os.system"),
@@ -257,3 +259,8 @@ def test_tvm_json_tells_rows_from_numbers():
     assert call.attrs.as_dict() == {"batch_dims": 1, "axis": 1, "mode": "wrap"}
     bias_add = wb.load(FIXTURES / "const_dense.json")["main"].body
     assert (bias_add.attrs.axis, bias_add.args[0].args[1].data[0].tolist()) == (1, [-2, -1.625, -1.625])
+
+
+def test_the_manual_lists_every_limit():
+    manual = (Path(__file__).parents[2] / "docs" / "files.md").read_text(encoding="utf-8")
+    assert [field.name for field in dataclasses.fields(wb.limits) if f"| `{field.name}` |" not in manual] == []

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.analysis import assert_alpha_equal, infer_types, op_counts
+from workbench.analysis import assert_alpha_equal, assert_graph_equal, infer_types, op_counts
 from workbench.ir import post_order
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -151,6 +151,15 @@ def test_frontend_names_with_slashes_and_colons():
     assert value_of(text + "%gpu_0/data:0 + %onnx::Add_1.0 + %gpu_0/2 }", 1, (2,), 8) == 7
 
 
+def test_variable_that_tvm_saw_bound_before_keeps_its_type():
+    module = wb.parse("def @f(%x: int8) { %x }\ndef @main(%x-malformed-ir) { %x }")
+    assert_alpha_equal(module["main"], module["f"])
+
+
+def test_names_beyond_ascii():
+    assert value_of("def @長さ(%gro\u0308ße: int32) { %gro\u0308ße + 1 }\ndef @main() { @長さ(1) }") == 2
+
+
 def test_node_is_shared_across_the_functions_of_a_dump():
     assert value_of("def @f() { %0 = add(1, 2); %0 }\ndef @main() { %0 * @f() }") == 9
 
@@ -226,6 +235,6 @@ def test_mutated_text_gives_a_module_or_a_located_error(seed):
             assert error.span.line >= 1
             assert str(error)
             refused += 1
-        else:
-            assert_alpha_equal(wb.parse(module.astext()), module)
+        else:  # Each `_` is a type of its own, which only graph equality pairs up.
+            assert_graph_equal(wb.parse(module.astext()), module)
     assert 0 < refused < 150

@@ -194,3 +194,12 @@ def test_long_chain_and_exponential_sharing():
         var = wb.Var("v")
         body = wb.Let(var, body + body, var)
     assert len(reparsed(wb.Function([x], body)).astext()) < 3000 * 500
+
+
+def test_type_whose_unshared_form_is_exponential():
+    pairs, type_ = wb.var("x", "int32"), INT
+    for _ in range(60):
+        type_ = wb.TupleType([type_, type_])
+        pairs = wb.Tuple([pairs, pairs], known_type=type_)
+    copy = wb.parse(wb.Function([], pairs, type_).astext())
+    assert copy["main"].body.ret_type.depth == 60

@@ -16,10 +16,11 @@ from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import FilePath, atomic_write
 from workbench.formats.reading import open_checked
 from workbench.ir import Array, Node, paused_gc
-from workbench.ir.serialize import decode_graph, encode_graph
+from workbench.ir.serialize import VERSION, decode_graph, encode_graph
 from workbench.limits import limits
 
 _FORMAT, _TABLE = "wbir", "nodes.json"
+_TRACE_KEY = "workbench.Trace"
 _CHUNK_BYTES = 2**20
 _GREATEST_RATIO = 100  # Parsed JSON takes many times its size in memory. Real tables deflate about twentyfold.
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
@@ -48,12 +49,15 @@ def _digest(array: Array) -> object:
 
 
 @paused_gc()
-def load_archive(path: FilePath) -> Any:
-    """The node that `save_archive` stored. Only registered classes are constructed, and nothing is unpickled."""
+def load_archive(path: FilePath, programs_only: bool = False) -> Any:
+    """The node that `save_archive` stored. Only registered classes are constructed, and nothing is unpickled.
+
+    With `programs_only`, a trace is refused as such, even while the classes that it needs are not registered.
+    """
     with open_checked(path) as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read(archive)
+                return _read(archive, programs_only)
         except WorkbenchError as error:
             raise FormatError(f"{path}: {error}") from error
         except MemoryError as error:
@@ -62,7 +66,7 @@ def load_archive(path: FilePath) -> Any:
             raise FormatError(f"{path} is damaged, cut short, or not a .wbir archive: {error}") from error
 
 
-def _read(archive: zipfile.ZipFile) -> Any:
+def _read(archive: zipfile.ZipFile, programs_only: bool) -> Any:
     # zipfile never gives more of a member than its declared size, so the declared sizes can be trusted.
     if (size := sum(member.file_size for member in archive.infolist())) > limits.archive_bytes:
         raise FormatError(f"it unpacks to {size:,} bytes: {limits.explain('archive_bytes')}")
@@ -77,6 +81,8 @@ def _read(archive: zipfile.ZipFile) -> Any:
         document = json.loads(b"".join(iter(lambda: member.read(_CHUNK_BYTES), b"")))
     if document["format"] != _FORMAT:
         raise FormatError("this zip is not a .wbir archive")
+    if programs_only and document["version"] <= VERSION and document["nodes"][-1]["type"] == _TRACE_KEY:
+        raise FormatError("it holds a trace, not a module; open it with load_trace")
     return decode_graph(document, _Arrays(archive, document))
 
 

@@ -31,9 +31,12 @@ def load_module(
 
         with open_checked(path):
             return load_onnx(os.path.expanduser(path), dims, shapes)
-    found = {".wbir": load_archive, ".json": _load_json}.get(extension, _load_text)(path)
+    if extension == ".wbir":
+        found = load_archive(path, programs_only=True)
+    else:
+        found = _load_json(path) if extension == ".json" else _load_text(path)
     if not isinstance(found, IRModule | Expr):
-        raise FormatError(f"{path} holds a {type(found).__name__}, not a module; a trace opens with load_trace")
+        raise FormatError(f"{path} holds a {type(found).__name__}, not a module")
     return specialize(as_module(found), dims, shapes) if dims or shapes else as_module(found)
 
 

@@ -45,6 +45,7 @@ _RESERVED = KEYWORDS | _BUILT_IN_WORDS | {*NAMED_LITERALS, *DTYPES}
 _WORD = re.compile(r"\w+")
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 _LONGEST_BYTES_LITERAL = 192
+_SHALLOW_TYPE, _LARGEST_TYPE = 4, 20_000
 
 
 def quoted(text: str) -> str:
@@ -113,9 +114,21 @@ class Notation:
     def __init__(self, metadata: Metadata, type_names: Container[str]) -> None:
         self._metadata = metadata
         self._names = Names(type_names)
+        self._sizes: dict[int, int] = {}
         self._type_vars: dict[TypeVar, str] = {}
 
+    def is_too_long(self, type_: Type) -> bool:
+        """Whether sharing makes the type's text explode, as it does for pairs of pairs of pairs."""
+        return type_.depth > _SHALLOW_TYPE and self._size(type_) > _LARGEST_TYPE
+
+    def _size(self, type_: Type) -> int:
+        if id(type_) not in self._sizes:  # Not by value: hashing such a type would explode too.
+            self._sizes[id(type_)] = 1 + sum(map(self._size, type_.parts()))
+        return self._sizes[id(type_)]
+
     def type(self, type_: Type) -> str:
+        if self.is_too_long(type_):
+            return self._metadata.add_value(type_)
         match type_:
             case TensorType() | OpaqueType() | IncompleteType():
                 return str(type_)

@@ -232,7 +232,8 @@ class _ExprPrinter:
     def _note(self, expr: Expr) -> str:
         if isinstance(expr, Let | Function):
             return ""
-        parts = [f"ty={self._notation.type(expr.known_type)}"] if expr.known_type and self._program.show_types else []
+        type_ = expr.known_type if self._program.show_types else None
+        parts = [f"ty={self._notation.type(type_)}"] if type_ and not self._notation.is_too_long(type_) else []
         if self._program.show_origins:
             parts += [f"span={name if _PLAIN_ORIGIN.fullmatch(name) else quoted(name)}:0:0" for name in expr.origin]
         return comment(" ".join(parts)) if parts else ""

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.formats.text.left_out import LeftOut, is_left_out, split_cuts
-from workbench.formats.text.lexer import Stretch, Token, unquoted
+from workbench.formats.text.lexer import REBOUND_MARK, Stretch, Token, unquoted
 from workbench.formats.text.locals import Locals
 from workbench.formats.text.syntax import Phrase, by_precedence
 from workbench.formats.text.types import TypeReader
@@ -83,6 +83,7 @@ class ExpressionReader:
         self._constructors, self._is_fragment = constructors, is_fragment
         self._locals = Locals()
         self._stored: dict[tuple[str, Type | None], Expr] = {}
+        self._annotations: dict[str, Type | None] = {}
         self._scalars: dict[tuple[str, bool], Array] = {}
         self._readers: dict[str, Callable[[Any], Any]] = {
             "LOCAL": self._local,
@@ -132,6 +133,9 @@ class ExpressionReader:
     def _variable(self, binder: Phrase) -> Var:
         name, *annotation = binder.children
         type_ = self._types.type(annotation[0]) if annotation else None
+        if self._lexer.text.startswith(REBOUND_MARK, name.end):
+            type_ = self._annotations.get(name.text)
+        self._annotations[name.text] = type_
         return Var(name.name, type_, provenance=self._provenance(binder))
 
     def _bind_new(self, binder: Phrase, siblings: set[str]) -> Var:

@@ -12,11 +12,13 @@ from workbench.errors import ParseError
 from workbench.ir import Source, Span
 from workbench.ir.notation import KEYWORDS
 
+REBOUND_MARK = "-malformed-ir"  # TVM prints it, and no type, after a variable that it has seen bound before.
+_LETTER = r"[^\s\x00-/:-@\[-^`{-\x7f]"  # As \w, but with all beyond ASCII, so with combining accents too.
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _TOKEN = re.compile(
     rf"""\s*+(?:
-      (?P<LOCAL>%(?:\w+(?:\.\w+)*+|{_STRING}))
-    | (?P<skipped>//[^\n]*|\{{virtual_device=[^\n]*?\)\}})
+      (?P<LOCAL>%(?:{_LETTER}+(?:\.{_LETTER}+)*+|{_STRING}))
+    | (?P<skipped>//[^\n]*|{REBOUND_MARK}|\{{virtual_device=[^\n]*?\)\}})
     | (?P<punctuation>[(),;{{}}\[\]:]|=>|->|=(?!=)|&(?!&)|match\?)
     | (?P<NUMBER>[0-9]+(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?\w*)
     | (?P<META>meta\[[\w.]+\]\[[0-9]{{1,18}}\])
@@ -24,7 +26,7 @@ _TOKEN = re.compile(
     | (?P<NAME>[^\W\d]\w*(?:\.[^\W\d]\w*)*+)
     | (?P<comment>/\*)
     | (?P<FIELD>\.-?[0-9]+)
-    | (?P<GLOBAL>@(?:\w+(?:\.[^\W\d]\w*)*+|{_STRING}))
+    | (?P<GLOBAL>@(?:{_LETTER}+(?:\.[^\W\d]\w*)*+|{_STRING}))
     | (?P<STRING>{_STRING}|'[^'\n]*')
     | (?P<MINUS>-)
     | (?P<OPERATOR>[<>=!]=|&&|\|\||[+*/%<>])
