@@ -124,3 +124,7 @@ def test_type_mutator():
         str(Widen().visit(wb.FuncType([wb.RefType(scalar)], wb.TupleType([scalar]))))
         == "fn (ref(float64)) -> (float64,)"
     )
+
+
+def test_a_scalar_is_described_in_its_own_precision():
+    assert repr(wb.const(1e-8)) == "<Constant 1e-08>"

@@ -45,7 +45,7 @@ def _describe(term: object, depth: int) -> str:
         case Constructor():
             return term.name_hint
         case Constant():
-            return f"{term.data[()]}" if term.data.ndim == 0 else f"const {term.checked_type}"
+            return str(term.data[()]) if term.data.ndim == 0 else f"const {term.checked_type}"
         case MissingConstant():
             return f"meta[relay.Constant][{term.index}]"
         case Call():
