@@ -7,7 +7,6 @@ from onnx import ModelProto, defs, helper
 
 from workbench.analysis import infer_types
 from workbench.analysis.cost import op_calls
-from workbench.errors import FormatError
 from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import nested_nodes, subgraphs, unique_names
@@ -17,19 +16,15 @@ from workbench.formats.onnx.unfolding import leaves, live_nodes, refusal, unfold
 from workbench.ir import (
     UNKNOWN_DTYPE,
     Call,
-    Constant,
     Expr,
     Function,
-    Op,
     OpaqueType,
     Program,
     TensorType,
     TupleType,
     Type,
-    Var,
     paused_gc,
 )
-from workbench.ir.types import UnknownRank
 
 OPSET = 21
 _NEWER = 26  # For CumProd and BitCast.
@@ -71,29 +66,10 @@ def to_onnx(program: Program) -> ModelProto:
     return model
 
 
-def can_export(call: Call) -> bool:
-    """Whether ONNX can express this typed call of an operator."""
-    if not isinstance(call.op, Op):
-        return False
-    try:
-        writer = Writer(_opset([call]), [])
-        args = [
-            writer.constant(arg.data)
-            if isinstance(arg, Constant)
-            else _placeholder(arg, "x", arg.checked_type, writer.fresh)
-            for arg in call.args
-        ]
-        writer.call(call.op.name, call.attrs, args)
-    except (Inexpressible, UnknownRank, FormatError):
-        return False
-    return True
-
-
 def _placeholder(node: Expr, name: str, type_: Type, claim: Callable[[str], str]) -> Any:
     if isinstance(type_, TupleType):
         return tuple(_placeholder(node, f"{name}.{index}", each, claim) for index, each in enumerate(type_.fields))
-    is_untyped_input = isinstance(node, Var) and getattr(type_, "dtype", None) == UNKNOWN_DTYPE
-    if not isinstance(type_, TensorType | OpaqueType) or is_untyped_input:
+    if not isinstance(type_, TensorType | OpaqueType) or getattr(type_, "dtype", None) == UNKNOWN_DTYPE:
         raise refusal(node, f"an input must be a tensor of a known dtype, and this is {type_}")
     return Tensor(claim(name), type_)
 

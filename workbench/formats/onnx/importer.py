@@ -13,7 +13,7 @@ from workbench.analysis.specialize import FixedInputs
 from workbench.errors import FormatError, TypeCheckError, WorkbenchError
 from workbench.formats.onnx.converters import Body, Unsupported, convert, has_converter, item, typed
 from workbench.formats.onnx.functions import domain_name, instantiated, opsets_of, standard_body
-from workbench.formats.onnx.graphs import dependency_order, layer_scope, unique_names, used_names
+from workbench.formats.onnx.graphs import captured_names, dependency_order, layer_scope, unique_names, used_names
 from workbench.formats.onnx.opaque import Functions, function_key, opaque_call
 from workbench.formats.onnx.types import array_from_proto, type_from_proto
 from workbench.ir import (
@@ -134,6 +134,8 @@ class _Scope:
             raise
         except WorkbenchError:  # An attribute value that our operator refuses.
             pass
+        if self.is_standard_body:  # The user's own node is the one to carry.
+            raise Unsupported
         try:
             results = opaque_call(node, self.values, self.opsets, self.functions, self.declared)
         except (FormatError, TypeError, ValueError) as error:
@@ -153,8 +155,11 @@ class _Scope:
             function = standard_body(node, self.opsets, inputs)
             inner = replace(self, is_standard_body=True)
         bound = {name: value for name, value in zip(function.input, inputs, strict=False) if value}
+        captured = {name: self.values[name] for name in captured_names(node)}  # By a graph that is an attribute.
+        if not captured.keys().isdisjoint([*bound, *(name for each in function.node for name in each.output)]):
+            raise Unsupported
         inner = replace(
-            inner.nested(ChainMap(bound), provenance),
+            inner.nested(ChainMap(bound, captured), provenance),
             opsets={**self.opsets, **opsets_of(function)},
             declared={value.name: value.type for value in function.value_info},
         )

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 
 import onnx
@@ -13,7 +14,7 @@ from workbench.formats.onnx.converters import call
 from workbench.formats.onnx.functions import domain_name, find_schema, opsets_of
 from workbench.formats.onnx.graphs import captured_names, nested_nodes, stored_tensors, subgraphs
 from workbench.formats.onnx.types import require_loaded, type_from_proto, type_to_proto
-from workbench.ir import UNKNOWN_DTYPE, Constant, Expr, TensorType, Type
+from workbench.ir import UNKNOWN_DTYPE, Constant, Expr, OpaqueType, TensorType, Type
 from workbench.op.onnx.external import result_text
 
 Functions = Mapping[tuple[str, str, str], FunctionProto]
@@ -37,6 +38,9 @@ def opaque_call(
     args = [values[name] for name in (*inputs, *captured)]
     model = _one_node_model(node, captured, opsets, functions)
     types = [arg.checked_type for arg in args]
+    for value, type_ in zip(model.graph.input, types, strict=True):
+        if isinstance(type_, OpaqueType):  # An empty sequence or an absent value cannot tell its type as it runs.
+            value.type.CopyFrom(type_to_proto(type_))
     inferred = _inferred_types(model, args)
     results = [
         result_text(_best_type(found, declared.get(name, TypeProto())), types)
@@ -47,7 +51,7 @@ def opaque_call(
 
 
 def carried_model(name: str, encoded: str) -> ModelProto:
-    """An opaque call's model. Its graph's inputs are the call's arguments in order, and have no types yet."""
+    """An opaque call's model. Its graph's inputs are the call's arguments in order. Its tensors have no types yet."""
     try:
         model = ModelProto.FromString(base64.b64decode(encoded))
     except (binascii.Error, ValueError, DecodeError) as error:
@@ -97,7 +101,7 @@ def _one_node_model(
         return graph.input.add(name=f"input{len(graph.input)}").name
 
     inputs = [name and new_input() for name in node.input]
-    numbers = iter(range(2**62))
+    numbers = itertools.count()
     rename_values(node, {name: new_input() for name in captured}, lambda: f"inner{next(numbers)}")
     node.input[:] = inputs
     node.output[:] = [name and graph.output.add(name=f"output{len(graph.output)}").name for name in node.output]

@@ -5,12 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper
+from onnx import TypeProto, helper
 
-from workbench.errors import ExecutionError, WorkbenchError
+from workbench.errors import ExecutionError
 from workbench.extras import import_extra
 from workbench.formats.onnx.opaque import carried_model
-from workbench.formats.onnx.types import type_to_proto
 from workbench.ir import UNKNOWN_TENSOR, OpaqueType, TensorType
 from workbench.op.onnx.external import evaluators, stated_type
 
@@ -52,22 +51,20 @@ def _lacks_numpy_dtype(type_: OpaqueType) -> bool:
 
 
 def _type_of(value: Any) -> TypeProto:
-    if isinstance(value, list):
-        # The elements of an empty sequence are lost between calls; ONNX's default is float.
-        element = _type_of(value[0]).tensor_type.elem_type if value else TensorProto.FLOAT
-        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(element, None))
+    """For an input whose type the model left unknown."""
+    if isinstance(value, list) and value:
+        return helper.make_sequence_type_proto(_type_of(value[0]))
     if isinstance(value, np.ndarray):
-        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim)
-    if hasattr(value, "data_type"):
-        return type_to_proto(OpaqueType(value.data_type()))
-    raise WorkbenchError(f"a {type(value).__name__} cannot be passed to ONNX Runtime")
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), None)
+    return TypeProto()
 
 
 @lru_cache(maxsize=256)
 def _session(name: str, encoded: str, input_types: tuple[bytes, ...]) -> Any:
     runtime, model = import_extra("onnxruntime"), carried_model(name, encoded)
     for value, type_ in zip(model.graph.input, input_types, strict=True):
-        value.type.ParseFromString(type_)
+        if not value.HasField("type"):
+            value.type.ParseFromString(type_)
     options = runtime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -76,10 +76,10 @@ class _Loop:
 
 
 class _Recursion(Exception):
-    """A function has called itself under an `if`, so it cannot be inlined."""
+    """The `outer` call has led, under an `if`, to an `inner` call of the same function. So it cannot be inlined."""
 
-    def __init__(self, function: Function, call: Expr) -> None:
-        self.function, self.call = function, call
+    def __init__(self, outer: Expr, inner: Expr) -> None:
+        self.outer, self.inner = outer, inner
 
 
 def refusal(node: Expr, reason: object) -> FormatError:
@@ -131,23 +131,23 @@ def live_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> tuple[list
 
 
 def unfold(module: IRModule, args: Sequence[Value], new_writer: Callable[[], Writer]) -> tuple[Writer, Value]:
-    """The nodes and the result of `main`. Meeting a new recursive function starts it again, with that as a loop."""
-    loops: set[Function] = set()
+    """The nodes and the result of `main`. Meeting a new recursion starts it again, with that as a loop."""
+    loops: set[Expr] = set()
     while True:
         writer = new_writer()
         try:
             return writer, _Unfolder(module, writer, loops).run(args)
         except _Recursion as recursion:
-            if recursion.function in loops:
-                raise refusal(recursion.call, "only recursion in tail position can become a Loop") from None
-            loops.add(recursion.function)
+            if recursion.outer in loops:
+                raise refusal(recursion.inner, "only recursion in tail position can become a Loop") from None
+            loops.add(recursion.outer)
 
 
 class _Unfolder:
-    def __init__(self, module: IRModule, writer: Writer, loops: set[Function]) -> None:
+    def __init__(self, module: IRModule, writer: Writer, loops: set[Expr]) -> None:
         self._module, self._g, self._loops = module, writer, loops
         self._globals: dict[str, Closure] = {}
-        self._entered: dict[Function, list[int]] = {}  # For each call under way, how many subgraphs were open.
+        self._entered: dict[Function, list[tuple[Expr, int]]] = {}  # The calls under way, and the subgraphs then open.
         self._subgraphs = self._calls = 0
 
     def run(self, args: Sequence[Value]) -> Value:
@@ -168,13 +168,13 @@ class _Unfolder:
                 raise refusal(call, "a loop can carry only tensors")
             return _UNREACHED if loop.is_over else (self._g.constant(True), args)
         entered = self._entered.setdefault(function, [])
-        if entered and entered[-1] < self._subgraphs:
-            raise _Recursion(function, call)
+        if entered and entered[-1][1] < self._subgraphs:
+            raise _Recursion(entered[-1][0], call)
         if self._calls > _DEEPEST_CALL:
             raise refusal(call, "its recursion does not end")
-        entered.append(self._subgraphs)
+        entered.append((call, self._subgraphs))
         self._calls += 1
-        if function in self._loops:
+        if call in self._loops or function in self._loops:
             value = self._ended((yield self._loop(call, closure, args)), loop)
         else:
             value = yield self._body(closure, args, loop)
@@ -311,7 +311,7 @@ class _Unfolder:
         outputs = [replace(each, type=type_) for each, type_ in zip(_tensors(following), types, strict=True)]
         body = self._graph(nodes, [*given, *carried], [goes_on, *outputs])
         last = [Tensor(g.fresh(), each) for each in types]
-        g.provenance = closure.function.provenance
+        g.provenance = call.provenance
         inputs = ["", g.constant(True).name, *(each.name for each in initial)]
         g.append(helper.make_node("Loop", inputs, [each.name for each in last], body=body))
         after = _Loop(closure, _rebuilt(args, iter(last)), is_over=True)

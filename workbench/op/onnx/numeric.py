@@ -1,14 +1,14 @@
-"""Elementary functions, running totals and determinants."""
+"""Elementary functions, running totals, determinants and Fourier transforms."""
 
 from typing import Any, Literal
 
 import numpy as np
 
-from workbench.ir import FLOAT_DTYPES, Array, Attrs, DType, Fusion, TensorType
+from workbench.ir import ANY, FLOAT_DTYPES, Array, Attrs, DType, Fusion, TensorType
 from workbench.op.define import register
 from workbench.op.elementwise import unary
 from workbench.op.linear import accumulating
-from workbench.op.relations import NUMBER_DTYPES, agree, always, axis_of, require, require_dtype
+from workbench.op.relations import NUMBER_DTYPES, agree, always, axis_of, listed_dims, require, require_dtype, with_dim
 
 
 def _within_one(attrs: Attrs, data: Array) -> bool:
@@ -98,3 +98,29 @@ def _determinant_type(attrs: Attrs, data: TensorType) -> TensorType:
 def det(data: Array) -> Any:
     """The determinants of the matrices in the last two axes."""
     return np.linalg.det(*accumulating(None, data))
+
+
+def _fourier_type(attrs: Attrs, data: TensorType, length: TensorType, axis: TensorType) -> TensorType:
+    require_dtype(data, FLOAT_DTYPES)
+    require(data.rank >= 2, f"a signal cannot have rank {data.rank}")
+    parts = data.dims[-1]
+    require(not isinstance(parts, int) or parts in (1, 2), f"a number has one part or two, not {parts}")
+    [size], [along] = listed_dims(length, "the length"), listed_dims(axis, "the axis")
+    tail = 1 if attrs.onesided and attrs.inverse else 2
+    if not isinstance(along, int):
+        return TensorType([*[ANY] * (data.rank - 1), tail], data.dtype)
+    require(axis_of(along, data.rank) < data.rank - 1, "the last axis holds the real and imaginary parts")
+    size = size // 2 + 1 if attrs.onesided and not attrs.inverse else size
+    return TensorType(with_dim([*data.dims[:-1], tail], along % data.rank, size), data.dtype)
+
+
+@register("fourier", _fourier_type, may_fail=always)
+def fourier(data: Array, length: Array, axis: Array, *, inverse: bool = False, onesided: bool = False) -> Array:
+    """The discrete Fourier transform of a signal cut or padded to `length`. The last axis is (real[, imaginary])."""
+    signal = data[..., 0].astype(np.float64) + (1j * data[..., 1] if data.shape[-1] == 2 else 0)
+    size, along = length.item(), axis.item() % data.ndim
+    if inverse and onesided:
+        return np.fft.irfft(signal, size, along)[..., None]
+    result = (np.fft.ifft if inverse else np.fft.fft)(signal, size, along)
+    result = result.take(range(size // 2 + 1), along) if onesided else result
+    return np.stack([result.real, result.imag], -1)

@@ -8,6 +8,7 @@ from workbench.formats.onnx.converters import (  # noqa: F401 (importing them re
     microsoft,
     quantized,
     shapes,
+    signals,
     windows,
 )
 from workbench.formats.onnx.converters.build import Unsupported, call, item, typed

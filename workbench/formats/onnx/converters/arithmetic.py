@@ -28,8 +28,37 @@ from workbench.ir import UNKNOWN_DTYPE, Expr
 RENAMED = {
     **{
         name: name.lower()
-        for name in "Abs Acos Acosh Add Asin Asinh Atan Atanh Ceil Cos Cosh Det Equal Erf Exp Expm1 Floor Greater IsNaN "
-        "Less Log Log1p Sigmoid Sign Sin Sinh Sqrt Tan Tanh".split()
+        for name in [
+            "Abs",
+            "Acos",
+            "Acosh",
+            "Add",
+            "Asin",
+            "Asinh",
+            "Atan",
+            "Atanh",
+            "Ceil",
+            "Cos",
+            "Cosh",
+            "Det",
+            "Equal",
+            "Erf",
+            "Exp",
+            "Expm1",
+            "Floor",
+            "Greater",
+            "IsNaN",
+            "Less",
+            "Log",
+            "Log1p",
+            "Sigmoid",
+            "Sign",
+            "Sin",
+            "Sinh",
+            "Sqrt",
+            "Tan",
+            "Tanh",
+        ]
     },
     "And": "logical_and",
     "BitwiseAnd": "bitwise_and",

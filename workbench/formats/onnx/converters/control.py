@@ -44,6 +44,9 @@ from workbench.ir import (
 )
 from workbench.op.result_type import common_tensor_type
 
+_LENGTH = -1
+"""Among the values that a loop takes from outside, by name or by input number, the key of its trip count."""
+
 
 def _covering(left: Type, right: Type) -> Type:
     if isinstance(left, TensorType) and isinstance(right, TensorType):
@@ -181,7 +184,7 @@ def loop(trips: Expr | None, condition: Expr | None = None, *initial: Expr, site
     """Like ONNX Runtime, this stops when the body says so, even if the node has no condition of its own."""
 
     def goes_on(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> Expr:
-        return call("logical_and", call("less", index, outer[0]), carried[0]) if trips else carried[0]
+        return call("logical_and", _is_before_the_end(outer, index, carried), carried[0]) if trips else carried[0]
 
     def iterate(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> _Iteration:
         # The body may declare the index and the condition as vectors of one.
@@ -191,15 +194,39 @@ def loop(trips: Expr | None, condition: Expr | None = None, *initial: Expr, site
         going, *rest = imported.outputs
         return _Iteration(imported, [reshaped(going), *rest[: len(initial)]], rest[len(initial) :])
 
-    outer = _captured(site) | ({0: reshaped(trips)} if trips else {})
+    outer = _captured(site) | ({_LENGTH: reshaped(trips)} if trips else {})
     first = reshaped(condition) if condition else Constant(np.array(True))
     return _recursion(site, outer, [first, *initial], goes_on, iterate)[1:]
 
 
 @converts("Scan")
-def scan(
-    *inputs: Expr,
+def scan(*inputs: Any, site: Site, **attributes: Any) -> list[Expr]:
+    if site.opset >= 9:
+        return _scan(site, _captured(site), inputs, **attributes)
+    # In opset 8 every input has a batch axis, and the first input gives each sequence its own length.
+    lengths, *batched = inputs
+    if lengths is not None:
+        raise Unsupported
+    attributes["scan_input_directions"] = attributes.pop("directions", ())
+
+    def iterate(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> _Iteration:
+        entries = [call("take", outer[number], index, axis=0, mode="fast") for number in range(len(batched))]
+        captured = {name: value for name, value in outer.items() if isinstance(name, str)}
+        return _Iteration(Body([], []), [], _scan(site, captured, entries, **attributes))
+
+    outer = _captured(site) | dict(enumerate(batched)) | {_LENGTH: size_of(batched[0], 0)}
+    return _recursion(site, outer, [], _is_before_the_end, iterate)
+
+
+def _is_before_the_end(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> Expr:
+    return call("less", index, outer[_LENGTH])
+
+
+def _scan(
     site: Site,
+    captured: dict[Any, Expr],
+    inputs: Sequence[Expr],
+    *,
     body: GraphProto,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -207,8 +234,6 @@ def scan(
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
 ) -> list[Expr]:
-    if site.opset < 9:  # It had a batch axis then.
-        raise Unsupported
     count = len(inputs) - num_scan_inputs
     axes = list(scan_input_axes or [0] * num_scan_inputs)
     scanned = [
@@ -216,22 +241,19 @@ def scan(
         for each, axis, backwards in zip(inputs[count:], axes, scan_input_directions or [0] * len(axes), strict=True)
     ]
 
-    def goes_on(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> Expr:
-        return call("less", index, outer[-1])
-
     def iterate(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> _Iteration:
         slices = [call("take", outer[number], index, axis=axis, mode="fast") for number, axis in enumerate(axes)]
         imported = _run_body(site, body, outer, [*carried, *slices])
         return _Iteration(imported, imported.outputs[:count], imported.outputs[count:])
 
-    outer = _captured(site) | dict(enumerate(scanned)) | {-1: size_of(scanned[0], axes[0])}
-    results = _recursion(site, outer, inputs[:count], goes_on, iterate)
+    length = size_of(scanned[0], axes[0])
+    outer = captured | dict(enumerate(scanned)) | {_LENGTH: length}
+    results = _recursion(site, outer, inputs[:count], _is_before_the_end, iterate)
     zeros = [0] * (len(results) - count)
     placing = zip(results[count:], scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
     stacks = []
     for stack, axis, backwards in placing:
         # The stack's type does not say how many rows it has, and the input's does.
-        shape = vector(outer[-1], shape_of(stack, 1))
-        stack = call("dyn.reshape", stack, shape, allowzero=True)
+        stack = call("dyn.reshape", stack, vector(length, shape_of(stack, 1)), allowzero=True)
         stacks.append(moved_axis(call("reverse", stack, axis=0) if backwards else stack, 0, axis))
     return [*results[:count], *stacks]

@@ -25,7 +25,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
     vector,
 )
-from workbench.formats.onnx.converters.registry import converts
+from workbench.formats.onnx.converters.registry import Site, converts
 from workbench.ir import ANY, Constant, Expr, is_nonnegative
 
 
@@ -182,10 +182,16 @@ _NO_REGION = Constant(np.zeros(0, np.float32), provenance=None)
 
 @converts("Resize")
 def resize(
-    data: Expr, roi: Expr | None = None, scales: Expr | None = None, sizes: Expr | None = None, **attributes: Any
+    data: Expr,
+    roi: Expr | None = None,
+    scales: Expr | None = None,
+    sizes: Expr | None = None,
+    *,
+    site: Site,
+    **attributes: Any,
 ) -> Expr:
-    if scales is None and sizes is None and roi is not None:  # Opset 10, where the second input is the scales.
-        return upsample(data, roi, **attributes)
+    if site.opset < 11:  # The second input was the scales.
+        return upsample(data, roi, site=site, **attributes)
     target = sizes if sizes and tensor(sizes).size != 0 else scales
     if target is None:
         raise Unsupported
@@ -194,14 +200,20 @@ def resize(
 
 
 @converts("Upsample")
-def upsample(data: Expr, computed: Expr | None = None, *, mode: str = "nearest", scales: Any = None) -> Expr:
+def upsample(
+    data: Expr, computed: Expr | None = None, *, site: Site, mode: str = "nearest", scales: Any = None
+) -> Expr:
+    """ONNX Runtime takes the nearest element below where an axis grows, and above where it shrinks."""
     target = computed or Constant(np.array(scales, np.float32))
+    options = {"mode": mode.removeprefix("bi"), "coordinate_transformation_mode": "asymmetric"}
     known = literal(target)
-    shrinks = known is not None and (known < 1).any()
-    if not is_float(target) or (mode == "nearest" and shrinks and (literal(target) > 1).any()):  # type: ignore[operator]
-        raise Unsupported
-    options = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil" if shrinks else "floor"}
-    return static_if_literal("dyn.image.resize", data, target, _NO_REGION, mode=mode.removeprefix("bi"), **options)
+    if mode == "nearest" and site.opset >= 10 and (known is None or (known < 1).any()):
+        shrinking, target = (
+            call(name, target, 1) if known is None else Constant(getattr(np, name)(known, np.float32(1)))
+            for name in ("minimum", "maximum")
+        )
+        data = static_if_literal("dyn.image.resize", data, shrinking, _NO_REGION, nearest_mode="ceil", **options)
+    return static_if_literal("dyn.image.resize", data, target, _NO_REGION, nearest_mode="floor", **options)
 
 
 @converts("GridSample")

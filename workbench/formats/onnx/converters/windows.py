@@ -177,6 +177,9 @@ def max_pool(
 def average_pool(x: Expr, *, kernel_shape: Any, ceil_mode: int = 0, count_include_pad: int = 0, **window: Any) -> Expr:
     geometry = _Geometry.of(x, kernel_shape, **window)
 
+    if ceil_mode and count_include_pad and max(geometry.dilations) > 1 and max(geometry.strides) > 1:
+        raise Unsupported  # ONNX's test cases count what such a window overhangs, and ONNX Runtime does not.
+
     def pooled(data: Expr) -> Expr:
         return _pool(
             "nn.avg_pool{}d", geometry.padded(data, 0), geometry, ceil_mode, count_include_pad=count_include_pad

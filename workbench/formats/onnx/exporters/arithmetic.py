@@ -200,12 +200,15 @@ def _reduce(op_type: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
         sizes = g.sizes(x)
         count = g.reshape(g.vector([product(sizes[axis] for axis in axes or range(x.rank))]), [])
         return g.node("Div", g.cast(_reduce("ReduceSum", g, attrs, x), "int64"), g.node("Max", count, 1))
-    if x.dtype == "bool":  # Through uint8, whose extremes clip to what an empty reduction must give.
-        is_all = op_type == "ReduceMin"
-        counted = g.cast(g.node("Not", x) if is_all else x, "int64")
-        total = g.node("ReduceSum", counted, axes and list(axes), keepdims=attrs.keepdims)
-        return g.test("Equal" if is_all else "Greater", total, 0)
+    if x.dtype == "bool":
+        return _reduce_bools(g, op_type == "ReduceMin", x, axes and list(axes), keepdims=attrs.keepdims)
     return g.node(op_type, x, axes and list(axes), keepdims=attrs.keepdims)
+
+
+def _reduce_bools(g: Writer, is_all: bool, x: Tensor, axes: Any, **options: Any) -> Any:
+    """By counting, which is also right for no elements."""
+    total = g.node("ReduceSum", g.cast(g.node("Not", x) if is_all else x, "int64"), axes, **options)
+    return g.test("Equal" if is_all else "Greater", total, 0)
 
 
 for _name in ("sum", "mean", "prod", "max", "min"):
@@ -217,6 +220,8 @@ exports("any")(partial(_reduce, "ReduceMax"))
 @exports("dyn.reduce")
 def dyn_reduce(g: Writer, attrs: Attrs, x: Tensor, axes: Tensor) -> Any:
     options = {"keepdims": attrs.keepdims, "noop_with_empty_axes": not attrs.empty_is_all}
+    if x.dtype == "bool":
+        return _reduce_bools(g, attrs.kind == "min", x, index_vector(g, axes), **options)
     return g.node(f"Reduce{attrs.kind.title()}", x, index_vector(g, axes), **options)
 
 

@@ -157,3 +157,9 @@ def _recurrent(op_type: str, variant: str, g: Writer, attrs: Attrs, *inputs: Ten
 exports("nn.rnn")(partial(_recurrent, "RNN", ""))
 exports("nn.gru")(partial(_recurrent, "GRU", "linear_before_reset"))
 exports("nn.lstm")(partial(_recurrent, "LSTM", "input_forget"))
+
+
+@exports("fourier")
+def fourier(g: Writer, attrs: Attrs, x: Tensor, *scalars: Tensor) -> Any:
+    length, axis = (each if each.type.shape == () else g.reshape(each, []) for each in scalars)
+    return g.node("DFT", x, g.cast(length, "int64"), g.cast(axis, "int64"), **attrs.as_dict())

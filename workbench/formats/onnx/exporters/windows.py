@@ -1,5 +1,6 @@
 """Convolutions, pools and resampling."""
 
+import itertools
 from functools import partial, reduce
 from typing import Any
 
@@ -39,11 +40,30 @@ def _convolution(rank: int, is_transposed: bool, g: Writer, attrs: Attrs, x: Ten
         result = _padded(
             g, result, [0] * rank, [max(more - pad, 0) for pad, more in zip(window.after, extra, strict=True)]
         )
-    elif {x.dtype, weight.dtype} <= {"int8", "uint8"} and not dtype.startswith("float"):
-        result = g.node("ConvInteger", x, weight, gives=["int32"], **options)
+    elif dtype.endswith(("int8", "int16", "int32")):
+        result = _integer_convolution(g, x, weight, options)
     else:
         result = g.node("Conv", g.cast(x, dtype), g.cast(weight, dtype), **options)
     return in_layout(g, result, order, attrs.out_layout or attrs.data_layout)
+
+
+def _integer_convolution(g: Writer, x: Tensor, weight: Tensor, options: dict[str, Any]) -> Any:
+    """ConvInteger takes only bytes. Wider integers are multiplied byte by byte, modulo 2**32."""
+
+    def bytes_of(value: Tensor) -> list[Tensor]:
+        if value.dtype == "uint8":
+            return [value]
+        wide = g.cast(value, "uint32")
+        return [g.cast(g.node("BitShift", wide, 8 * place, direction="RIGHT"), "uint8") for place in range(4)]
+
+    is_narrow = x.dtype == weight.dtype == "int8"
+    lefts, rights = ([value] if is_narrow else bytes_of(value) for value in (x, weight))
+    terms = []
+    for (first, left), (second, right) in itertools.product(enumerate(lefts), enumerate(rights)):
+        if (place := first + second) < 4:
+            term = g.node("ConvInteger", left, right, gives=["int32"], **options)
+            terms.append(g.node("Mul", term, 256**place) if place else term)
+    return reduce(partial(g.node, "Add"), terms)
 
 
 def _is_as_in_onnx(window: Window) -> bool:
@@ -204,3 +224,14 @@ def resize(g: Writer, attrs: Attrs, x: Tensor, target: Tensor, roi: Tensor) -> A
 @exports("image.sample_grid")
 def sample_grid(g: Writer, attrs: Attrs, x: Tensor, grid: Tensor) -> Any:
     return g.node("GridSample", x, grid, **attrs.as_dict())
+
+
+@exports("image.align_regions")
+def align_regions(g: Writer, attrs: Attrs, x: Tensor, regions: Tensor, batches: Tensor) -> Any:
+    return g.node("RoiAlign", x, g.cast(regions, x.dtype), g.cast(batches, "int64"), **attrs.as_dict())
+
+
+@exports("image.suppress_boxes")
+def suppress_boxes(g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
+    dtypes = ("float32", "float32", "int64", "float32", "float32")
+    return g.node("NonMaxSuppression", *map(g.cast, inputs, dtypes), gives=["int64"], **attrs.as_dict())

@@ -40,8 +40,27 @@ _WIDER = {
 }
 # ONNX allows these every integer, but runtimes implement only int32 and int64.
 _WIDE_ONLY = frozenset(
-    "ArgMax ArgMin Clip CumProd CumSum Einsum MatMul Max Min Pad ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
-    "Relu TopK Trilu Where".split()
+    [
+        "ArgMax",
+        "ArgMin",
+        "Clip",
+        "CumProd",
+        "CumSum",
+        "Einsum",
+        "MatMul",
+        "Max",
+        "Min",
+        "Pad",
+        "ReduceMax",
+        "ReduceMean",
+        "ReduceMin",
+        "ReduceProd",
+        "ReduceSum",
+        "Relu",
+        "TopK",
+        "Trilu",
+        "Where",
+    ]
 )
 
 
@@ -168,6 +187,8 @@ class Writer:
             formal = schema.inputs[min(index, len(schema.inputs) - 1)]
             is_data = formal.type_str == schema.inputs[start].type_str or op_type == "Pow"
             names.append(given and (self.cast(given, working) if is_data and working != dtype else given).name)
+        while names and not names[-1]:
+            names.pop()
         outputs = [Tensor(self.fresh(), TensorType(None, each or working)) for each in gives or [""]]
         node = helper.make_node(op_type, [name or "" for name in names], [each.name for each in outputs])
         node.attribute.extend(
