@@ -20,6 +20,7 @@ def result_type(params, body, before=LIST):
         ("%x: int32", "let %r = ref(Nil); ref_write(%r, Cons(%x, Nil)); ref_read(%r)", "List[int32]"),
         ("%x: int32", "let %f = fn (%n) { if (%n == 0) { 1f } else { %f(%n - 1) } }; %f(%x)", "float32"),
         ("%x: Tensor[(?, 1), int8], %y: Tensor[(4), int8]", "%x + %y", "Tensor[(?, 4), int8]"),
+        ("%x: Tensor[(?, 2, 3), int8]", "reshape(%x, newshape=[0, -1])", "Tensor[(?, 6), int8]"),
         ("%x: Tensor[(n, 2), int8]", "concatenate((%x, %x))", "Tensor[(2*n, 2), int8]"),
         ("%x: Tensor[(n), int8], %y: Tensor[(3), int8]", "if (True) { %x } else { %y }", "Tensor[(?), int8]"),
         ("%x: Tensor[(n), int8], %y: Tensor[(3), int8]", "Cons(%y, Cons(%x, Nil))", "List[Tensor[(?), int8]]"),
@@ -107,6 +108,15 @@ def test_a_type_constraint_is_solved_at_each_call():
     f, x = wb.Var("f", wb.op.get("add").op_type), wb.var("x", shape=(2, 1))
     typed = infer_types(wb.Function([f, x], f(x, wb.transpose(x))))
     assert str(typed["main"].ret_type) == "Tensor[(2, 2), float32]"
+
+
+def test_unannotated_weights_take_their_shapes_from_their_layers():
+    x = wb.var("x", shape=(1, 4, 5, 5))
+    hidden = wb.nn.conv2d(x, wb.var("w"), channels=6, kernel_size=3, groups=2)
+    hidden = wb.nn.batch_norm(hidden, *(wb.var(name) for name in "gbmv"))[0]
+    output = wb.nn.bias_add(wb.nn.dense(wb.nn.batch_flatten(hidden), wb.var("fc"), units=7), wb.var("bias"))
+    shapes = [param.checked_type.shape for param in infer_types(output)["main"].params[1:]]
+    assert shapes == [(6, 2, 3, 3), (6,), (6,), (6,), (6,), (7, 54), (7,)]
 
 
 def test_kinds():

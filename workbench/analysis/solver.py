@@ -3,13 +3,16 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from workbench.analysis.unify import Mismatch, Unifier
 from workbench.errors import TypeCheckError
 from workbench.ir import (
     Call,
     IncompleteType,
+    Op,
     RelationError,
+    TensorType,
     TupleType,
     Type,
     TypeRelation,
@@ -47,6 +50,7 @@ class Solver:
         self.unifier = Unifier(on_bound=lambda unknown: self._ready.extend(self._waiting.pop(unknown, ())))
         self._waiting: dict[Type, list[_Constraint]] = {}
         self._ready: deque[_Constraint] = deque()
+        self._with_untyped_weights: list[tuple[Call, Sequence[Type]]] = []
 
     def unify(self, node: Syntax, left: Type, right: Type, message: str, widening: Sequence[Type] = ()) -> Type:
         """Unify, or raise `message` at `node` with the two types in place of its `{}`."""
@@ -73,7 +77,10 @@ class Solver:
                 shown = " and ".join(map(str, inputs)) or "no input"
                 raise type_error(node, f"{call.op_name} cannot take {shown}", str(error)) from error.__cause__
 
-        return self._when_known(node, args, compute, needs_whole_inputs=True)
+        result = self._when_known(node, args, compute, needs_whole_inputs=True)
+        if type(result) is IncompleteType and isinstance(call.op, Op) and call.op.definition.weight_shape:
+            self._with_untyped_weights.append((call, args))
+        return result
 
     def type_of_field(self, node: Syntax, tuple_type: Type, index: int) -> Type:
         def compute(known: Type) -> Type:
@@ -98,8 +105,24 @@ class Solver:
 
     def check_solved(self) -> None:
         self.run()
+        for call, args in self._with_untyped_weights:
+            self._infer_weights(call, args)
+            self.run()
         for constraints in self._waiting.values():
             raise type_error(constraints[0].node, "cannot infer the type of an input here; annotate the parameters")
+
+    def _infer_weights(self, call: Any, args: Sequence[Type]) -> None:
+        """As in Relay, a layer's weights need no annotation where its data and attributes settle their shape."""
+        data, *weights = map(self.unifier.head, args)
+        if not isinstance(data, TensorType) or data.shape is None:
+            return
+        try:
+            shape = call.op.definition.weight_shape(call.attrs, data)
+        except RelationError as error:
+            raise type_error(call, f"{call.op_name} cannot take {data}", str(error)) from None
+        for weight in weights:
+            if shape is not None and type(weight) is IncompleteType:
+                self.unify(call, weight, TensorType(shape, data.dtype), "this weight is {} elsewhere, but {} here")
 
     def _when_known(
         self, node: Syntax, args: Sequence[Type], compute: Callable[..., Type], needs_whole_inputs: bool

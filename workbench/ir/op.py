@@ -56,6 +56,7 @@ class OpDefinition:
     may_fail: Callable[..., bool] | None
     domain: Callable[..., bool] | None
     values: Callable[..., Any] | None
+    weight_shape: Callable[..., Any] | None
     is_foldable: bool
     doc: str
 

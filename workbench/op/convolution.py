@@ -76,6 +76,14 @@ def _define(rank: int, is_transposed: bool) -> None:
         _, *each_window = rearranged(weight.dims, attrs.kernel_layout, kernel_order)
         return 2 * (data if is_transposed else result).size * product(each_window)
 
+    def weight_shape(attrs: Attrs, data: TensorType) -> list[Dim] | None:
+        if attrs.channels is None or attrs.kernel_size is None or attrs.groups <= 0:
+            return None
+        inputs = rearranged(data.dims, attrs.data_layout, data_order)[1]
+        major, minor = (inputs, attrs.channels) if is_transposed else (attrs.channels, inputs)
+        shape = [major, minor // attrs.groups, *per_axis(attrs.kernel_size, rank, "kernel_size")]
+        return rearranged(shape, kernel_order, attrs.kernel_layout)
+
     def compute(data: Array, weight: Array, attrs: dict[str, Any]) -> Array:
         data = data.transpose(layout_order(attrs["data_layout"], data_order))
         weight = weight.transpose(layout_order(attrs["kernel_layout"], kernel_order))
@@ -124,7 +132,7 @@ def _define(rank: int, is_transposed: bool) -> None:
         return compute(data, weight, locals())
 
     name = f"nn.conv{rank}d" + "_transpose" * is_transposed
-    register(name, relation, fusion=Fusion.OUT_ELEMENTWISE_FUSABLE, flops=flops)(
+    register(name, relation, fusion=Fusion.OUT_ELEMENTWISE_FUSABLE, flops=flops, weight_shape=weight_shape)(
         transposed if is_transposed else forward
     )
 

@@ -26,6 +26,7 @@ def register(
     may_fail: Callable[..., bool] | None = None,
     domain: Callable[..., bool] | None = None,
     values: Callable[..., Any] | None = None,
+    weight_shape: Callable[..., Any] | None = None,
     moves_data: bool = False,
     is_foldable: bool = True,
 ) -> Callable[[Callable[..., Any]], Op]:
@@ -40,6 +41,7 @@ def register(
     - `may_fail(attrs, *input_types)` says whether some inputs of these types make it raise.
     - `domain(attrs, *arrays)` says whether these inputs are ones for which its result is meaningful.
     - `values(attrs, *input_types)` gives the contents of a small integer result from the inputs' `.value`.
+    - `weight_shape(attrs, first_type)` is the shape of the later inputs, or None, for when nothing else types them.
     - `moves_data` declares that it only rearranges elements: it costs no FLOPs, and `values` comes for free.
     - `is_foldable=False` keeps it from being evaluated ahead of time.
     """
@@ -64,6 +66,7 @@ def register(
             may_fail=may_fail,
             domain=domain,
             values=values or (moved_values(reference) if moves_data else None),
+            weight_shape=weight_shape,
             is_foldable=is_foldable and not effect,
             doc=inspect.getdoc(reference) or "",
         )

@@ -28,6 +28,10 @@ def _float_per_channel_type(attrs: Attrs, data: TensorType, *vectors: TensorType
     return _per_channel_type(attrs, data, *vectors)
 
 
+def _one_per_channel(attrs: Attrs, data: TensorType) -> list[Dim]:
+    return [data.dims[axis_of(attrs.axis, data.rank)]]
+
+
 def _flops_per_element(count: int) -> Any:
     def flops(attrs: Attrs, result: Type, data: TensorType, *rest: Type) -> Dim:
         return count * data.size
@@ -35,7 +39,7 @@ def _flops_per_element(count: int) -> Any:
     return flops
 
 
-@register("nn.bias_add", _per_channel_type, fusion=Fusion.BROADCAST)
+@register("nn.bias_add", _per_channel_type, fusion=Fusion.BROADCAST, weight_shape=_one_per_channel)
 def bias_add(data: Array, bias: Array, *, axis: int = 1) -> Any:
     return data + along(bias, axis, data.ndim)
 
@@ -45,7 +49,7 @@ def leaky_relu(data: Array, *, alpha: float = 0.25) -> Array:
     return np.where(data > 0, data, data * alpha)
 
 
-@register("nn.prelu", _per_channel_type, fusion=Fusion.BROADCAST)
+@register("nn.prelu", _per_channel_type, fusion=Fusion.BROADCAST, weight_shape=_one_per_channel)
 def prelu(data: Array, alpha: Array, *, axis: int = 1) -> Array:
     return np.where(data > 0, data, data * along(alpha, axis, data.ndim))
 
@@ -90,6 +94,7 @@ def standardised(data: Array, axes: tuple[int, ...], epsilon: float) -> Any:
     lambda attrs, data, *vectors: TupleType([_float_per_channel_type(attrs, data, *vectors), *vectors[2:]]),
     fusion=Fusion.OUT_ELEMENTWISE_FUSABLE,
     flops=_flops_per_element(2),
+    weight_shape=_one_per_channel,
     domain=lambda attrs, *inputs: not (inputs[4] < 0).any(),
 )
 def batch_norm(
@@ -109,7 +114,7 @@ def batch_norm(
     return _affine(normalised, gamma, beta, axis, center, scale), moving_mean, moving_var
 
 
-@register("nn.layer_norm", _float_per_channel_type, flops=_flops_per_element(8))
+@register("nn.layer_norm", _float_per_channel_type, flops=_flops_per_element(8), weight_shape=_one_per_channel)
 def layer_norm(
     data: Array,
     gamma: Array,
@@ -123,7 +128,7 @@ def layer_norm(
     return _affine(standardised(data, (axis,), epsilon), gamma, beta, axis, center, scale)
 
 
-@register("nn.instance_norm", _float_per_channel_type, flops=_flops_per_element(8))
+@register("nn.instance_norm", _float_per_channel_type, flops=_flops_per_element(8), weight_shape=_one_per_channel)
 def instance_norm(
     data: Array,
     gamma: Array,
@@ -145,7 +150,7 @@ def _group_norm_type(attrs: Attrs, data: TensorType, *vectors: TensorType) -> Te
     return _float_per_channel_type(attrs, data, *vectors)
 
 
-@register("nn.group_norm", _group_norm_type, flops=_flops_per_element(8))
+@register("nn.group_norm", _group_norm_type, flops=_flops_per_element(8), weight_shape=_one_per_channel)
 def group_norm(
     data: Array,
     gamma: Array,

@@ -56,7 +56,12 @@ def _multiply(lhs: Array, rhs: Array, out_dtype: str | None, transpose_a: bool, 
     return (lhs.swapaxes(-1, -2) if transpose_a else lhs) @ (rhs.swapaxes(-1, -2) if transpose_b else rhs)
 
 
-@register("nn.dense", lambda attrs, data, weight: _rows_by_matrix(attrs, data, weight, False, True), **_PRODUCT)
+@register(
+    "nn.dense",
+    lambda attrs, data, weight: _rows_by_matrix(attrs, data, weight, False, True),
+    weight_shape=lambda attrs, data: None if attrs.units is None else [attrs.units, *data.dims[-1:]],
+    **_PRODUCT,
+)
 def dense(data: Array, weight: Array, *, units: int | None = None, out_dtype: DType | None = None) -> Any:
     """`data @ weight.T`."""
     return _multiply(data, weight, out_dtype, False, True)

@@ -29,9 +29,11 @@ def reshaped(shape: Sequence[Dim], codes: Sequence[Dim], allowzero: bool) -> lis
     result: list[Dim] = []
     inferred: int | None = None
     source = 0
+    carried_from: set[int] = set()  # The axes that codes carry over whole, and the axes that they become.
+    carried_to: set[int] = set()
     pending = list(reversed(codes))
     while pending:
-        code = pending.pop()
+        code, first_source, first_result = pending.pop(), source, len(result)
         consumed = {_COPY: not allowzero, _MERGE: 2, _SPLIT: 1}.get(code, 0) if isinstance(code, int) else 0
         require(not consumed or source + consumed <= len(shape), f"the code {code} has no dimension left to use")
         if code == _COPY and not allowzero:
@@ -56,9 +58,13 @@ def reshaped(shape: Sequence[Dim], codes: Sequence[Dim], allowzero: bool) -> lis
             require(not isinstance(code, int) or code >= 0, f"{code} is not a size or a code")
             result.append(code)
         source += 1
+        if consumed or code == _COPY_REST:
+            carried_from.update(range(first_source, source))
+            carried_to.update(range(first_result, len(result)))
     if inferred is not None:
         # Sizes that stand on both sides cancel first, which also settles tensors with no elements.
-        left, right = list(shape), [dim for axis, dim in enumerate(result) if axis != inferred]
+        left = [dim for axis, dim in enumerate(shape) if axis not in carried_from]
+        right = [dim for axis, dim in enumerate(result) if axis != inferred and axis not in carried_to]
         for dim in [dim for dim in right if dim != ANY]:
             if dim in left:
                 left.remove(dim)
