@@ -128,3 +128,8 @@ def test_type_mutator():
 
 def test_a_scalar_is_described_in_its_own_precision():
     assert repr(wb.const(1e-8)) == "<Constant 1e-08>"
+
+
+@pytest.mark.parametrize("spelling", ["", "void", None])
+def test_relays_spellings_of_no_dtype(spelling):
+    assert wb.nn.dense(wb.var("x"), wb.var("w"), out_dtype=spelling).attrs.out_dtype is None

@@ -83,7 +83,7 @@ class Attrs(Node):
 def _convert(value: Any, annotation: Any) -> Any:
     kind, parameters = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if kind in (UnionType, typing.Union):
-        if NoneType in parameters and (value is None or (DType in parameters and value == "")):
+        if NoneType in parameters and (value is None or (DType in parameters and value in ("", "void"))):
             return None
         *earlier, last = (option for option in parameters if option is not NoneType)
         for option in earlier:
