@@ -52,7 +52,9 @@ class CulpritSearch:
             groups = [[node] for node in lost] or [[node] for node in self._flow.nodes if node in self._edited]
         first = min(groups, key=lambda group: max(lost.get(node, _NEVER) for node in group), default=[])
         culprits = sorted(first, key=lambda node: lost.get(node, _NEVER))[:_MOST_CULPRITS]
-        return [self._parting(node) for node in culprits]
+        # Once two nodes that are both there part, whatever else was changed after them only inherits it.
+        kept = [index for index, node in enumerate(culprits) if node in self._diff.matching]
+        return [self._parting(node) for node in culprits[: kept[1] if len(kept) > 1 else None]]
 
     def node_errors(self) -> dict[Expr, float]:
         pairs = ((node, self._diff.matching.get(node)) for node in self._flow.nodes)

@@ -44,6 +44,8 @@ class Settings:
     tolerance: float | None = None
     most_trials: int = _MOST_TRIALS
     """Of made-up inputs."""
+    budget: Budget | None = None
+    """For every input, in place of what the limits allow."""
 
 
 @dataclass
@@ -99,8 +101,8 @@ class Experiment:
         return findings
 
     def budget(self, sample: Sample) -> Budget:
-        if sample.style == "given":
-            return Budget.in_full()
+        if sample.style == "given" or self._settings.budget:
+            return self._settings.budget or Budget.in_full()
         # Once some inputs have made it run without end, the rest get little more than those that returned.
         share = 100 if self._endless < _PATIENCE else 10_000
         steps = limits.check_steps // share + 4 * self._size + 2 * self._usual.steps

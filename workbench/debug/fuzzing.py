@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -70,13 +70,16 @@ def _sweep(
     if executor is None:
         yield from (_try_seed(seed, passes, programs, tolerance) for seed in seeds)
         return
+    if isinstance(executor, ProcessPoolExecutor):
+        try:
+            pickle.dumps((passes, programs))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            raise PassError(
+                f"the passes cannot be sent to another process; define them in a module ({error})"
+            ) from error
     futures = [executor.submit(_try_seed, seed, passes, programs, tolerance) for seed in seeds]
     try:
         yield from (future.result() for future in futures)
-    except (pickle.PicklingError, AttributeError) as error:
-        if "pickle" not in str(error):
-            raise
-        raise PassError(f"the passes cannot be sent to another process; define them in a module ({error})") from error
     finally:
         for future in futures:
             future.cancel()

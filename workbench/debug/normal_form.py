@@ -111,10 +111,12 @@ _Frame = Task[_Outcome]
 
 
 class Normaliser:
-    def __init__(self, module: IRModule) -> None:
+    """`assumed` is added to the effects of each call whose callee may be any function."""
+
+    def __init__(self, module: IRModule, effects: Effects, assumed: Effect) -> None:
         self.terms = Terms()
         self.globals_used: set[str] = set()
-        self._module, self._effects = module, Effects(module)
+        self._module, self._effects, self._assumed = module, effects, assumed
         self._groups: dict[int, _Group] = {}
         self._schedules: dict[Function, Schedule] = {}
         self._serials = count()
@@ -244,6 +246,8 @@ class Normaliser:
         if isinstance(call.op, Constructor):
             return term, state
         effect = call.op.definition.effect if isinstance(call.op, Op) else self._effects.own(call)
+        if effect and Effect.DIVERGE in effect:
+            effect |= self._assumed
         if effect and effect & (OBSERVABLE | Effect.READ):
             term = make("in state", term, state)
         region.runs.setdefault(term, call if is_operator and not effect else None)

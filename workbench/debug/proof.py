@@ -6,11 +6,13 @@ could fail or loop, `before` runs too under conditions that are no stricter.
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
+from functools import reduce
+from operator import or_
 
-from workbench.analysis.effects import may_fail
+from workbench.analysis.effects import STATEFUL, Effects, may_fail
 from workbench.debug.flow import is_group
 from workbench.debug.normal_form import Allocation, Lambda, NoNormalForm, Normaliser, Param, Region, Scope, Terms
-from workbench.ir import IRModule, paused_gc
+from workbench.ir import Effect, Function, IRModule, paused_gc, post_order
 
 _ALWAYS = -1
 
@@ -18,7 +20,22 @@ _ALWAYS = -1
 @paused_gc()
 def is_proved(before: IRModule, after: IRModule) -> bool:
     """For two typed modules with compatible signatures. False means only that no proof was found."""
-    old, new = Normaliser(before), Normaliser(after)
+    effects = Effects(before), Effects(after)
+    if _is_proved(before, after, effects, Effect.NONE):
+        return True
+    # An unknown callee may do what any function of its module does. So where the only function that does
+    # something is gone, one call is classed in two ways, unless both sides assume the worse.
+    uneven = (_all_effects(before, effects[0]) ^ _all_effects(after, effects[1])) & STATEFUL
+    return bool(uneven) and _is_proved(before, after, effects, uneven)
+
+
+def _all_effects(module: IRModule, effects: Effects) -> Effect:
+    terms = (term for function in module.functions.values() for term in post_order(function))
+    return reduce(or_, (effects.of(term.body) for term in terms if isinstance(term, Function)), Effect.NONE)
+
+
+def _is_proved(before: IRModule, after: IRModule, effects: tuple[Effects, Effects], assumed: Effect) -> bool:
+    old, new = Normaliser(before, effects[0], assumed), Normaliser(after, effects[1], assumed)
     pending = [
         name
         for name, function in before.functions.items()

@@ -33,7 +33,7 @@ from workbench.limits import limits
 # The most telling come first, since a large model gets only the first few.
 STYLES = (
     "random", "mixed", "negative", "large", "zero", "tied", "small", "positive", "constant", "equal", "huge",
-    "extreme", "tiny", "nonzero",
+    "extreme", "tiny", "nonzero", "highest", "lowest",
 )  # fmt: skip
 _SCALES = {"large": 30.0, "small": 1e-2, "huge": 1e4, "tiny": 1e-6, "extreme": 1e8}
 _MANY_INPUTS = 8
@@ -212,6 +212,8 @@ class Sampler:
                 return np.zeros(shape)
             case "positive" | "negative":
                 return np.abs(normal) * (1 if style == "positive" else -1)
+            case "highest" | "lowest":
+                return np.abs(normal) * (100 if style == "highest" else -100)
             case "tied" | "equal":
                 return np.asarray(random.integers(-4, 5, shape) / 2)
             case "constant":
@@ -228,6 +230,8 @@ class Sampler:
         elif style == "constant":
             numbers = [int(number) for number in self._numbers[:_NUMBERS_TRIED]]
             pool = [number + offset for number in numbers for offset in (0, 0, 1, -1)]
+        elif style in ("highest", "lowest"):
+            pool = [info.max if style == "highest" else info.min]
         elif style == "extreme":
             pool = [info.min, info.min + 1, -1, 0, 1, info.max - 1, info.max]
         else:

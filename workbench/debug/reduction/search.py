@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from workbench.debug.experiment import ROUNDING_NOTE, Settings
+from workbench.debug.probe import Budget, Probe, Run
 from workbench.debug.running import Progress, run_passes
 from workbench.debug.second_opinion import checker_complaint
 from workbench.debug.snapshot import Snapshot, Subject
@@ -48,7 +49,8 @@ class Search:
     ) -> None:
         self.first, self.inputs, self.passes = first, inputs, passes
         self.changes = 0
-        self._key, self._settings, self._progress = key, settings, progress
+        self._key, self._progress = key, progress
+        self._settings = replace(settings, budget=_budget_near(first, inputs))
         self._must_pass_checker = first.model is not None and checker_complaint(first.model) is None
 
     def try_program(self, program: Subject, inputs: NamedInputs | None, is_resized: bool = False) -> bool:
@@ -95,6 +97,12 @@ class Search:
         if self._progress:
             self._progress(describe_size(first, passes))
         return True
+
+
+def _budget_near(first: Snapshot, inputs: NamedInputs | None) -> Budget:
+    """Many a smaller program never ends, so none gets much more than the original needed."""
+    run = Run() if inputs is None else Probe(first.module).probe(list(inputs.values()), Budget.in_full())
+    return Budget(4 * (run.steps + len(first.flow.exprs)), 4 * run.dynamic_bytes + 2**24)
 
 
 def names_at(first: Snapshot, later: Snapshot) -> list[str] | None:

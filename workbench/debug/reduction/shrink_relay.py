@@ -37,6 +37,7 @@ from workbench.ir import (
     Term,
     Type,
     Var,
+    clone,
     map_leaves,
     post_order,
     rewrite,
@@ -225,13 +226,15 @@ def _inlined(function: Function, dropped: set[Let]) -> Function:
 
 
 def _bypasses(first: Snapshot) -> Iterator[IRModule]:
-    """With one node replaced by one of its own parts: an operand, a branch or a clause."""
+    """With one node replaced by an operand, a branch, a clause, or the body of the function that it calls."""
     module = first.module
     for node in reversed(first.flow.exprs[-_FEW_NODES:]):
-        parts = [clause.rhs for clause in node.clauses] if isinstance(node, Match) else node.children()
+        parts = [clause.rhs for clause in node.clauses] if isinstance(node, Match) else list(node.children())
+        parts = [part for part in parts if isinstance(part, Expr) and part.known_type == node.known_type]
+        if isinstance(node, Call) and (callee := first.flow.callee(node)):
+            parts.append(clone(callee.body, dict(zip(callee.params, node.args, strict=True))))
         for part in () if isinstance(node, Let) else parts:
-            if isinstance(part, Expr) and part.known_type is not None and part.known_type == node.known_type:
-                yield module.with_functions({name: substitute(f, {node: part}) for name, f in module.functions.items()})
+            yield module.with_functions({name: substitute(f, {node: part}) for name, f in module.functions.items()})
 
 
 def _resized(

@@ -1,0 +1,173 @@
+import subprocess
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import onnx
+import pytest
+
+import workbench as wb
+from tests.debug.programs import (
+    LIST,
+    choke_on_tanh,
+    floats,
+    fold_pad_into_pool,
+    model,
+    rename_everything,
+    residual_net,
+    swap_add,
+    swap_subtract,
+)
+from workbench import transform
+from workbench.debug.reduction.search import minimise
+from workbench.debug.second_opinion import has_runtime
+
+needs_runtime = pytest.mark.skipif(not has_runtime(), reason="needs onnxruntime")
+
+
+def run_repro(case, folder):
+    case.save(folder)
+    return subprocess.run([sys.executable, "-I", folder / "repro.py"], capture_output=True, text=True, check=False)
+
+
+def test_minimise_finds_what_matters():
+    assert minimise(list(range(100)), lambda kept: {17, 80} <= set(kept)) == [17, 80]
+
+
+@needs_runtime
+def test_an_onnx_case_is_cut_from_the_users_graph(tmp_path):
+    passes = [wb.onnx_pass(rename_everything), wb.onnx_pass(fold_pad_into_pool)]
+    case = wb.reduce(wb.trace(residual_net(), passes))
+    assert [node.name for node in case.model.graph.node] == ["pad28", "maxpool29"]
+    assert case.passes == passes[1:]
+    assert [value.size for value in case.inputs.values()] == [1]
+    done = run_repro(case, tmp_path / "a folder")
+    assert (done.returncode, done.stderr) == (1, "FAILED: the pass changed the result\n")
+    script = tmp_path / "a folder/repro.py"
+    assert "workbench" not in script.read_text()
+    script.write_text(script.read_text().replace("== 'MaxPool'", "== 'AveragePool'"))
+    assert subprocess.run([sys.executable, script], capture_output=True, check=False).returncode == 0
+
+
+def test_a_fault_that_needs_two_passes_keeps_both():
+    def abs_to_relu_after_renaming(model):
+        for node in model.graph.node:
+            if node.op_type == "LeakyRelu" and node.name.startswith("renamed"):
+                node.op_type = "Relu"
+                del node.attribute[:]
+
+    passes = [wb.onnx_pass(each) for each in (lambda model: model, rename_everything, abs_to_relu_after_renaming)]
+    case = wb.reduce(wb.trace(residual_net(2), passes))
+    assert case.passes == passes[1:]
+    assert [node.op_type for node in case.model.graph.node] == ["LeakyRelu"]
+
+
+def test_an_onnx_crash_is_reduced_with_its_weights():
+    def dislike_convolutions(model):
+        assert all(node.op_type != "Conv" for node in model.graph.node)
+
+    case = wb.reduce(wb.trace(residual_net(), wb.onnx_pass(dislike_convolutions)))
+    assert [node.op_type for node in case.model.graph.node] == ["Conv"]
+    assert [list(each.dims) for each in case.model.graph.initializer] == [[1, 1, 1, 1]]
+    assert case.verdict.kind == "crashed"
+
+
+@needs_runtime
+def test_names_from_a_model_stay_text(tmp_path):
+    target = '"""); open("owned", "w") #\n\'ü/file'
+    hostile = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
+    hostile.graph.node[0].name = hostile.graph.name = hostile.graph.node[0].input[0] = hostile.graph.input[0].name = (
+        target
+    )
+
+    def spoil(model):
+        for node in model.graph.node:
+            node.op_type = "Abs" if node.name == target else node.op_type
+
+    done = run_repro(wb.reduce(wb.trace(hostile, wb.onnx_pass(spoil, target))), tmp_path)
+    assert done.stderr == "FAILED: the pass changed the result\n"
+    assert list(np.load(tmp_path / "inputs.npz")) == [target]
+    assert onnx.load(tmp_path / "model.onnx").graph.node[0].name == target
+
+
+def test_a_relay_case_and_its_script(tmp_path):
+    program = floats("let %a = exp(%x + %y); let %b = tanh(%a) - nn.relu(%y); sigmoid(%b * %a)", "(8, 16)")
+    case = wb.reduce(wb.trace(program, [transform.FoldConstant(), swap_add, swap_subtract]))
+    assert wb.analysis.op_counts(case.module) == {"subtract": 1}
+    assert [value.shape for value in case.inputs.values()] == [(1, 1), (1, 1)]
+    assert case.summary == "1 node, 1 pass: swap_subtract changes the result"
+    done = run_repro(case, tmp_path)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "The first bad step is swap_subtract" in done.stdout
+
+
+def test_a_relay_crash_in_a_large_network():
+    module = wb.testing.with_weights(wb.testing.lstm.get_net(3, 16))
+    case = wb.reduce(wb.trace(module, [transform.FoldConstant(), choke_on_tanh]))
+    assert wb.analysis.op_counts(case.module) == {"tanh": 1}
+    assert case.model is None
+
+
+def test_data_inputs_are_saved(tmp_path):
+    @transform.function_pass
+    def swap_clause_results(function):
+        if not isinstance(function.body, wb.Match):
+            return function
+        return function.replace(body=function.body.clauses[1].rhs)
+
+    program = wb.parse(LIST + "def @main(%l: List[int32]) { match (%l) { Cons(%h, _) => %h, Nil => 0 } }")
+    done = run_repro(wb.reduce(wb.trace(program, swap_clause_results)), tmp_path)
+    assert (done.returncode, done.stderr) == (1, "")
+
+
+def test_a_rule_is_copied_into_the_script(tmp_path):
+    @transform.rule(transform.is_op("abs")(transform.wildcard("x")))
+    def drop_abs(x):
+        return x
+
+    done = run_repro(wb.reduce(wb.trace(floats("exp(abs(%x))"), transform.RulePass([drop_abs], "Tidy"))), tmp_path)
+    assert (done.returncode, done.stderr) == (1, "")
+
+
+def test_a_pass_that_cannot_be_copied_is_asked_for(tmp_path):
+    fault = transform.function_pass(eval("lambda function: function.replace(body=function.params[0])"), name="Lost")
+    done = run_repro(wb.reduce(wb.trace(floats("exp(%x)"), fault)), tmp_path)
+    assert done.stderr.startswith("Put the pass Lost in PASSES")
+
+
+def test_an_interrupt_gives_the_best_case_so_far():
+    def interrupt(text):
+        if not text.startswith("58 "):
+            raise KeyboardInterrupt
+
+    trace = wb.trace(residual_net(), wb.onnx_pass(fold_pad_into_pool))
+    seen = []
+    case = wb.reduce(trace, progress=lambda text: interrupt(text) if seen else seen.append(text))
+    assert case.verdict.kind == "differs"
+    assert len(case.model.graph.node) == 2
+    assert all(value.size > 1 for value in case.inputs.values())
+
+
+def test_what_cannot_be_reduced():
+    with pytest.raises(wb.WorkbenchError, match="no bad step"):
+        wb.reduce(wb.trace(floats("%x + %y"), swap_add))
+    with pytest.raises(wb.WorkbenchError, match="runs the pass again"):
+        wb.reduce(wb.debug.Trace.of_pair(floats("%x"), floats("%y")))
+
+
+def test_fuzzing_gives_the_same_reduced_failures_in_a_process_pool():
+    passes = [transform.DeadCodeElimination(), swap_subtract]
+    cases = wb.fuzz(passes, 3)
+    assert cases
+    assert all(case.passes == [swap_subtract] and case.verdict.kind == "differs" for case in cases)
+    assert min(wb.analysis.op_counts(case.module).total() for case in cases) == 1
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        pooled = wb.fuzz(passes, 3, executor=pool)
+        with pytest.raises(wb.PassError, match="another process"):
+            wb.fuzz(transform.module_pass(lambda module: module), 1, executor=pool)
+    assert [str(case) for case in pooled] == [str(case) for case in cases]
+
+
+def test_fuzzing_a_sound_pipeline_finds_nothing():
+    assert wb.fuzz(transform.default_pipeline(), 4) == []

@@ -1,0 +1,228 @@
+import numpy as np
+import onnx
+import pytest
+
+import workbench as wb
+from tests.debug.programs import LIST, floats, fold_pad_into_pool, ints, model, residual_net
+from workbench.debug import second_opinion
+
+
+def names(verdict):
+    return [getattr(node, "op_name", None) or type(node).__name__ for node in verdict.culprits]
+
+
+def test_renamed_variables_are_alpha_equal():
+    assert wb.compare(ints("let %a = %x; %a"), ints("let %b = %x; %b")).kind == "alpha_equal"
+
+
+def test_a_sound_rewrite_is_tested_and_shows_its_error():
+    verdict = wb.compare(floats("%x / 3f"), floats("%x * 0.33333334f"))
+    assert (verdict.kind, verdict.bad) == ("tested", False)
+    assert 0 < verdict.largest_error < 1e-6
+    assert verdict.trials > 50
+
+
+@pytest.mark.parametrize(
+    ("make", "before", "after", "culprit"),
+    [
+        (floats, "%x / (abs(%x) + 1e-8f)", "%x / abs(%x)", "add"),
+        (floats, "greater(%x, %y)", "greater_equal(%x, %y)", "greater"),
+        (floats, "minimum(%x, 5000f)", "%x", "minimum"),
+        (floats, "where(%x == 0.3137f, %y, %x)", "%x", "where"),
+        (floats, "tanh(%x) * %y", "tanh(%x + 0.01f) * %y", "tanh"),
+        (ints, "if (%x == 12345) { 0 } else { %y }", "%y", "If"),
+        (ints, "%x / 2", "right_shift(%x, 1)", "divide"),
+        (ints, "%x + 1 > %x", "True", "greater"),
+        (ints, "let %r = ref(%x); let %w = ref_write(%r, %y); ref_read(%r)", "ref_read(ref(%x))", "RefWrite"),
+        (ints, "(fn (%z: int32) { %x - %z })(%y)", "(fn (%z: int32) { %z - %z })(%y)", "subtract"),
+    ],
+)
+def test_a_fault_comes_with_an_input_that_shows_it(make, before, after, culprit):
+    modules = make(before), make(after)
+    verdict = wb.compare(*modules)
+    assert verdict.kind == "differs"
+    assert culprit in names(verdict)
+    assert all(np.isfinite(value).all() for value in verdict.counterexample.values())
+    results = [wb.run(module, verdict.counterexample, "interpreter") for module in modules]
+    assert not np.allclose(*results, rtol=1e-5, atol=0)
+
+
+def test_a_new_failure_differs():
+    verdict = wb.compare(ints("%x"), ints("let %dead = 1 / %y; %x"))
+    assert (verdict.kind, verdict.counterexample["y"], verdict.results[1]) == ("differs", 0, None)
+
+
+def test_data_types_are_made_up():
+    total = "def @f(%l: List[int32]) -> int32 {{ match (%l) {{ Cons(%h, %t) => %h {} @f(%t), Nil => 0 }} }}"
+    modules = [wb.parse(f"{LIST}{total.format(sign)} def @main(%l: List[int32]) {{ @f(%l) }}") for sign in "+-"]
+    verdict = wb.compare(*modules)
+    assert (verdict.kind, names(verdict)) == ("differs", ["add"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("sqrt(%x) * sqrt(%x)", "abs(%x)"),
+        ("log(exp(clip(%x, a_min=-1f, a_max=1f)) * 2f)", "clip(%x, a_min=-1f, a_max=1f) + 0.6931472f"),
+        ("%x * 1e32f * 1e-32f", "%x"),
+        ("nn.softmax(%x * 3f * %y)", "nn.softmax(%x * %y * 3f)"),
+        ("sin(%x * 0.3f * 7f)", "sin(%x * 2.1f)"),
+    ],
+    ids=["outside_domain", "cancellation", "overflow", "saturation", "ill_conditioned"],
+)
+def test_no_false_alarm(before, after):
+    assert wb.compare(floats(before), floats(after)).kind == "tested"
+
+
+def test_rounding_excuses_only_a_small_error():
+    verdict = wb.compare(floats("(%x + 1e8f) - 1e8f"), floats("%x"))
+    assert verdict.kind == "differs"
+    assert "Rounding is the cause" in verdict.notes[0]
+
+
+def test_an_unstable_rewrite_of_a_stable_program_differs():
+    verdict = wb.compare(floats("nn.softmax(%x)"), floats("exp(%x) / sum(exp(%x), axis=[1], keepdims=True)"))
+    assert verdict.kind == "differs"
+
+
+def test_the_tolerance_can_be_set():
+    modules = floats("%x * 2f"), floats("%x * 2.002f")
+    assert wb.compare(*modules).kind == "differs"
+    assert wb.compare(*modules, tolerance=1e-2).kind == "tested"
+    assert wb.compare(floats("%x / 3f"), floats("%x * 0.33333334f"), tolerance=0).kind == "differs"
+    with pytest.raises(wb.WorkbenchError, match="tolerance"):
+        wb.compare(*modules, tolerance=-1)
+
+
+def test_nan_inputs_and_signed_zeros_are_notes():
+    verdict = wb.compare(floats("%x * 0f"), floats("zeros_like(%x)"))
+    assert verdict.kind == "tested"
+    assert {"They differ in the sign of a zero.", "They differ on an input that holds NaN or infinity."} <= {
+        *verdict.notes
+    }
+
+
+def test_a_mask_value_does_not_hide_an_error():
+    before, after = (floats(f"where(%y > 0f, %x * {factor}f, -1e30f)", "(64)") for factor in (2, 3))
+    assert wb.compare(before, after).trials == 1
+
+
+def test_given_inputs_come_first_one_sample_or_several():
+    modules = ints("if (%x * 7 == %y + 4321) { 1 } else { 0 }"), ints("0")
+    for inputs in ([1000, 2679], {"x": 1000, "y": 2679}, [[1, 2], [1000, 2679]], [{"x": 1000, "y": 2679}]):
+        assert wb.compare(*modules, inputs=inputs).counterexample == {"x": 1000, "y": 2679}
+    with pytest.raises(wb.ExecutionError, match="no input named z"):
+        wb.compare(*modules, inputs={"z": 1})
+
+
+def test_token_ids_and_dynamic_sizes_are_valid():
+    text = 'def @main(%ids: Tensor[(batch, n), int64], %t: Tensor[(50, 2), float32]) {{ take(%t, %ids, axis=0, mode="fast"){} }}'
+    verdict = wb.compare(wb.parse(text.format(" * 2f / 2f")), wb.parse(text.format("")))
+    assert verdict.kind == "tested"
+    assert verdict.trials > 100
+
+
+def test_a_fault_at_other_sizes_is_found():
+    before, after = (
+        floats(f"%x * {size}", "(n, 3)") for size in ('cast(take(shape_of(%x), 0), dtype="float32")', "2f")
+    )
+    verdict = wb.compare(before, after, inputs=[np.ones((2, 3), "float32")] * 2)
+    assert verdict.kind == "differs"
+    assert len(verdict.counterexample["x"]) != 2
+
+
+def test_a_program_that_never_ends_is_unchecked():
+    loop = "def @loop(%n: int32) -> int32 { @loop(%n + 1) }"
+    with wb.limits.override(check_steps=100_000):
+        assert wb.compare(ints("@loop(%x) + 1", loop), ints("@loop(%x) + 2", loop)).kind == "unchecked"
+        assert wb.compare(ints("%x", loop), ints("if (%x < 0) { @loop(%x) } else { %x }", loop)).kind == "unchecked"
+
+
+def test_a_program_that_grows_without_end_is_unchecked():
+    grow = "def @grow(%t: Tensor[(?), int32]) -> int32 { @grow(concatenate((%t, %t))) }"
+    modules = [ints(f"@grow(expand_dims(%x, axis=0)) + {number}", grow) for number in (1, 2)]
+    with wb.limits.override(check_bytes=2**24):
+        verdict = wb.compare(*modules)
+    assert verdict.kind == "unchecked"
+    assert "check_bytes" in verdict.reason
+
+
+@pytest.mark.parametrize(
+    ("after", "words"),
+    [
+        (ints("%x + 1f"), "ill-typed"),
+        (ints("(%x, %y)"), "the result was int32"),
+        (wb.parse("def @main(%x: int32) { %x }"), "takes 1 inputs"),
+        (wb.parse("def @main(%x: int32, %y: int64) { %x }"), "the input y"),
+        (wb.parse("def @other(%x: int32) { %x }"), "@main is gone"),
+        (wb.Function([wb.var("x", "int32"), wb.var("y", "int32")], wb.var("z", "int32")), "%z is not bound"),
+    ],
+)
+def test_invalid(after, words):
+    verdict = wb.compare(ints("%x"), after)
+    assert verdict.kind == "invalid"
+    assert words in verdict.reason
+
+
+def test_refining_a_size_is_no_change_of_signature():
+    assert wb.compare(floats("%x * 1f", "(?, 3)"), floats("%x", "(7, 3)")).kind == "tested"
+
+
+def test_folded_batch_norms_are_tested_and_one_bad_pad_among_them_differs():
+    passes = [wb.transform.SimplifyInference(), wb.transform.FoldConstant(), wb.transform.FoldScaleAxis()]
+    sound, broken = (
+        wb.trace(each, passes).modules[-1] for each in (residual_net(), fold_pad_into_pool(residual_net()))
+    )
+    assert wb.compare(residual_net(), sound).kind == "tested"
+    verdict = wb.compare(residual_net(), broken)
+    assert names(verdict) == ["nn.pad", "nn.max_pool2d"]
+    parting = verdict.partings[-1]
+    assert parting.before.min() > parting.after.min() or not np.allclose(parting.before, parting.after)
+    assert verdict.node_errors[parting.node] == parting.error > 1e-2
+
+
+def test_a_changed_weight_blames_its_user():
+    after = residual_net()
+    [convolution] = [node for node in after.graph.node if node.name == "conv7"]
+    [weight] = [each for each in after.graph.initializer if each.name == convolution.input[1]]
+    weight.raw_data = np.flip(onnx.numpy_helper.to_array(weight), -1).tobytes()
+    assert [node.origin for node in wb.compare(residual_net(), after).culprits] == [("conv7",)]
+
+
+def test_an_unused_onnx_input_may_go():
+    before = model("(float[2] unused, float[2] x) => (float[2] y) { y = Relu(x) }")
+    verdict = wb.compare(before, model("(float[2] x) => (float[2] y) { y = Relu(x) }"))
+    assert (verdict.kind, verdict.notes) == ("alpha_equal", ["It no longer takes the input unused."])
+
+
+def test_random_operators_are_unchecked():
+    text = "(float[8] x) => (float[8] y) {{ r = RandomNormalLike(x) y = Add({}) }}"
+    assert wb.compare(model(text.format("x, r")), model(text.format("r, x"))).kind == "unchecked"
+
+
+RELU = "(float[4] x) => (float[4] y) { y = Relu(x) }"
+
+
+@pytest.mark.parametrize("has_runtime", [True, False])
+def test_a_broken_onnx_graph_is_invalid(has_runtime, monkeypatch):
+    if not has_runtime:
+        monkeypatch.setattr("workbench.debug.check.has_runtime", lambda: False)
+    assert wb.compare(model(RELU), model(RELU.replace("Relu(x)", "Relu(nothing)"))).kind == "invalid"
+
+
+@pytest.mark.skipif(not second_opinion.has_runtime(), reason="needs onnxruntime")
+def test_onnx_runtime_has_the_last_word(monkeypatch):
+    assert wb.compare(model(RELU), model(RELU.replace("Relu", "Abs"))).is_confirmed
+    same = model("(float[4] x) => (float[4] y) <float zero = {0}> { y = Max(x, zero) }")
+    plain = wb.debug.probe.apply_op
+    monkeypatch.setattr(
+        "workbench.debug.probe.apply_op", lambda call, args: plain(call, args) + (call.op_name == "maximum")
+    )
+    verdict = wb.compare(model(RELU), same)
+    assert verdict.kind == "tested"
+    assert any("ONNX Runtime did not" in note for note in verdict.notes)
+
+
+def test_valid_inputs_run():
+    module = wb.parse("def @main(%v: Tensor[(n), float32], %d: int32) { (sqrt(%v), 6 / %d) }")
+    assert np.isfinite(wb.run(module, wb.debug.valid_inputs(module), "interpreter")[0]).all()
