@@ -88,7 +88,7 @@ function textPane(ui) {
     copy.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
     setTimeout(() => (copy.textContent = "Copy"), 1500);
   };
-  const area = (label, props) => el("textarea", { "aria-label": label, spellcheck: "false", wrap: "off", ...props });
+  const area = (label, props) => el("textarea", { "aria-label": label, spellcheck: "false", ...props });
   const relay = area("Relay text", {
     oninput: () => setEdited(true),
     onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && applyText(),

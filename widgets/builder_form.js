@@ -16,7 +16,7 @@ export function builderForm(ui) {
     const typed = form.number === shown ? fieldValues(panel) : {};
     shown = form.number;
     const guide = [heading("How to build"), el("ol", {}, FIRST_STEPS.map((step) => el("li", {}, step)))];
-    fill(panel, error && el("pre", { class: "wb-type-error", role: "alert" }, error), form.title ? contents(ui, form, typed) : guide);
+    fill(panel, error && el("p", { class: "wb-type-error", role: "alert" }, error), form.title ? contents(ui, form, typed) : guide);
   };
   ui.watch("_form", show);
   ui.watch("_program", show);
@@ -78,7 +78,7 @@ function nodeActions(ui, { node, fills }) {
   const values = fills && select("Values to bind", fills, fills[0], () => {});
   const bindInput = () => ui.call("_bind_input", { contents: values.value });
   const take = (_, index) => button(`.${index}`, () => ui.call("_take_field", { index }));
-  const line = (...children) => el("div", { class: "wb-line" }, children);
+  const line = (...children) => el("div", { class: "wb-action-row" }, children);
   return [
     heading("This node"),
     node.fieldCount > 0 && line("Take field", Array.from({ length: node.fieldCount }, take)),

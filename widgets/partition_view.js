@@ -7,7 +7,8 @@ import { clickable, hint, scrollToRow } from "./parts.js";
 const swatch = (tone) => el("i", { class: `wb-swatch wb-tone-${tone}` });
 
 export default defineWidget((ui) => {
-  ui.root.append(toolbar(ui), el("div", { class: "wb-body" }, ticks(ui), graphPane(ui, "graph").element, lists(ui)));
+  const side = el("div", { class: "wb-column wb-partition-side" }, ticks(ui), lists(ui));
+  ui.root.append(toolbar(ui), el("div", { class: "wb-body" }, side, graphPane(ui, "graph").element));
 });
 
 function toolbar(ui) {
@@ -54,7 +55,7 @@ function ticks(ui) {
     fill(table, el("thead", {}, el("tr", {}, el("th", {}, "Operator"), backends.map(head))), el("tbody", {}, operators.map(row)));
   };
   ui.watch("_partition", show);
-  const rule = hint("An operator runs on the leftmost backend that has it ticked, which is framed.");
+  const rule = hint("Each runs on its leftmost ticked backend, shown framed.");
   return el("div", { class: "wb-column wb-ticks" }, el("div", { class: "wb-scroll" }, table), rule);
 }
 
@@ -63,7 +64,7 @@ function lists(ui) {
   const list = el("div", { class: "wb-scroll" }, table);
   let shown = "Regions";
   const row = (props, first, second, number) =>
-    el("tr", props, el("td", {}, el("div", {}, first), el("div", { class: "wb-muted" }, second)), el("td", { class: "wb-number" }, number));
+    el("tr", props, el("td", {}, first), el("td", { class: "wb-muted" }, second), el("td", { class: "wb-figure" }, number));
   const region = ({ name, label, tone, operators, reason, time }, index) => {
     const choose = clickable(() => ui.call("_select_region", { index }));
     const props = { ...choose, "aria-selected": index === ui.get("_chosen"), title: `${operators}\n${reason}` };

@@ -10,8 +10,8 @@ export const hint = (text) => el("p", { class: "wb-muted wb-hint" }, text);
 
 /** Tensors' statistics and other values, as workbench/widgets/inputs.py describes them. */
 export function valueSections(sections) {
-  const name = (title) => (title ? el("div", { class: "wb-value-name" }, title) : null);
-  return sections.map((section) => el("div", { class: "wb-value" }, name(section.title), facts(section)));
+  const name = (title) => (title ? el("div", { class: "wb-summary-name" }, title) : null);
+  return sections.map((section) => el("div", { class: "wb-summary" }, name(section.title), facts(section)));
 }
 
 /** Props that make a row act as a button, for the keyboard too. */

@@ -44,7 +44,12 @@ export function listing(ui) {
 
 function highlighted(text) {
   const [, results = "", opcode, operands] = text.match(/^(r[\d@, r]+ = )?(\S*)(.*)$/s);
-  return [el("span", { class: "wb-muted" }, results), el("b", {}, opcode), operands];
+  return [el("span", { class: "wb-muted" }, results), el("b", {}, opcode), breakable(operands)];
+}
+
+/** A fused kernel's name may wrap after any of its operators. */
+function breakable(text) {
+  return text.split(/(?<=\+)/).map((part) => [part, el("wbr")]);
 }
 
 export function profileTable(ui) {
@@ -56,16 +61,16 @@ export function profileTable(ui) {
       show();
     };
     const direction = key !== order.key ? null : order.sign > 0 ? "ascending" : "descending";
-    const props = { class: key === "kernel" ? null : "wb-number", "aria-sort": direction };
+    const props = { class: key === "kernel" ? null : "wb-figure", "aria-sort": direction };
     return el("th", props, el("button", { type: "button", onclick: sort }, label));
   };
   const row = ({ kernel, detail, calls, time, timeText, gflops, address }) => {
     const share = (100 * time) / ui.get("_profile").seconds;
-    const number = (...children) => el("td", { class: "wb-number" }, children);
+    const number = (...children) => el("td", { class: "wb-figure" }, children);
     return el(
       "tr",
       { "data-address": address, ...clickable(() => ui.call("_select_address", { address })) },
-      el("td", { title: `${kernel}\n${detail}` }, el("div", {}, kernel), el("div", { class: "wb-muted" }, detail)),
+      el("td", { title: `${kernel}\n${detail}` }, breakable(kernel), el("div", { class: "wb-muted" }, detail)),
       number(calls.toLocaleString()),
       number(timeText, el("div", { class: "wb-share", style: `--wb-share: ${share}%` }, `${share.toFixed(1)}%`)),
       number(gflops.toFixed(1)),

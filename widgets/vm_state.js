@@ -3,6 +3,8 @@ import { button, el, fill } from "./dom.js";
 import { clickable, heading, hint, suggestingField, valueSections } from "./parts.js";
 import { uploadButton } from "./upload.js";
 
+const MOST_INPUTS = 50; // A program with more takes its weights as inputs.
+
 export function statePanel(ui) {
   const [inputs, state] = [el("div", { class: "wb-inputs" }), el("div")];
   ui.watch("_inputs", (form) => fill(inputs, inputFields(ui, form)));
@@ -28,7 +30,8 @@ function inputFields(ui, { rows = [], sizes = {} }) {
   const upload = uploadButton(ui, "Upload…", "_open_upload", { accept: ".npy,.npz", title: "A .npy or .npz file" });
   return [
     heading("Inputs"),
-    rows.map(input),
+    rows.slice(0, MOST_INPUTS).map(input),
+    rows.length > MOST_INPUTS && hint(`and ${(rows.length - MOST_INPUTS).toLocaleString()} more, which an upload can give`),
     hint("Choose from the menu, or type a value such as 5 or [1, 2]."),
     el("div", { class: "wb-sizes" }, Object.entries(sizes).map(size)),
     el("div", { class: "wb-sizes" }, button("New random values", () => ui.call("_reseed")), upload),
@@ -60,7 +63,7 @@ function frames(ui, { frames: shown, frame: chosen, depth }) {
       { "aria-selected": frame === chosen, "data-frame": frame, ...clickable(() => ui.call("_inspect", { frame })) },
       el("td", { class: "wb-muted" }, frame),
       el("td", {}, name),
-      el("td", { class: "wb-number wb-muted" }, `at ${address}`),
+      el("td", { class: "wb-figure wb-muted" }, `at ${address}`),
     );
   return [
     heading("Frames, innermost first"),

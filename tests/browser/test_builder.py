@@ -95,9 +95,17 @@ def test_forms_and_the_text_pane_edit_the_same_program(lab, press):
     builder.get_by_role("tab", name="Python").click()
     nb.settle()
     assert nb.run(builder.get_by_label("Python source").input_value() + run.format("module")) == expected
+    press(builder, "Copy")
+    expect(builder.get_by_role("button", name="Copied")).to_be_visible()
     nb.click_node(builder, "max")
     builder.press("Delete")
     expect(builder.locator('.wb-card[data-title="max"]')).to_have_count(0)
     builder.press("Control+z")
     expect(builder.locator('.wb-card[data-title="max"]')).to_have_count(1)
+    builder.locator(".wb-card", has_text="<img").click()
+    expect(builder.get_by_label("name", exact=True)).to_have_value(name)
+    builder.get_by_label("Values to bind").select_option("ones")
+    press(builder, "Bind to a constant")
+    nb.screenshot("builder-constant", builder)
+    assert nb.run("print(wb.run(builder.module, [], 'interpreter')[0].tolist())") == "[[3.0], [3.0]]"
     expect(builder.locator("img")).to_have_count(0)

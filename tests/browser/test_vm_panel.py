@@ -80,5 +80,6 @@ def test_profile_an_uploaded_input_and_sort_the_table(lab, tmp_path):
     panel.get_by_role("button", name="Time").click()
     assert [float(text.rstrip("%")) for text in rows.locator(".wb-share").all_inner_texts()] == shares[::-1]
     panel.get_by_role("tab", name="Bytecode").click()
+    expect(panel.locator(".wb-linked", has_text="invoke")).to_be_visible()
     nb.theme("dark")
     nb.screenshot("vm-bytecode-dark", panel)

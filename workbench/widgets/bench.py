@@ -75,6 +75,11 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         """Take another program, or a saved trace."""
         self._open(_as_project(program))
 
+    def close(self) -> None:
+        for widget in [*self._views.values(), self._bar] if self.comm else ():
+            widget.close()
+        super().close()
+
     def _open(self, project: Project, tab: str | None = None) -> None:
         # The Builder stays, so that Undo there brings back what was built before.
         if builder := self._views.get("Build"):

@@ -84,7 +84,8 @@ class Builder(Widget):
                 "canUndo": editor.can_undo,
                 "canRedo": editor.can_redo,
                 "isEmpty": not (draft.variables or draft.outputs or draft.loose) and len(draft.source.functions) == 1,
-                "error": str(error or ""),
+                # Without its place, which is in a text that may since have been edited: the node is marked instead.
+                "error": f"{error.message.splitlines()[0]}\n{error.detail}".strip() if error else "",
                 "type": str(getattr(drawing.graph.type_of(draft.shown["main"]), "ret_type", "")),
             }
             self._show_form()

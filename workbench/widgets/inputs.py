@@ -46,7 +46,8 @@ class InputChoices:
         else:
             values = dict(enumerate(order_arguments(self.names, inputs)))
         for index, value in values.items():
-            self._given[index], self.choices[index] = value, "given"
+            self._given[index] = value
+            self.choices[index] = repr(value) if type(value) in (int, float, bool) else "given"
             declared = getattr(self._params[index].checked_type, "shape", None) or ()
             for dim, size in zip(declared, getattr(value, "shape", ()), strict=False):
                 if str(dim) in self.sizes:

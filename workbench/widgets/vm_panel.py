@@ -11,7 +11,7 @@ from workbench.analysis.cost import op_calls
 from workbench.draw import Drawing, Mark
 from workbench.draw.inspector import Json
 from workbench.draw.labels import count_text, node_title, seconds_text, shape_text, shorten
-from workbench.errors import WorkbenchError
+from workbench.errors import ExecutionError, WorkbenchError
 from workbench.formats.tensors import read_tensors
 from workbench.interpreter.arguments import Inputs
 from workbench.interpreter.values import Value
@@ -198,6 +198,8 @@ class VMPanel(UploadingWidget):
     def _arguments(self) -> list[Value]:
         values = self.inputs.values()
         self._list(self.machine.executable.program_for("main", values))
+        if self._activity and self._must_stop:  # The machine hears Stop only once it runs.
+            raise ExecutionError("the run was stopped")
         return values
 
     def _list(self, code: Bytecode) -> None:
