@@ -1,13 +1,14 @@
 """The values that programs compute: arrays, tuples and these."""
 
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from workbench.errors import ExecutionError
-from workbench.ir import Array, Constructor, Expr, Function, Schedule, TensorType, TupleType, Type
+from workbench.ir import Constructor, Expr, Function, Schedule, TensorType, TupleType, Type
 
 Value = Any
 
@@ -97,9 +98,11 @@ def map_tensors(root: Value, fn: Callable[[Any], Any]) -> Value:
 def owned_result(result: Value) -> Value:
     """A copy for the caller, which shares no memory with the inputs or the program's constants."""
 
-    def copy(leaf: Value) -> Array:
+    def copy(leaf: Value) -> Value:
         if isinstance(leaf, np.ndarray):
             return np.array(leaf, order="C")
+        if isinstance(leaf, list | dict | None):  # Of an opaque type, such as an ONNX sequence.
+            return deepcopy(leaf)
         kind = "reference" if isinstance(leaf, Reference) else "function"
         raise ExecutionError(f"the result holds a {kind}, which cannot be returned to Python")
 

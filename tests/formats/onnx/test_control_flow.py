@@ -23,7 +23,8 @@ UNLIKE_BRANCHES = """g (bool c, float[n] x, float[m] z) => (float[k] y) {
 }"""
 GROWING = """g (int64 trips, float[n] x) => (float[k] grown, float[t, n] rows, float[t] sums) {
     shared = Exp(x)
-    grown, rows, sums = Loop(trips, "", x) <body = b (int64 i, bool on, float[k] acc) => (bool go, float[k] next, float[n] row, float s) {
+    grown, rows, sums = Loop(trips, "", x) <body = b (int64 i, bool on, float[k] acc)
+            => (bool go, float[k] next, float[n] row, float s) {
         next = Concat<axis = 0>(acc, shared)
         count = Cast<to = 1>(i)
         row = Mul(shared, count)
@@ -34,7 +35,8 @@ GROWING = """g (int64 trips, float[n] x) => (float[k] grown, float[t, n] rows, f
 NESTED_WHILE = """g (int64 start, float[2] x) => (int64 last, float[2] y) {
     zero = Constant<value = int64 {0}>()  one = Constant<value = int64 {1}>()
     begins = Greater(start, zero)
-    last, y = Loop("", begins, start, x) <body = b (int64 i, bool on, int64 left, float[2] acc) => (bool go, int64 less, float[2] next) {
+    last, y = Loop("", begins, start, x) <body = b (int64 i, bool on, int64 left, float[2] acc)
+            => (bool go, int64 less, float[2] next) {
         less = Sub(left, one)
         go = Greater(less, zero)
         next = Loop(left, "", acc) <body = c (int64 j, bool still, float[2] inner) => (bool again, float[2] sum) {
@@ -45,19 +47,22 @@ NESTED_WHILE = """g (int64 start, float[2] x) => (int64 last, float[2] y) {
 }"""
 SCAN = """g (float[2] first, float[2, t] xs) => (float[2] last, float[2, t] sums) {
     last, sums = Scan<num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1], scan_output_axes = [1],
-        body = b (float[2] total, float[2] x) => (float[2] next, float[2] row) { next = Add(total, x)  row = Identity(next) }
+        body = b (float[2] total, float[2] x) => (float[2] next, float[2] row)
+            { next = Add(total, x)  row = Identity(next) }
     >(first, xs)
 }"""
 BATCHED_SCAN = """g (float[3, 2] first, float[3, 4, 2] xs) => (float[3, 2] last, float[3, 4, 2] sums) {
     last, sums = Scan<num_scan_inputs = 1, directions = [1],
-        body = b (float[2] total, float[2] x) => (float[2] next, float[2] row) { next = Add(total, x)  row = Identity(next) }
+        body = b (float[2] total, float[2] x) => (float[2] next, float[2] row)
+            { next = Add(total, x)  row = Identity(next) }
     >("", first, xs)
 }"""
 SQUEEZE_IF_ONE = """g (float[2, n] x) => (float[] y) {
     one = Constant<value = int64[1] {1}>()
     size = Shape<start = 1>(x)
     is_one = Equal(size, one)
-    t = If(is_one) <then_branch = a () => (float[] p) { p = Squeeze(x, one) }, else_branch = b () => (float[] q) { q = Identity(x) }>
+    t = If(is_one) <then_branch = a () => (float[] p) { p = Squeeze(x, one) },
+                    else_branch = b () => (float[] q) { q = Identity(x) }>
     y = Relu(t)
 }"""
 
@@ -107,7 +112,8 @@ def test_what_a_loop_captures_is_computed_once():
 
 
 EXPRESSIBLE = {
-    "tail recursion in main": "def @main(%a: int32, %b: int32) -> int32 { if (%b == 0) { %a * 2 } else { @main(%b, mod(%a, %b)) } }",
+    "tail recursion in main": """def @main(%a: int32, %b: int32) -> int32 {
+        if (%b == 0) { %a * 2 } else { @main(%b, mod(%a, %b)) } }""",
     "mutual recursion": """
         def @even(%n: int32, %k: int32) -> int32 { if (%n == 0) { %k } else { @odd(%n - 1, %k + 2) } }
         def @odd(%n: int32, %k: int32) -> int32 { if (%n == 0) { negative(%k) } else { @even(%n - 1, %k * 2) } }
@@ -115,12 +121,14 @@ EXPRESSIBLE = {
     "closures": """
         def @twice(%f: fn (int32) -> int32, %x: int32) { %f(%f(%x)) }
         def @main(%a: int32, %b: int32) { @twice(fn (%y: int32) { @twice(fn (%z: int32) { %z * %b }, %y) }, %a) }""",
-    "references": "def @main(%a: int32, %b: int32) { let %r = ref(%a); let %u = ref_write(%r, ref_read(%r) + %b); (ref_read(%r), %a, 7) }",
+    "references": """def @main(%a: int32, %b: int32) {
+        let %r = ref(%a); let %u = ref_write(%r, ref_read(%r) + %b); (ref_read(%r), %a, 7) }""",
     "data types": """
         type List { Cons(int32, List[]), Nil }
         def @sum(%l: List[]) -> int32 { match (%l) { Cons(%h, %t) => %h + @sum(%t), Nil => 0 } }
         def @main(%a: int32, %b: int32) { @sum(Cons(%a, Cons(%b, Nil()))) }""",
-    "branches of tuples": "def @main(%a: int32, %b: int32) { let %s = %a + %b; if (%a < %b) { (%s, (%s, %a)) } else { (%s, (%b, %b)) } }",
+    "branches of tuples": """def @main(%a: int32, %b: int32) {
+        let %s = %a + %b; if (%a < %b) { (%s, (%s, %a)) } else { (%s, (%b, %b)) } }""",
 }
 
 

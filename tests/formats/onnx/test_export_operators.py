@@ -192,7 +192,7 @@ def test_operator_exports(name, inputs, attrs, is_dynamic):
     assert_exports(module, inputs, tolerance=1e-4)
 
 
-BUILT_IN = [op for op in wb.op.all_ops() if op.definition.reference.__module__.startswith("workbench.")]
+BUILT_IN = [op for op in wb.op.all_ops() if op.definition.reference.__module__.startswith("workbench.op.")]
 POINTWISE = [
     op.name
     for op in BUILT_IN

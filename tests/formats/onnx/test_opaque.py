@@ -28,7 +28,8 @@ CARRIED = {
     "sequences in a loop": (
         """g (int64 trips, float[2] x) => (float[k] y) {
             empty = SequenceEmpty()
-            all = Loop(trips, "", empty) <body = b (int64 i, bool on, seq(float[2]) acc) => (bool go, seq(float[2]) next) {
+            all = Loop(trips, "", empty) <body = b (int64 i, bool on, seq(float[2]) acc)
+                    => (bool go, seq(float[2]) next) {
                 go = Identity(on)  row = Neg(x)  next = SequenceInsert(acc, row)
             }>
             y = ConcatFromSequence<axis = 0>(all)

@@ -38,7 +38,7 @@ def read_model(path: FilePath) -> ModelProto:
     """The model in a file, with its external data inside it. That data must lie in the file's own folder."""
     with open_checked(path) as file:
         try:
-            model = ModelProto.FromString(file.read())
+            model: ModelProto = ModelProto.FromString(file.read())
         except DecodeError:
             model = ModelProto()
         allowance = limits.file_bytes - file.tell()

@@ -44,7 +44,7 @@ def standard_body(node: NodeProto, opsets: Mapping[str, int], inputs: Sequence[E
         body = schema.has_function and schema.get_function_with_opset_version(max(schema.function_opset_versions))
     if not body:
         raise Unsupported
-    function = FunctionProto.FromString(body)
+    function: FunctionProto = FunctionProto.FromString(body)
     function.attribute_proto.extend(
         each.default_value for each in schema.attributes.values() if each.default_value.name
     )

@@ -53,7 +53,7 @@ def opaque_call(
 def carried_model(name: str, encoded: str) -> ModelProto:
     """An opaque call's model. Its graph's inputs are the call's arguments in order. Its tensors have no types yet."""
     try:
-        model = ModelProto.FromString(base64.b64decode(encoded))
+        model: ModelProto = ModelProto.FromString(base64.b64decode(encoded))
     except (binascii.Error, ValueError, DecodeError) as error:
         raise FormatError(f"the opaque call of {name} does not hold an ONNX node") from error
     for tensor in stored_tensors(model):  # So that nothing run from a file reads other files.
@@ -92,13 +92,13 @@ def _one_node_model(
     node.attribute.sort(key=lambda attribute: attribute.name)
     for each in nested_nodes([node]):
         for field in ("name", "doc_string", "metadata_props"):
-            each.ClearField(field)  # type: ignore[arg-type]
+            each.ClearField(field)
         for attribute in each.attribute:
             if attribute.HasField("t"):
                 attribute.t.ClearField("name")
 
     def new_input() -> str:
-        return graph.input.add(name=f"input{len(graph.input)}").name
+        return str(graph.input.add(name=f"input{len(graph.input)}").name)
 
     inputs = [name and new_input() for name in node.input]
     numbers = itertools.count()

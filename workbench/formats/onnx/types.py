@@ -26,7 +26,7 @@ from workbench.limits import limits
 
 ELEMENT_CODES: dict[str, int] = {dtype: helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in DTYPES}
 DTYPE_OF_CODE = {code: dtype for dtype, code in ELEMENT_CODES.items()}
-_ELEMENT_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+_ELEMENT_NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _CODE_OF_NAME = {name: code for code, name in _ELEMENT_NAMES.items()}
 
 

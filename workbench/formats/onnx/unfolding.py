@@ -183,7 +183,8 @@ class _Unfolder:
         return value
 
     def _body(self, closure: Closure, args: Sequence[Value], loop: _Loop | None) -> _Task:
-        environment = {**closure.captured, **dict(zip(closure.function.params, args, strict=True))}
+        environment = dict(closure.captured)
+        environment.update(zip(closure.function.params, args, strict=True))
         return self._block(closure.schedule.body(closure.function), closure.schedule, environment, loop)
 
     def _ended(self, value: Value, loop: _Loop | None) -> Value:
@@ -291,7 +292,7 @@ class _Unfolder:
                 for side, (name, (nodes, _)) in enumerate(zip(("then_branch", "else_branch"), branches, strict=True))
             }
             self._g.provenance = step.provenance
-            self._g.append(helper.make_node("If", [condition.name], [merged[index].name for index in chosen], **graphs))  # type: ignore[arg-type]
+            self._g.append(helper.make_node("If", [condition.name], [merged[index].name for index in chosen], **graphs))
         return _rebuilt(first, iter(merged))
 
     def _loop(self, call: Expr, closure: Closure, args: tuple[Value, ...]) -> _Task:

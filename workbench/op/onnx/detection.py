@@ -92,5 +92,5 @@ def align_regions(
             for rows, row_weights in _bin_taps(top, height, output_height, sampling_ratio, data.shape[2])
             for columns, column_weights in _bin_taps(left, width, output_width, sampling_ratio, data.shape[3])
         ]
-        result[index] = sum(terms).mean((2, 4)) if mode == "avg" else np.max(terms, (0, 3, 5))
+        result[index] = np.sum(terms, 0).mean((2, 4)) if mode == "avg" else np.max(terms, (0, 3, 5))
     return result

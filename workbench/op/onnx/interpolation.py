@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from workbench.ir import ANY, FLOAT_DTYPES, Array, Attrs, Dim, Fusion, Ints, TensorType
+from workbench.ir import ANY, FLOAT_DTYPES, Array, Attrs, Dim, Ints, TensorType
 from workbench.op.define import register
 from workbench.op.elementwise import convert
 from workbench.op.relations import agree, axes_of, require, require_dtype, require_rank
@@ -22,7 +22,7 @@ Coordinates = Literal[
     "tf_half_pixel_for_nn",
     "tf_crop_and_resize",
 ]
-_ROUNDING = {
+_ROUNDING: dict[str, Callable[[Array], Any]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -169,7 +169,7 @@ def _grid_taps(grid: Array, size: int, mode: str, padding: str, align_corners: b
     return [(convert(place.clip(0, size - 1), np.int64), weight) for place, weight in taps]
 
 
-@register("image.sample_grid", _grid_sample_type, fusion=Fusion.OPAQUE)
+@register("image.sample_grid", _grid_sample_type)
 def sample_grid(
     data: Array,
     grid: Array,
@@ -183,9 +183,9 @@ def sample_grid(
         _grid_taps(grid[..., -1 - axis], size, mode, padding_mode, align_corners)
         for axis, size in enumerate(data.shape[2:])
     ]
-    batch, image = np.indices(grid.shape[:-1], sparse=True)[0], np.moveaxis(data, 1, -1)
+    batch, image = np.arange(len(data)).reshape(-1, *[1] * len(axes)), np.moveaxis(data, 1, -1)
     total: Any = 0
     for taps in itertools.product(*axes):
         places, weights = zip(*taps, strict=True)
-        total = total + image[(batch, *places)] * math.prod(weights)[..., None]
+        total = total + image[(batch, *places)] * np.prod(weights, 0)[..., None]
     return convert(np.moveaxis(total, -1, 1), data.dtype)

@@ -55,7 +55,7 @@ def scatter_elements(
     data: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: Combination = "update"
 ) -> Array:
     """`result[indices[i, j], j] = updates[i, j]` for axis 0, and so on."""
-    positions = list(np.indices(indices.shape, sparse=True))
+    positions: list[Array] = list(np.indices(indices.shape, sparse=True))
     positions[axis] = checked_indices(indices, data.shape[axis])
     return _scattered(data, tuple(positions), updates, reduction)
 

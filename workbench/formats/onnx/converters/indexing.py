@@ -104,7 +104,7 @@ def pad(
 ) -> Expr:
     widths = widths or ints(pads)
     fill = reshaped(fill) if fill and tensor(fill).size != 0 else scalar(value, data)
-    listed, padded_axes = literal(widths), axes and inferred_list(axes)
+    listed, padded_axes = literal(widths), inferred_list(axes) if axes else None
     if listed is not None and (axes is None or padded_axes is not None):
         pairs = listed.reshape(2, -1).T
         if padded_axes is not None:

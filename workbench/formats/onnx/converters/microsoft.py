@@ -14,7 +14,8 @@ DOMAIN = "com.microsoft"
 
 
 def _activated(x: Expr, activation: str, parameters: Sequence[float]) -> Expr:
-    match activation, *parameters:
+    described: tuple[Any, ...] = (activation, *parameters)
+    match described:
         case ("", *_):
             return x
         case ("Relu" | "Tanh" | "Sigmoid" | "Softplus", *_):

@@ -34,9 +34,8 @@ def _convolution(rank: int, is_transposed: bool, g: Writer, attrs: Attrs, x: Ten
         extra = per_axis(attrs.output_padding, rank, "output_padding")
         # It only undoes padding, and adds zeros beyond that. Runtimes want it below the stride.
         after = [max(pad - more, 0) for pad, more in zip(window.after, extra, strict=True)]
-        result = g.node(
-            "ConvTranspose", g.cast(x, dtype), g.cast(weight, dtype), **options | {"pads": [*window.before, *after]}
-        )
+        options["pads"] = [*window.before, *after]
+        result = g.node("ConvTranspose", g.cast(x, dtype), g.cast(weight, dtype), **options)
         result = _padded(
             g, result, [0] * rank, [max(more - pad, 0) for pad, more in zip(window.after, extra, strict=True)]
         )
