@@ -133,3 +133,10 @@ def test_a_scalar_is_described_in_its_own_precision():
 @pytest.mark.parametrize("spelling", ["", "void", None])
 def test_relays_spellings_of_no_dtype(spelling):
     assert wb.nn.dense(wb.var("x"), wb.var("w"), out_dtype=spelling).attrs.out_dtype is None
+
+
+def test_a_pattern_binds_only_a_variable():
+    with pytest.raises(wb.WorkbenchError, match="var of a PatternVar"):
+        wb.PatternVar(wb.const(1))
+    with pytest.raises(wb.WorkbenchError, match="clauses of a Match"):
+        wb.Match(wb.const(1), [wb.const(2)])

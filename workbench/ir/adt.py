@@ -3,8 +3,9 @@
 import zlib
 from collections.abc import Sequence
 
+from workbench.errors import WorkbenchError
 from workbench.ir.expr import Atom, Expr, Syntax, Var
-from workbench.ir.node import Node, binder, declaration, node
+from workbench.ir.node import Node, Term, binder, conforms, declaration, node
 from workbench.ir.types import GlobalTypeVar, Type, TypeVar
 
 
@@ -33,8 +34,18 @@ class TypeData(Node):
     is_scope = True
 
 
+def _check_parts(term: Term) -> None:
+    """Patterns and clauses are terms too, so each field is checked against its own declaration."""
+    Node.__post_init__(term)
+    for field in term.declared_fields:
+        if field.name in dict(term.child_fields) and not conforms(getattr(term, field.name), field.annotation):
+            raise WorkbenchError(f"the {field.name} of a {type(term).__name__} cannot be {getattr(term, field.name)!r}")
+
+
 class Pattern(Syntax):
     """The left side of a clause."""
+
+    __post_init__ = _check_parts
 
 
 @node("relay.PatternWildcard")
@@ -64,6 +75,7 @@ class Clause(Syntax):
     rhs: Expr
 
     is_scope = True
+    __post_init__ = _check_parts
 
 
 @node("relay.Match")
@@ -73,6 +85,8 @@ class Match(Expr):
     data: Expr
     clauses: Sequence[Clause]
     complete: bool = True
+
+    __post_init__ = _check_parts
 
 
 def pattern_vars(pattern: Pattern) -> list[Var]:
