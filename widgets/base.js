@@ -25,7 +25,12 @@ class Interface {
     const message = el("pre");
     const dismiss = iconButton("close", "Dismiss", () => this.set("error", ""));
     const errorBar = el("div", { class: "wb-error", role: "alert" }, el("strong", {}, "Error"), message, dismiss);
-    const busyBar = el("div", { class: "wb-busy", role: "status" }, el("span", { class: "wb-spinner" }), this.#busyText);
+    const busyBar = el(
+      "div",
+      { class: "wb-busy", role: "status" },
+      el("span", { class: "wb-spinner" }),
+      this.#busyText,
+    );
     // Without the data attribute, JupyterLab would take our keys for its own shortcuts.
     const props = { class: "wb", tabindex: 0, "data-lm-suppress-shortcuts": "true" };
     this.root = el("div", { ...props, onkeydown: (event) => this.#press(event) }, errorBar, busyBar);

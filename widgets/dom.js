@@ -30,7 +30,8 @@ export function fill(parent, ...children) {
   const hadFocus = parent !== document.activeElement && parent.contains(document.activeElement);
   parent.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
   // Otherwise the focus would drop out of the widget, and its keys would stop working.
-  if (hadFocus && !parent.contains(document.activeElement)) parent.closest("[tabindex]")?.focus({ preventScroll: true });
+  if (hadFocus && !parent.contains(document.activeElement))
+    parent.closest("[tabindex]")?.focus({ preventScroll: true });
   return parent;
 }
 

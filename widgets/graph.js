@@ -7,7 +7,14 @@ import { Viewport } from "./viewport.js";
 const ZOOM_STEP = 1.3;
 const PAN_STEP = 80;
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-const COLORINGS = { kind: "operator kind", cost: "cost", time: "time", error: "error", backend: "backend", none: "none" };
+const COLORINGS = {
+  kind: "operator kind",
+  cost: "cost",
+  time: "time",
+  error: "error",
+  backend: "backend",
+  none: "none",
+};
 
 /** Options: `search` and `colors` switch those controls off, and `heading` is an element to put first in the bar. */
 export function graphPane(ui, name, options = {}) {
@@ -125,7 +132,11 @@ class GraphPane {
     const distance = (part) => Math.abs(viewport.place(part).y - viewport.height / 3);
     const parts = isNewDrawing ? [] : [...viewport.element.querySelectorAll("[data-id]")];
     const anchors = parts
-      .map((part) => ({ id: part.dataset.id, at: viewport.place(part), far: part.dataset.id === this.#anchor ? -1 : distance(part) }))
+      .map((part) => ({
+        id: part.dataset.id,
+        at: viewport.place(part),
+        far: part.dataset.id === this.#anchor ? -1 : distance(part),
+      }))
       .sort((a, b) => a.far - b.far);
     viewport.load(picture.svg ?? "");
     const kept = anchors.find(({ id }) => this.#find(id));
@@ -139,9 +150,15 @@ class GraphPane {
 
   #showControls({ legend = [], colorings = [], colorBy, canFold, canUnfold }) {
     const swatch = (tone) => tone && el("i", { class: `wb-swatch wb-tone-${tone}` });
-    fill(this.legend, legend.map(([tone, words]) => el("span", {}, swatch(tone), words)));
+    fill(
+      this.legend,
+      legend.map(([tone, words]) => el("span", {}, swatch(tone), words)),
+    );
     const choices = colorings.map((each) => [each, `Colour: ${COLORINGS[each]}`]);
-    fill(this.colors, choices.length > 1 && select("Colour by", choices, colorBy, (by) => this.ask("color_pane", { by })));
+    fill(
+      this.colors,
+      choices.length > 1 && select("Colour by", choices, colorBy, (by) => this.ask("color_pane", { by })),
+    );
     this.fold.disabled = !canFold;
     this.unfold.disabled = !canUnfold;
   }
@@ -150,7 +167,10 @@ class GraphPane {
     const canvas = this.viewport.element;
     for (const part of canvas.querySelectorAll(".wb-selected")) part.classList.remove("wb-selected");
     if (!id) return;
-    const chosen = `[data-id="${id}"], [data-from="${id}"], [data-to="${id}"], [data-id="${id}"] [data-target="${row}"]`;
+    const chosen = ["id", "from", "to", "target"]
+      .map((name) => `[data-${name}="${id}"]`)
+      .concat(`[data-target="${row}"]`)
+      .join();
     for (const part of canvas.querySelectorAll(chosen)) part.classList.add("wb-selected");
   }
 
@@ -205,7 +225,8 @@ class GraphPane {
     const all = (selector) => [...viewport.element.querySelectorAll(selector)];
     const here = from ? viewport.place(from) : { x: viewport.width / 2, y: 0 };
     const [near, far] = dy > 0 ? ["from", "to"] : ["to", "from"];
-    const wired = from && dy ? all(`[data-${near}="${from.dataset.id}"]`).map((wire) => this.#find(wire.dataset[far])) : [];
+    const wired =
+      from && dy ? all(`[data-${near}="${from.dataset.id}"]`).map((wire) => this.#find(wire.dataset[far])) : [];
     const ranked = (wired.length ? wired : all(".wb-card"))
       .map((card) => {
         const at = viewport.place(card);

@@ -16,7 +16,12 @@ export function inspector(ui, pane) {
 export function inspection(report, choose) {
   const names = el("div", {}, el("h3", {}, report.title), el("span", { class: "wb-muted" }, report.kind));
   return [
-    el("header", {}, names, iconButton("close", "Close the inspector", () => choose(null))),
+    el(
+      "header",
+      {},
+      names,
+      iconButton("close", "Close the inspector", () => choose(null)),
+    ),
     report.doc ? el("p", { class: "wb-muted" }, report.doc) : null,
     report.sections.map((section) => [
       section.title ? el("div", { class: "wb-section" }, section.title) : null,
@@ -28,7 +33,9 @@ export function inspection(report, choose) {
 /** Rows of names and values, then a histogram and a text where there are any. */
 export function facts({ rows, histogram: bins, text, is_code: isCode }, choose) {
   const value = (row) =>
-    row.target ? el("button", { type: "button", class: "wb-link", onclick: () => choose(row.target) }, breakable(row.value)) : breakable(row.value);
+    row.target
+      ? el("button", { type: "button", class: "wb-link", onclick: () => choose(row.target) }, breakable(row.value))
+      : breakable(row.value);
   const pair = (row) => [
     row.name ? el("span", { class: "wb-muted" }, row.name) : null,
     el("div", { class: `${row.muted ? "wb-muted" : ""} ${row.name ? "" : "wb-wide"}` }, value(row)),

@@ -29,7 +29,12 @@ export function rail(ui) {
     const entries = rows.map((row) => row.entry).filter((entry) => entry !== null);
     const wanted = rows.flatMap((row, position) => {
       const at = entries.indexOf(row.entry);
-      const parts = [row, row.step !== null && row.step >= span[0] && row.step < span[1], entries[at - 1], entries[at + 1]];
+      const parts = [
+        row,
+        row.step !== null && row.step >= span[0] && row.step < span[1],
+        entries[at - 1],
+        entries[at + 1],
+      ];
       const key = JSON.stringify(parts);
       const { tool } = splitName(row.name);
       const isNewTool = tool !== splitName(rows[position - 1]?.name ?? "").tool;
@@ -43,7 +48,10 @@ export function rail(ui) {
     else elements.forEach((element, at) => list.children[at] !== element && replace(list.children[at], element));
     hide.checked = ui.get("hide_unchanged");
     hidden.textContent = `Hide unchanged (${all.filter((row) => row.isNoop).length})`;
-    tally.textContent = tallyText(all.filter((row) => row.step !== null), ui.get("_step").onDemand);
+    tally.textContent = tallyText(
+      all.filter((row) => row.step !== null),
+      ui.get("_step").onDemand,
+    );
     const current = list.querySelector("[aria-current=true]");
     if (current && scrolledTo !== String(span) && list.clientHeight) {
       const top = current.offsetTop - list.offsetTop;
@@ -116,8 +124,19 @@ function passRow(ui, row, isCurrent, above, below) {
   };
   const edits = row.entry !== null && [
     el("span", { class: "wb-movers" }, move("up", above), move("down", below)),
-    el("input", { type: "checkbox", checked: row.isOn, "aria-label": `Run ${row.name}`, title: "Run this pass", onchange }),
+    el("input", {
+      type: "checkbox",
+      checked: row.isOn,
+      "aria-label": `Run ${row.name}`,
+      title: "Run this pass",
+      onchange,
+    }),
   ];
   const classes = `wb-pass ${isIdle || !hasRun ? "wb-idle" : ""} ${row.isOn ? "" : "wb-off"}`;
-  return el("div", { class: classes, role: "listitem", "aria-current": isCurrent, "data-verdict": row.verdict }, main, edits);
+  return el(
+    "div",
+    { class: classes, role: "listitem", "aria-current": isCurrent, "data-verdict": row.verdict },
+    main,
+    edits,
+  );
 }

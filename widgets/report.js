@@ -58,7 +58,12 @@ class Reader {
   }
 
   get pictures() {
-    return (this.whole ? this.step.whole : null) ?? this.step.pages[this.step.stops[this.change]?.page] ?? this.step.whole ?? {};
+    return (
+      (this.whole ? this.step.whole : null) ??
+      this.step.pages[this.step.stops[this.change]?.page] ??
+      this.step.whole ??
+      {}
+    );
   }
 
   traits() {
@@ -97,7 +102,8 @@ class Reader {
     if (!stored.length) return;
     this.change = stored.at((stored.indexOf(this.change) + Math.sign(index - this.change)) % stored.length);
     this.selected = {};
-    if (stored.length < this.step.state.changes) this.notice = `This report draws ${stored.length} of these changes; the text has more.`;
+    if (stored.length < this.step.state.changes)
+      this.notice = `This report draws ${stored.length} of these changes; the text has more.`;
   }
 
   go_to_culprit({ index }) {
@@ -148,6 +154,7 @@ function themeButton() {
 }
 
 const trace = JSON.parse(document.getElementById("trace").textContent);
+trace.steps.forEach((step, at, steps) => (steps[at] = { ...steps[at - 1], ...step })); // A repeat has only its state.
 const reader = new Reader(trace);
 const settings = { error: "", busy: "", height: 600, mode: "graph", hide_unchanged: trace.rail.length > 12 };
 const model = new StoredModel({ ...settings, _rail: trace.rail, ...reader.traits() }, (action, args) => {

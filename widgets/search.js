@@ -38,7 +38,9 @@ export function searchBox(find, choose) {
       return el("div", { role: "option", title: hit.detail, onpointerdown }, words);
     });
     const rest = (found?.count ?? 0) - hits.length;
-    const footer = hits.length ? rest > 0 && `${rest.toLocaleString()} more; add a word to narrow it` : "No node matches";
+    const footer = hits.length
+      ? rest > 0 && `${rest.toLocaleString()} more; add a word to narrow it`
+      : "No node matches";
     fill(list, rows, footer && el("p", { class: "wb-muted" }, footer));
     list.hidden = !found || document.activeElement !== input;
     highlight();

@@ -9,13 +9,16 @@ import { evidence, verdictChip } from "./verdict.js";
 
 export default defineWidget((ui) => {
   const moves = movesOf(ui);
-  const [before, after] = ["before", "after"].map((side) => graphPane(ui, side, { heading: snapshotMenu(ui, side), colors: false }));
+  const [before, after] = ["before", "after"].map((side) =>
+    graphPane(ui, side, { heading: snapshotMenu(ui, side), colors: false }),
+  );
   linkPanes(before, after);
   const graphs = el("div", { class: "wb-graphs" }, before.element, after.element);
   const text = textDiff(ui);
   ui.watch("mode", (mode) => {
     graphs.hidden = mode !== "graph";
     text.hidden = mode !== "text";
+    before.colors.hidden = graphs.hidden;
   });
   const sides = el("div", { class: "wb-sides" }, graphs, text, inspectorOfEither(ui));
   const main = el("div", { class: "wb-main" }, headline(ui), sides, evidencePanel(ui));
@@ -36,7 +39,9 @@ export default defineWidget((ui) => {
 function movesOf(ui) {
   const neighbour = (direction) => {
     const [first, last] = ui.get("_step").span;
-    const steps = shownRows(ui).map((row) => row.step).filter((step) => step !== null);
+    const steps = shownRows(ui)
+      .map((row) => row.step)
+      .filter((step) => step !== null);
     return direction > 0 ? steps.find((step) => step >= last) : steps.findLast((step) => step < first);
   };
   return {
@@ -87,10 +92,30 @@ function toolbar(ui, moves, colors) {
     changeButtons.forEach((each) => each.setAttribute("aria-disabled", !changes));
   };
   for (const name of ["_step", "_rail", "hide_unchanged"]) ui.watch(name, update);
-  const views = live(ui, el("span", { class: "wb-group" }), ["mode", "_step"], () => [ui.get("mode"), ui.get("_step").whole], ([mode, whole]) => [
-    tabs([["graph", "Graph"], ["text", "Text"]], mode, (value) => ui.set("mode", value)),
-    tabs([[false, "Changes"], [true, "Whole"]], whole, (value) => ui.call("show_whole", { whole: value })),
-  ]);
+  const views = live(
+    ui,
+    el("span", { class: "wb-group" }),
+    ["mode", "_step"],
+    () => [ui.get("mode"), ui.get("_step").whole],
+    ([mode, whole]) => [
+      tabs(
+        [
+          ["graph", "Graph"],
+          ["text", "Text"],
+        ],
+        mode,
+        (value) => ui.set("mode", value),
+      ),
+      tabs(
+        [
+          [false, "Changes"],
+          [true, "Whole"],
+        ],
+        whole,
+        (value) => ui.call("show_whole", { whole: value }),
+      ),
+    ],
+  );
   return el(
     "div",
     { class: "wb-toolbar" },
@@ -102,18 +127,25 @@ function toolbar(ui, moves, colors) {
 }
 
 function noticeBar(ui) {
-  return live(ui, el("div", { class: "wb-notice", role: "status" }), ["_context"], () => ui.get("_context"), (context) => [
-    context.level ? [button([icon("left"), "Back"], () => ui.call("go_back")), el("b", {}, context.level)] : null,
-    context.notice ? el("span", { class: "wb-spacer" }, context.notice) : null,
-    context.isReduced && button("Save case", () => ui.call("save_case"), { primary: true, title: "The model, its inputs and repro.py" }),
-  ]);
+  return live(
+    ui,
+    el("div", { class: "wb-notice", role: "status" }),
+    ["_context"],
+    () => ui.get("_context"),
+    (context) => [
+      context.level ? [button([icon("left"), "Back"], () => ui.call("go_back")), el("b", {}, context.level)] : null,
+      context.notice ? el("span", { class: "wb-spacer" }, context.notice) : null,
+      context.isReduced &&
+        button("Save case", () => ui.call("save_case"), { primary: true, title: "The model, its inputs and repro.py" }),
+    ],
+  );
 }
 
 function headline(ui) {
   const read = () => {
     const { name, verdict, facts, rules, isNoop, onDemand } = ui.get("_step");
-    const { isLive, isReduced } = ui.get("_context");
-    return { name, verdict, facts, rules, isNoop, isLive, isReduced, isRewrite: onDemand };
+    const { isLive, canReduce } = ui.get("_context");
+    return { name, verdict, facts, rules, isNoop, isLive, canReduce, isRewrite: onDemand };
   };
   return live(ui, el("header", { class: "wb-headline" }), ["_step", "_context"], read, (step) => {
     const { verdict } = step;
@@ -121,28 +153,51 @@ function headline(ui) {
     const actions = step.isLive && [
       rules.length > 0 && button("Step through rewrites", () => ui.call("open_rewrites")),
       !step.isNoop && button("Time it", () => ui.call("measure"), { title: "Run before and after on the VM" }),
-      verdict?.isBad && !step.isReduced && button("Reduce", () => ui.call("reduce"), { primary: true, title: "Shrink to the smallest case that fails" }),
+      verdict?.isBad &&
+        step.canReduce &&
+        button("Reduce", () => ui.call("reduce"), { primary: true, title: "Shrink to the smallest case that fails" }),
     ];
-    const rule = ([name, count]) => el("span", { class: "wb-rule" }, "rule ", el("code", {}, name), count > 1 && ` ×${count}`);
+    const rule = ([name, count]) =>
+      el("span", { class: "wb-rule" }, "rule ", el("code", {}, name), count > 1 && ` ×${count}`);
     return [
       el("div", {}, el("h3", {}, step.name), verdictChip(verdict?.kind), el("span", { class: "wb-spacer" }), actions),
-      el("p", { class: "wb-reason" }, verdict?.reason, verdict?.notes.map((note) => el("span", { class: "wb-muted" }, ` Note: ${note}`))),
-      el("p", { class: "wb-step-facts" }, rules.map(rule), step.facts.map((fact) => el("span", {}, fact))),
+      el(
+        "p",
+        { class: "wb-reason" },
+        verdict?.reason,
+        verdict?.notes.map((note) => el("span", { class: "wb-muted" }, ` Note: ${note}`)),
+      ),
+      el(
+        "p",
+        { class: "wb-step-facts" },
+        rules.map(rule),
+        step.facts.map((fact) => el("span", {}, fact)),
+      ),
     ];
   });
 }
 
 /** The heading of a graph, which also chooses its snapshot, so that any two can be compared. */
 function snapshotMenu(ui, side) {
-  const read = () => [ui.get("_step").span, ui.get("_rail").filter((row) => row.step !== null).map((row) => row.name)];
+  const read = () => [
+    ui.get("_step").span,
+    ui
+      .get("_rail")
+      .filter((row) => row.step !== null)
+      .map((row) => row.name),
+  ];
   return live(ui, el("span", { class: "wb-snapshot" }), ["_step", "_rail"], read, ([[first, last], names]) => {
     const title = el("b", {}, side === "before" ? "Before" : "After");
     if (!ui.get("_context").isLive) return title;
     const snapshots = [[0, "the input"], ...names.map((name, at) => [at + 1, `${at + 1} · ${splitName(name).rest}`])];
     const menu =
       side === "before"
-        ? select("Compare from", snapshots.slice(0, -1), first, (at) => ui.call("compare", { first: at, last: Math.max(last, at + 1) }))
-        : select("Compare to", snapshots.slice(1), last, (at) => ui.call("compare", { first: Math.min(first, at - 1), last: at }));
+        ? select("Compare from", snapshots.slice(0, -1), first, (at) =>
+            ui.call("compare", { first: at, last: Math.max(last, at + 1) }),
+          )
+        : select("Compare to", snapshots.slice(1), last, (at) =>
+            ui.call("compare", { first: Math.min(first, at - 1), last: at }),
+          );
     return [title, menu];
   });
 }
@@ -158,7 +213,11 @@ function inspectorOfEither(ui) {
 
 function evidencePanel(ui) {
   const panel = el("div", { class: "wb-evidence", "aria-label": "Evidence" });
-  return live(ui, panel, ["_step"], () => ui.get("_step").verdict, (verdict) =>
-    verdict?.isBad ? evidence(verdict, (index) => ui.call("go_to_culprit", { index })) : null,
+  return live(
+    ui,
+    panel,
+    ["_step"],
+    () => ui.get("_step").verdict,
+    (verdict) => (verdict?.isBad ? evidence(verdict, (index) => ui.call("go_to_culprit", { index })) : null),
   );
 }

@@ -14,7 +14,10 @@ export function textDiff(ui) {
     const [{ rows }, { whole, change }, selections] = [ui.get("_text"), ui.get("_step"), ui.get("_selections")];
     const isNew = rows !== drawn.rows || whole !== drawn.whole;
     if (isNew) fill(element, heading, folded(rows ?? [], whole));
-    const [before, after] = [selections.before?.row ?? selections.before?.id, selections.after?.row ?? selections.after?.id];
+    const [before, after] = [
+      selections.before?.row ?? selections.before?.id,
+      selections.after?.row ?? selections.after?.id,
+    ];
     for (const cell of element.querySelectorAll("[data-side]")) {
       const selected = cell.dataset.side === "before" ? before : after;
       cell.classList.toggle("wb-selected", Boolean(selected) && cell.dataset.node === selected);
@@ -32,7 +35,8 @@ export function textDiff(ui) {
     const showAll = whole || !rows.some(differs);
     const parts = [];
     rows.forEach((row, at) => {
-      if (!Array.isArray(row)) parts.push(el("div", { class: "wb-skipped" }, `${row.toLocaleString()} lines not shown`));
+      if (!Array.isArray(row))
+        parts.push(el("div", { class: "wb-skipped" }, `${row.toLocaleString()} lines not shown`));
       else if (showAll || rows.slice(Math.max(at - CONTEXT, 0), at + CONTEXT + 1).some(differs)) parts.push(line(row));
       else if (Array.isArray(parts.at(-1))) parts.at(-1).push(row);
       else parts.push([row]);
@@ -43,11 +47,20 @@ export function textDiff(ui) {
   function unfolder(rows) {
     if (rows.length < 3) return rows.map(line);
     const onclick = (event) => event.currentTarget.replaceWith(...rows.map(line));
-    return el("button", { type: "button", class: "wb-skipped", onclick }, `${rows.length.toLocaleString()} unchanged lines`);
+    return el(
+      "button",
+      { type: "button", class: "wb-skipped", onclick },
+      `${rows.length.toLocaleString()} unchanged lines`,
+    );
   }
 
   function line([before, after, isSame]) {
-    return el("div", { class: "wb-line-pair" }, cell("before", before, after, isSame), cell("after", after, before, isSame));
+    return el(
+      "div",
+      { class: "wb-line-pair" },
+      cell("before", before, after, isSame),
+      cell("after", after, before, isSame),
+    );
   }
 
   function cell(side, own, other, isSame) {
@@ -76,7 +89,9 @@ function emphasised(text, other) {
   while (start < most && own[start] === others[start]) start++;
   while (start + end < most && own.at(-1 - end) === others.at(-1 - end)) end++;
   const [head, middle, tail] = [own.slice(0, start), own.slice(start, own.length - end), own.slice(own.length - end)];
-  return head.join("").trim() ? [coloured(head.join("")), el("mark", {}, coloured(middle.join(""))), coloured(tail.join(""))] : coloured(text);
+  return head.join("").trim()
+    ? [coloured(head.join("")), el("mark", {}, coloured(middle.join(""))), coloured(tail.join(""))]
+    : coloured(text);
 }
 
 function coloured(text) {

@@ -26,10 +26,21 @@ export function verdictChip(kind) {
 export function evidence(verdict, goToCulprit) {
   if (verdict.traceback) return column("Traceback", el("pre", { class: "wb-code" }, verdict.traceback));
   const culprits = verdict.culprits.map(({ title, origin, values }, index) => {
-    const link = el("button", { type: "button", class: "wb-link", onclick: () => goToCulprit(index) }, title, origin && ` · ${origin}`);
-    return [el("p", {}, link, el("span", { class: "wb-muted" }, values?.summary && ` · ${values.summary}`)), values && comparison(values)];
+    const link = el(
+      "button",
+      { type: "button", class: "wb-link", onclick: () => goToCulprit(index) },
+      title,
+      origin && ` · ${origin}`,
+    );
+    return [
+      el("p", {}, link, el("span", { class: "wb-muted" }, values?.summary && ` · ${values.summary}`)),
+      values && comparison(values),
+    ];
   });
-  const inputs = verdict.inputs.map((input) => [el("p", {}, el("b", {}, input.name)), facts({ ...input, histogram: null })]);
+  const inputs = verdict.inputs.map((input) => [
+    el("p", {}, el("b", {}, input.name)),
+    facts({ ...input, histogram: null }),
+  ]);
   const more = verdict.moreInputs > 0 && el("p", { class: "wb-muted" }, `and ${verdict.moreInputs} more inputs`);
   const { results } = verdict;
   return [
@@ -44,6 +55,17 @@ function column(title, ...contents) {
 }
 
 function comparison({ rows }) {
-  const line = (tag, cells) => el("tr", {}, cells.map((text) => el(tag, {}, text)));
-  return el("table", { class: "wb-comparison" }, line("th", ["at", "before", "after"]), rows.map((row) => line("td", row)));
+  if (!rows.length) return null;
+  const line = (tag, cells) =>
+    el(
+      "tr",
+      {},
+      cells.map((text) => el(tag, {}, text)),
+    );
+  return el(
+    "table",
+    { class: "wb-comparison" },
+    line("th", ["at", "before", "after"]),
+    rows.map((row) => line("td", row)),
+  );
 }

@@ -60,15 +60,27 @@ export class Viewport {
     this.#centre(scale);
     this.y = Math.max(this.y, 0);
     this.#apply();
-    const places = (parts.length ? parts : [...this.svg.querySelectorAll(".wb-card")].slice(0, 1)).map((part) => this.place(part));
+    const places = (parts.length ? parts : [...this.svg.querySelectorAll(".wb-card")].slice(0, 1)).map((part) =>
+      this.place(part),
+    );
     if (!places.length) return;
     const middle = (low, high, room, otherwise) => {
       const [start, end] = [Math.min(...places.map(low)), Math.max(...places.map(high))];
       return end - start < room - 30 ? (start + end) / 2 : otherwise;
     };
     const [first] = places;
-    const x = middle((at) => at.x - at.width / 2, (at) => at.x + at.width / 2, this.width, first.x);
-    const y = middle((at) => at.y, (at) => at.y + at.height, this.height, first.y + this.height * 0.3);
+    const x = middle(
+      (at) => at.x - at.width / 2,
+      (at) => at.x + at.width / 2,
+      this.width,
+      first.x,
+    );
+    const y = middle(
+      (at) => at.y,
+      (at) => at.y + at.height,
+      this.height,
+      first.y + this.height * 0.3,
+    );
     const slack = { x: this.width - this.size.width * scale, y: this.height - this.size.height * scale };
     if (slack.x < 0) this.x = clamp(this.x + this.width / 2 - x, slack.x, 0);
     if (slack.y < 0 && parts.length) this.y = clamp(this.y + this.height / 2 - y, slack.y - 16, 0);
@@ -129,7 +141,8 @@ export class Viewport {
   }
 
   #apply() {
-    if (this.svg) this.svg.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
+    if (this.svg)
+      this.svg.style.transform = `translate(${Math.round(this.x)}px, ${Math.round(this.y)}px) scale(${this.scale})`;
   }
 
   #drag(start, onclick) {
@@ -154,16 +167,23 @@ export class Viewport {
     window.addEventListener("pointercancel", end, { signal: listening.signal });
   }
 
+  #hasMore({ deltaX, deltaY }) {
+    if (Math.abs(deltaX) > Math.abs(deltaY)) return true;
+    return this.#linked().some(({ y, size, scale, height }) =>
+      deltaY < 0 ? y < 0 : y + size.height * scale > height - 16,
+    );
+  }
+
   #wheel(event) {
     const lines = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 16;
     if (event.ctrlKey || event.metaKey) {
       const frame = this.element.getBoundingClientRect();
       const factor = Math.exp(-clamp(event.deltaY * lines, -30, 30) / 120);
       this.zoom(factor, event.clientX - frame.left, event.clientY - frame.top);
-    } else if (this.element.closest(".wb").contains(document.activeElement)) {
+    } else if (this.element.closest(".wb").contains(document.activeElement) && this.#hasMore(event)) {
       this.pan(-event.deltaX * lines, -event.deltaY * lines);
     } else {
-      return; // Until the widget is clicked, the wheel scrolls the notebook.
+      return; // Until the widget is clicked, and past the picture's ends, the wheel scrolls the notebook.
     }
     event.preventDefault();
   }

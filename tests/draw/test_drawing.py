@@ -77,7 +77,10 @@ def test_a_fused_group_is_a_box_that_stands_for_its_call():
 def test_parameters_that_are_weights_fold_and_inception_folds_into_its_modules():
     drawing = Drawing(wb.testing.inception_v3.get_net(1, 1000, (3, 299, 299), "float32"))
     assert titles(drawing)[0] == "%data"
-    assert [each.title.partition(" · ")[2] for each in drawing.scene.cards[3:10]] == [f"mixed_{n}" for n in range(1, 8)]
+    assert len(drawing.scene.wires) == len([title for title in titles(drawing) if title.startswith("block")]) + 1
+    assert [each.title.partition(" · ")[2] for each in drawing.scene.cards if "mixed_" in each.title][:7] == [
+        f"mixed_{n}" for n in range(1, 8)
+    ]
     assert len(drawing.scene.cards) < 16
 
 
@@ -94,6 +97,15 @@ def test_layers_follow_scopes_and_calls_of_one_origin_share_a_card():
     drawing.fold("layer.2")
     assert "tanh +1" not in titles(drawing)
     assert titles(Drawing(y, layers="structure"))[1] == "block 1"
+
+
+def test_a_folded_card_has_a_shape_only_if_all_that_leaves_it_has_that_shape():
+    start = wb.exp(wb.var("x", shape=(2, 3)))
+    for _ in range(30):
+        start = wb.negative(start)
+    end = wb.tanh(wb.Tuple([start, wb.sum(start, axis=0)])[0])
+    assert card(Drawing(end, focus=[end.args[0]]), "33 more nodes").shape == ""
+    assert card(Drawing(end, focus=[end]), "34 more nodes").shape == "(2×3, 3)"
 
 
 def test_a_large_graph_opens_small_and_any_node_can_be_reached():
@@ -139,7 +151,7 @@ def test_the_inspector_has_types_attributes_and_statistics():
         (np.array([-1e308, 1e308]), {"mean ± std": "0 ± 1e+308"}),
         (np.array([True, False]), {"zeros": "1 of 2"}),
         (np.full(3, 2**62), {"range": f"{2**62} … {2**62}"}),
-        (np.zeros((0, 3)), {"shape": "0×3 float64"}),
+        (np.zeros((0, 3)), {"shape": "⟨0×3⟩ float64"}),
     ],
 )
 def test_statistics_of_awkward_tensors(array, expected):
@@ -173,7 +185,7 @@ def test_an_ill_typed_program_draws_with_the_error_marked_and_the_types_before_i
     bad = wb.nn.dense(wb.transpose(x), wb.const(np.ones((4, 7), "float32")))
     drawing = Drawing(wb.exp(bad), color_by="cost")
     assert {"type error", "3×2"} <= set(texts(drawing.svg()))
-    assert "nn.dense" in facts(drawing.inspect(bad))["type error"]
+    assert "nn.dense" in facts(drawing.inspect(bad))["note"]
 
 
 def test_a_hostile_name_stays_text_in_svg_dot_and_html():

@@ -64,6 +64,7 @@ def test_saving_a_reduced_case_overwrites_nothing(tmp_path, monkeypatch):
     stepper = PassStepper(epsilon_trace())
     stepper.go_to_first_bad()
     stepper.reduce()
+    assert stepper.busy == ""
     stepper.save_case()
     stepper.save_case()
     stepper.save_report("report.html")

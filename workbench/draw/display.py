@@ -35,7 +35,7 @@ def module_bundle(module: IRModule) -> dict[str, Any]:
     hint = "<small>wb.widgets.GraphView(module) unfolds the layers</small><br>" if is_folded else ""
     html = (
         f'<div style="display:flex;flex-wrap:wrap;gap:16px;{_THEME}">'
-        f'<pre style="{_COLUMN};white-space:pre;font-size:12px">{escape(text)}</pre>'
+        f'<pre style="{_COLUMN};white-space:pre-wrap;word-break:normal;font-size:12px">{escape(text)}</pre>'
         f'<div style="{_COLUMN};text-align:center">{hint}{svg}</div></div>'
     )
     return {"text/plain": text, "image/svg+xml": svg, "text/html": html}

@@ -134,7 +134,7 @@ class Drawing:
         part = self._place(node)
         facts = []
         if mark := self._all_marks().get(node):
-            facts += [row(mark.badge or "note", mark.note)] if mark.note else []
+            facts += [row("note", ": ".join(filter(None, (mark.badge, mark.note))))] if mark.note else []
         if node in self.times:
             facts.append(row("time", labels.seconds_text(self.times[node])))
         if node in self.errors:

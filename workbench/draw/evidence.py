@@ -71,6 +71,8 @@ def compare_values(before: Value | None, after: Value | None) -> Json:
     """The elements that differ most, as `rows` of a place and the two values there."""
     olds, news = _tensors(before), _tensors(after)
     if not _have_same_shapes(before, after):
+        if isinstance(before, np.ndarray) and isinstance(after, np.ndarray) and before.shape != after.shape:
+            return {"summary": f"{_shape_text(before)} → {_shape_text(after)}", "rows": []}
         return {"summary": "", "rows": [["", _whole_text(before), _whole_text(after)]]}
     worst: list[tuple[float, str, str, str]] = []
     differing = 0
@@ -113,10 +115,12 @@ def _tensors(value: Value | None) -> list[Array]:
 def _whole_text(value: Value | None) -> str:
     if value is None:
         return "no value"
-    if isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS:
-        return f"⟨{'×'.join(map(str, value.shape))}⟩"
-    shape = f"⟨{'×'.join(map(str, value.shape))}⟩ " if isinstance(value, np.ndarray) and value.ndim else ""
-    return shorten(shape + show_value(value), 160)
+    is_large = isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS
+    return _shape_text(value) if is_large else shorten(show_value(value), 160)
+
+
+def _shape_text(array: Array) -> str:
+    return f"⟨{'×'.join(map(str, array.shape))}⟩"
 
 
 def _value_summary(value: Value) -> Json:

@@ -250,16 +250,22 @@ class _FunctionWalk:
 
     def _global_function(self, function: Function, box: Group) -> Task[None]:
         body = self._schedule.body(function)
-        for position, param in enumerate(function.params):
-            if not (position and len(function.params) > _MOST_INPUTS and self._is_weight(param)):
+        weights = set(filter(self._is_weight, function.params[1:] if len(function.params) > _MOST_INPUTS else ()))
+        for param in function.params:
+            if param not in weights:
                 self._define(param, Item(param, "input", box, []))
+        if unused := [param for param in function.params if param in weights and self._uses[param] == 1]:
+            is_many = len(unused) > _MOST_INPUTS
+            group = self._graph.new_group("library", "unused parameters", box) if is_many else box
+            for param in unused:
+                self._define(param, Item(param, "input", group, []))
         yield self._block(body, box)
         result = self._graph.add(Item(function, "result", box, [self._input("", body.result)]))
         self._graph.place[function] = box if box.node is function else result
 
     def _is_weight(self, param: Var) -> bool:
         type_ = self._graph.type_of(param)
-        return isinstance(type_, TensorType) and "float" in type_.dtype and type_.is_static and self._uses[param] > 1
+        return isinstance(type_, TensorType) and "float" in type_.dtype and type_.is_static
 
     def _define(self, node: Expr, item: Item) -> Item:
         self._values[node] = self._graph.place[node] = self._graph.add(item)
@@ -399,6 +405,6 @@ class _FunctionWalk:
     def _result_inside(self, block: Block, group: Group) -> Item:
         """The item that carries a block's value out of its box, which is then never empty."""
         result = self._input("", block.result)
-        if result.source and result.source.parent is group:
+        if result.source and group in groups_around(result.source):
             return result.source
         return self._graph.add(Item(result.node, "value", group, [result]))

@@ -69,7 +69,9 @@ def inspect_group(group: Group) -> Json:
 def tensor_summary(array: Array) -> Json:
     """Statistics as rows, the first values as text, and a histogram of the finite ones."""
     flat = array.reshape(-1)
-    rows = [row("shape", f"{'×'.join(map(str, array.shape)) or 'scalar'} {array.dtype}")]
+    rows = [
+        row("shape", f"⟨{'×'.join(map(str, array.shape))}⟩ {array.dtype}" if array.ndim else f"{array.dtype} scalar")
+    ]
     first = ", ".join(str(each) for each in flat[:_FIRST_VALUES]) + (", …" if flat.size > _FIRST_VALUES else "")
     summary: Json = {"rows": rows, "text": shorten(first, 400)}
     if flat.size <= 1 or not np.can_cast(array.dtype, np.float64):
@@ -135,7 +137,7 @@ def _input_rows(graph: Graph, item: Item) -> list[Json]:
     rows = []
     for at, each in enumerate(item.inputs):
         if each.source:
-            shape = labels.shape_text(graph.type_of(each.node))
+            shape = labels.wire_text(graph.type_of(each.node))
             rows.append(row(each.port, f"{labels.item_title(each.source)}  {shape}", target=each.source.id))
         else:
             words = dict.fromkeys((labels.value_text(each.node), labels.value_text(each.node, graph)))

@@ -60,7 +60,7 @@ class Layers:
 
     def _by_structure(self, group: Group) -> list[Part]:
         def has_role(part: Part, *roles: str) -> bool:
-            return isinstance(part, Item) and part.role in roles
+            return part.role in roles if isinstance(part, Item) else part.kind == "library" and "input" in roles
 
         inputs = [part for part in group.children if has_role(part, "input")]
         results = [part for part in group.children if has_role(part, "result", "closure")]

@@ -17,7 +17,8 @@ from workbench.errors import WorkbenchError
 if TYPE_CHECKING:
     from workbench.debug import Trace
 
-_MOST_PAGES = 4  # Of changes in one step, besides the culprit's. The text has them all.
+_MOST_UNFOLDED = 400
+_MOST_PAGES = 6  # Of changes in one step, besides the culprit's. The text has them all.
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src blob: data:"
 
 
@@ -33,7 +34,12 @@ def html_report(trace: "Trace") -> str:
     stepping.view.show_verdict()
     start, still = stepping.span[0], stepping.view.svg()
     rail = [{**row, "entry": None} for row in stepping.rail_state() if row["step"] is not None]
-    steps = [_step(stepping, index) for index in range(len(trace.steps))]
+    steps = []
+    for step in trace.steps:
+        stepping.go_to(step.index)
+        # Most passes of an optimiser change nothing, and a run of them shares its pictures.
+        is_repeat = step.index > 0 and step.is_noop and trace.steps[step.index - 1].is_noop
+        steps.append({"state": stepping.step_state(), **({} if is_repeat else _views(stepping.view))})
     verdicts = "".join(
         f"<li>{escape(step.name)}: <b>{step.verdict.kind}</b>, {escape(step.verdict.reason)}</li>"
         for step in trace.steps
@@ -58,10 +64,8 @@ def html_report(trace: "Trace") -> str:
     return page.encode(errors="replace").decode()
 
 
-def _step(stepping: Stepping, index: int) -> Json:
+def _views(view: StepView) -> Json:
     """All that the stepper could be asked to show of one step. A `stop` is a change, on the page that draws it."""
-    stepping.go_to(index)
-    view, state = stepping.view, stepping.step_state()
     nodes: dict[Side, Json] = {"before": {}, "after": {}}
     pages: list[Json] = []
     stops: dict[int, Json] = {}
@@ -84,9 +88,18 @@ def _step(stepping: Stepping, index: int) -> Json:
     view.show_whole(True)
     whole = None
     with contextlib.suppress(WorkbenchError):  # Its layout may run out of time, and the rest is still of use.
+        for drawing in view.drawings.values() if view.changes else ():
+            while len(drawing.graph.items) <= _MOST_UNFOLDED and any(c.form == "folded" for c in drawing.scene.cards):
+                drawing.unfold()
         whole = _page(view, nodes)
-    views = {"pages": pages, "whole": whole, "text": view.text_state}
-    return {"state": state, "stops": stops, "nodes": nodes, "culprits": culprits, **views}
+    return {
+        "pages": pages,
+        "whole": whole,
+        "text": view.text_state,
+        "stops": stops,
+        "nodes": nodes,
+        "culprits": culprits,
+    }
 
 
 def _page(view: StepView, nodes: dict[Side, Json]) -> Json:

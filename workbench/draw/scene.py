@@ -16,7 +16,8 @@ BOX_MARGIN = 6  # Kept clear around a box, for the wires that turn between two o
 
 _MOST_ROWS = 6
 _LONG_WIRE = 28  # In ranks. Long wires are what makes a layout slow and a picture tangled.
-_MANY_USERS = 8
+_MANY_USERS = 5
+_SMALL = 60
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "equal", "not_equal", "logical_and", "logical_or")
 
 
@@ -105,11 +106,13 @@ class Scene:
             card.note, card.rows = labels.item_name(part), self._rows(part)
         else:
             card = self._folded_card(part, box, members)
-        last = members[-1]
-        if last.role != "result":
-            card.shape = shorten(labels.wire_text(self.graph.type_of(last.projection or last.node)), 44)
+        if isinstance(part, Item) and part.role != "result":
+            card.shape = self._shape(part)
         card.title, card.note = shorten(card.title, 40), shorten(card.note, 22)
         return card
+
+    def _shape(self, item: Item) -> str:
+        return shorten(labels.wire_text(self.graph.type_of(item.projection or item.node)), 44)
 
     def _folded_card(self, group: Group, box: str | None, members: list[Item]) -> Card:
         size = labels.count_text(len(members), "node")
@@ -152,8 +155,13 @@ class Scene:
                     rank[card] = max(rank[card], rank[source] + 1)
         wires = []
         for source, users in uses.items():
-            nearest = min(rank[user] for user in users)
-            reach = 2 if len(users) > _MANY_USERS else _LONG_WIRE
+            if isinstance(source.part, Group):  # It has a shape if all that leaves it has the same.
+                leaving = {each.source for inputs in users.values() for each in inputs if each.source}
+                shapes = {self._shape(item) for item in leaving}
+                source.shape = shapes.pop() if len(shapes) == 1 else ""
+            nearest, farthest = min(rank[user] for user in users), max(rank[user] for user in users)
+            is_everywhere = min(len(users), farthest - nearest) >= _MANY_USERS and len(self.graph.items) > _SMALL
+            reach = 0 if is_everywhere else _LONG_WIRE
             for user, inputs in users.items():
                 if rank[user] - nearest > reach:
                     name = source.note if source.form != "folded" and source.note else source.title

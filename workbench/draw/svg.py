@@ -28,6 +28,7 @@ from workbench.draw.scene import (
 MARGIN = 20
 _RADIUS = 6
 _WIRE_GAP = 20
+_LONGEST_BADGE = 40
 
 
 def tone_styles() -> str:
@@ -41,7 +42,12 @@ def page_styles(*extra: str) -> str:
 
 def render(scene: Scene, layout: Layout, paint: Paint) -> str:
     """An `<svg>` element for a page that has the styles."""
-    width, height = math.ceil(layout.width) + 2 * MARGIN, math.ceil(layout.height) + 2 * MARGIN
+    rooms = ((card, layout.rects[card.id]) for card in scene.cards if paint.of(card.id).badge)
+    badge_ends = [
+        room.x + (room.width - card.width) / 2 + sum(_badge_span(paint.of(card.id), card.width)) for card, room in rooms
+    ]
+    width = math.ceil(max([layout.width + MARGIN, *badge_ends]) + MARGIN + 2)
+    height = math.ceil(layout.height) + 2 * MARGIN
     parts = [
         *_wires(scene, layout),
         *(_box(box, layout.rects[box.id], paint.of(box.id)) for box in scene.boxes),
@@ -89,12 +95,16 @@ def _toggle(x: float, y: float, is_open: bool) -> str:
     return f'<g class="wb-toggle">{title}{_rect("", x - 7, y - 7, 14, 14, 4)}<path d="{sign}"/></g>'
 
 
+def _badge_span(mark: Mark, right: float) -> tuple[float, float]:
+    """Its left end and its width. It keeps clear of the wires that arrive in the middle."""
+    width = text_width(shorten(mark.badge, _LONGEST_BADGE), 9.8) + 10
+    return max(right - width + 8, min(right / 2 + 20, right - 8)), width
+
+
 def _badge(mark: Mark, right: float) -> str:
     if not mark.badge:
         return ""
-    words = shorten(mark.badge, 40)
-    width = text_width(words, 9.8) + 10
-    left = max(right - width + 8, min(right / 2 + 20, right - 8))  # Clear of the wires that arrive in the middle.
+    words, (left, width) = shorten(mark.badge, _LONGEST_BADGE), _badge_span(mark, right)
     shapes = _rect("wb-paper", left, -10, width, 14, 7) + _rect("wb-badge-fill", left, -10, width, 14, 7)
     return f'<g class="wb-badge">{shapes}{_text("", left + width / 2, 0.3, words)}</g>'
 

@@ -1,7 +1,7 @@
 """What every widget shares: actions that the browser calls, errors, the busy state and graph panes."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, TypeVar, overload
 
 import anywidget
@@ -65,7 +65,7 @@ class Widget(anywidget.AnyWidget):
     @contextmanager
     def working(self, text: str) -> Iterator[None]:
         """Show that the widget is busy until the end of a `with` block."""
-        earlier, self.busy = self.busy, text or self.busy
+        earlier, self.busy = self.busy, text
         try:
             yield
         finally:
@@ -120,7 +120,7 @@ class Widget(anywidget.AnyWidget):
                 busy = next((each.busy_text for each in marked if each and hasattr(each, "busy_text")), None)
                 if busy is None:
                     raise WorkbenchError(f"{type(self).__name__} has no action named {message['action']}")
-                with self.working(busy):
+                with self.working(busy) if busy else nullcontext():
                     result = getattr(self, message["action"])(**message["args"])
         except KeyboardInterrupt:
             self.error = "Interrupted."

@@ -22,6 +22,7 @@ from workbench.ir import Expr
 from workbench.transform import Pass
 from workbench.widgets.base import Widget, action
 
+_REDUCED = "Reduced case"
 _BASE_CLASSES = (Pass, transform.FunctionPass, transform.RulePass, transform.Sequential)
 
 
@@ -167,12 +168,12 @@ class PassStepper(Widget):
                 (f"Rewrites of {stepping.step.name}", Stepping(stepping.step.rewrites(), 0, on_demand=True))
             )
 
-    @action(busy="Reducing…")
+    @action
     def reduce(self) -> ReducedCase:
         """Shrink this bad step to a small case, and show that until `go_back`."""
-        with self._changing() as stepping:
+        with self._changing() as stepping, self.working("Reducing…"):
             self.reduced = debug.reduce(stepping.step, progress=lambda text: setattr(self, "busy", f"Reducing: {text}"))
-            self._levels.append(("Reduced case", Stepping(self.reduced.trace)))
+            self._levels.append((_REDUCED, Stepping(self.reduced.trace)))
             self._stepping.go_to_first_bad()
             self._notice = self.reduced.summary
         return self.reduced
@@ -255,7 +256,7 @@ class PassStepper(Widget):
     @traitlets.observe("mode")
     def _change_mode(self, _change: object) -> None:
         if self.drawings:
-            with self.working("Comparing the text…" if self.mode == "text" else ""):
+            with self.working("Comparing…"):
                 self._publish()
 
     def _publish(self) -> None:
@@ -267,10 +268,11 @@ class PassStepper(Widget):
             self._rail, self._step = stepping.rail_state(), stepping.step_state()
             with self.reporting():
                 self._text = stepping.view.text_state if self.mode == "text" else {}
+            is_reduced = self._levels[-1][0] == _REDUCED
             self._context = {
-                "name": self._levels[0][1].trace.name,
+                "canReduce": stepping.step.event.applied is not None and not is_reduced,
                 "level": self._levels[-1][0],
-                "isReduced": bool(self.reduced and self.reduced.trace is stepping.trace),
+                "isReduced": is_reduced,
                 "notice": self._notice or " ".join(stepping.trace.notes),
                 "offered": sorted(self._offered) if stepping.entries is not None else [],
                 "isLive": True,
