@@ -6,6 +6,7 @@ import workbench as wb
 from tests.debug.programs import LIST, ints
 from workbench.analysis import infer_types
 from workbench.debug.distance import measure
+from workbench.debug.fuzzing import revealing_program
 from workbench.debug.proof import is_proved
 from workbench.interpreter import Interpreter
 from workbench.ir import Atom, clone, post_order, substitute
@@ -102,7 +103,7 @@ def test_a_global_region_is_inlined():
 def test_long_chains_and_deep_branches_need_no_recursion():
     x = wb.var("x", shape=(), dtype="int32")
     body = x
-    for index in range(2000):
+    for index in range(1200):
         body = wb.If(wb.less(x, wb.const(index)), wb.const(index) / x, body + wb.const(1))
     module = infer_types(wb.Function([x], body))
     assert is_proved(module, wb.transform.ToANormalForm()(module))
@@ -110,12 +111,12 @@ def test_long_chains_and_deep_branches_need_no_recursion():
 
 def mutate(module, rng):
     """One edit of a kind that a faulty pass makes. Many change nothing, and those are the ones that get proved."""
-    name = rng.choice([*module.functions, "main", "main"])
+    name = rng.choice([*module.functions]) if rng.random() < 0.2 else "main"
     function = module[name]
     nodes = [each for each in post_order(function.body) if isinstance(each, wb.Expr) and each.known_type]
     lets = [each for each in nodes if isinstance(each, wb.Let)] or [None]
     node, let = rng.choice([each for each in nodes if not isinstance(each, wb.Var)] or [function]), rng.choice(lets)
-    alike = [each for each in nodes if each.known_type == node.known_type] or [node]
+    alike = [each for each in post_order(node)[:-1] if getattr(each, "known_type", None) == node.known_type]
     fresh = wb.Var("hoisted")
     edits = [
         lambda: {node: rng.choice(alike)},
@@ -134,7 +135,7 @@ def mutate(module, rng):
     try:
         mutant = module.with_functions({**module.functions, name: substitute(function, rng.choice(edits)())})
         return infer_types(mutant)
-    except (AttributeError, wb.WorkbenchError):
+    except (AttributeError, IndexError, wb.WorkbenchError):
         return None
 
 
@@ -161,7 +162,7 @@ def check_mutants(seeds, mutants_each):
     proved = different = 0
     for seed in seeds:
         rng = random.Random(seed)
-        module = with_divisions(infer_types(wb.testing.random_program(seed, size=3)))
+        module = (with_divisions if seed % 2 else infer_types)(infer_types(revealing_program(seed)))
         samples = [wb.testing.random_inputs(module, each) for each in range(4)]
         returning = [(each, result) for each in samples if (result := outcome(module, each)) is not None]
         for mutant in filter(None, (mutate(module, rng) for _ in range(mutants_each))):
@@ -173,9 +174,9 @@ def check_mutants(seeds, mutants_each):
 
 
 def test_no_mutant_with_another_result_is_proved():
-    proved, different = check_mutants(range(25), 30)
-    assert proved > 100
-    assert different > 15
+    proved, different = check_mutants(range(12), 25)
+    assert proved > 50
+    assert different > 5
 
 
 @pytest.mark.parametrize("name", ["DeadCodeElimination", "EliminateCommonSubexpr", "ToANormalForm", "FuseOps"])

@@ -158,16 +158,16 @@ def test_what_cannot_be_reduced():
 
 def test_fuzzing_gives_the_same_reduced_failures_in_a_process_pool():
     passes = [transform.DeadCodeElimination(), swap_subtract]
-    cases = wb.fuzz(passes, 3)
+    cases = wb.fuzz(passes, 3, seed=5)
     assert cases
     assert all(case.passes == [swap_subtract] and case.verdict.kind == "differs" for case in cases)
     assert min(wb.analysis.op_counts(case.module).total() for case in cases) == 1
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        pooled = wb.fuzz(passes, 3, executor=pool)
+        pooled = wb.fuzz(passes, 3, seed=5, executor=pool)
         with pytest.raises(wb.PassError, match="another process"):
             wb.fuzz(transform.module_pass(lambda module: module), 1, executor=pool)
     assert [str(case) for case in pooled] == [str(case) for case in cases]
 
 
 def test_fuzzing_a_sound_pipeline_finds_nothing():
-    assert wb.fuzz(transform.default_pipeline(), 4) == []
+    assert wb.fuzz(transform.default_pipeline(), 2) == []

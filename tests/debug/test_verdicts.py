@@ -26,6 +26,7 @@ def test_a_sound_rewrite_is_tested_and_shows_its_error():
     ("make", "before", "after", "culprit"),
     [
         (floats, "%x / (abs(%x) + 1e-8f)", "%x / abs(%x)", "add"),
+        (floats, "sqrt(abs(%x) + 1e-12f)", "sqrt(abs(%x) * 1e-12f)", "add"),
         (floats, "greater(%x, %y)", "greater_equal(%x, %y)", "greater"),
         (floats, "minimum(%x, 5000f)", "%x", "minimum"),
         (floats, "where(%x == 0.3137f, %y, %x)", "%x", "where"),
@@ -45,6 +46,17 @@ def test_a_fault_comes_with_an_input_that_shows_it(make, before, after, culprit)
     assert all(np.isfinite(value).all() for value in verdict.counterexample.values())
     results = [wb.run(module, verdict.counterexample, "interpreter") for module in modules]
     assert not np.allclose(*results, rtol=1e-5, atol=0)
+
+
+def test_a_value_that_turns_up_elsewhere_by_chance_hides_no_culprit():
+    before = floats("tanh(nn.relu(%x) * 0.5f + nn.relu(%x - 9f) * -2f)")
+    verdict = wb.compare(before, floats("tanh(nn.relu(%x * 0.5f) + nn.relu((%x - 9f) * -2f))"))
+    assert set(names(verdict)) <= {"nn.relu", "multiply"}
+
+
+def test_the_reason_says_how_the_results_differ():
+    assert wb.compare(floats("%x"), floats("%x * 1.5f")).reason == "the results differ by 50% of their size"
+    assert wb.compare(floats("%x * 0f + 1f"), floats("%x / %x")).reason == "the result has NaN where it had 1"
 
 
 def test_a_new_failure_differs():

@@ -16,7 +16,7 @@ from workbench.debug.distance import measure, tensors_in
 from workbench.debug.probe import Budget, Recorder
 from workbench.debug.verdict import Parting
 from workbench.interpreter.values import Value
-from workbench.ir import Array, Call, Constant, Expr, Function, IRModule, Op, RefRead, RefWrite, Tuple, Var
+from workbench.ir import Array, Call, Constant, Expr, Function, IRModule, RefRead, RefWrite, Tuple, Var
 
 _MOST_CULPRITS = 6
 _FEW_ELEMENTS = 4  # So small a value may well turn up elsewhere by chance.
@@ -65,23 +65,33 @@ class CulpritSearch:
         """Each with the time at which it first had a value that is lost."""
         main = self._flow.module["main"]
         lost: dict[Expr, float] = {}
-        pending, seen = [main], {main}
+        pending, seen = [(main, False)], set()
         while pending:
-            node = pending.pop()
-            time = self._time_lost(node, tolerance)
+            node, is_misread = visit = pending.pop()
+            if visit in seen or node in lost:
+                continue
+            seen.add(visit)
+            time = self._old.values[node][0][0] if is_misread else self._time_lost(node, tolerance)
             if time is None:
                 continue
-            if not isinstance(node, Var) and (
-                time < _NEVER or not isinstance(node, Call) or self._is_function_call(node)
-            ):
+            if not isinstance(node, Var) and (time < _NEVER or not getattr(node, "op_name", None)):
                 lost[node] = time
-            fresh = [source for source in self._sources(node) if source not in seen]
-            seen.update(fresh)
-            pending += fresh
+            misread = set(self._misread_by(node, tolerance))
+            pending += ((source, source in misread) for source in self._sources(node))
         return lost
 
-    def _is_function_call(self, call: Call) -> bool:
-        return not isinstance(call.op, Op)
+    def _misread_by(self, node: Expr, tolerance: float) -> Iterator[Expr]:
+        """The operands of an unedited node that now gets other values, even if theirs turn up elsewhere."""
+        if node in self._edited or node not in self._flow.operands:
+            return
+        operands = self._flow.operands[node], self._after_flow.operands[self._diff.matching[node]]
+        for old, new in zip(*operands, strict=True):
+            # If the operand's own counterpart still agrees, something was put in between, and that is to blame.
+            pairs = (
+                self._worst_pair(old.node, each) for each in {new.node, self._diff.matching.get(old.node, new.node)}
+            )
+            if all(worst and worst[0] > tolerance for worst in pairs):
+                yield old.node
 
     def _sources(self, node: Expr) -> Iterator[Expr]:
         yield from self._arguments.get(node, ())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.interpreter.values import Value, parts_of
+from workbench.interpreter.values import Value, parts_of, show_value
 from workbench.ir import Array
 
 # By the size of a float in bytes: the error that is always accepted, and the most that rounding can excuse.
@@ -21,9 +21,18 @@ class Distance(NamedTuple):
     is_close: bool = True
     is_within_cap: bool = True
     differs_in_zero_sign: bool = False
+    mismatch: str = ""
+    """Why the error is infinite."""
+
+    def describe(self) -> str:
+        if self.mismatch:
+            return f"the result has {self.mismatch}"
+        percent = float(f"{100 * self.error:.2g}")
+        return f"the results differ by {percent:g}% of their size"
 
 
-_UNLIKE = Distance(math.inf, is_close=False, is_within_cap=False)
+def _unlike(now: object, before: object) -> Distance:
+    return Distance(math.inf, is_close=False, is_within_cap=False, mismatch=f"{now} where it had {before}")
 
 
 def tensors_in(value: Value) -> Iterator[Array]:
@@ -68,24 +77,24 @@ def measure(
                 or getattr(a, "tag", None) != getattr(b, "tag", None)
                 or len(parts) != len(others)
             ):
-                return _UNLIKE
+                return _unlike(show_value(b, depth=2), show_value(a, depth=2))
             stack += reversed(list(zip(parts, others, strict=True)))
-    errors, closes, capped, signs = zip(Distance(), *found, strict=True)
-    return Distance(max(errors), all(closes), all(capped), any(signs))
+    errors, closes, capped, signs, mismatches = zip(Distance(), *found, strict=True)
+    return Distance(max(errors), all(closes), all(capped), any(signs), next(filter(None, mismatches), ""))
 
 
 def _between_tensors(a: Array, b: Array, tolerance: float | None, floor: float, dtype: Any) -> Distance:
     is_float = a.dtype.kind == "f"
     if a.shape != b.shape or a.dtype.kind != b.dtype.kind:
-        return _UNLIKE
+        return _unlike(f"{b.dtype} of shape {b.shape}", f"{a.dtype} of shape {a.shape}")
     is_equal = (a == b) | ((a != a) & (b != b))
     if is_equal.all():
         return Distance(differs_in_zero_sign=is_float and bool(((a == 0) & (np.signbit(a) != np.signbit(b))).any()))
     if a.dtype.kind not in "biuf":
-        return _UNLIKE
+        return _unlike(b[~is_equal][0], a[~is_equal][0])
     left, right = a[~is_equal].astype(np.float64), b[~is_equal].astype(np.float64)
-    if not (np.isfinite(left).all() and np.isfinite(right).all()):
-        return _UNLIKE
+    if not (is_finite := np.isfinite(left) & np.isfinite(right)).all():
+        return _unlike(*(f"{each[~is_finite][0]:.6g}".replace("nan", "NaN") for each in (right, left)))
     # A mask's fill value, the same on both sides, must not make every other difference look small.
     size = magnitude(a[~(is_equal & (np.abs(a.astype(np.float64)) >= _SMALLEST_FILL_VALUE))])
     with np.errstate(over="ignore"):

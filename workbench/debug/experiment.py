@@ -27,7 +27,7 @@ from workbench.ir import Call, Effect, Op, Program, tensor_types
 from workbench.limits import limits
 
 ROUNDING_NOTE = "Rounding is the cause, but the error is more than rounding excuses."
-_FEWEST_TRIALS, _MOST_TRIALS = 3, 120
+_FEWEST_TRIALS, _MOST_TRIALS = 6, 120
 _WORK_ALLOWED = 10**9  # See `Run.work`.
 _MOST_FAILED_TRIALS = 24
 _PATIENCE = 2
@@ -185,7 +185,7 @@ class Experiment:
             return Trial("agrees", error=distance.error, note=note)
         if not old.outside_domain and self._is_random:
             return Trial("undecided", "the program draws random numbers, so its results cannot be compared")
-        trial = Trial("differs", _describe(distance), distance.error)
+        trial = Trial("differs", distance.describe(), distance.error)
         return self._weigh_rounding(sample, old, new, trial) if self._has_floats and not old.outside_domain else trial
 
     def _on_failure(self, new: Run) -> Trial:
@@ -321,12 +321,6 @@ def _usual_size(array: np.ndarray) -> float:
     if array.dtype.kind != "f":
         return 0.0
     return magnitude(array[np.abs(array) < 1e4])
-
-
-def _describe(distance: Distance) -> str:
-    if distance.error == math.inf:
-        return "the results differ in shape, or in where they are NaN or infinite"
-    return f"the results differ by {distance.error:.2g} of their size"
 
 
 def _key(values: list[Value]) -> Hashable:

@@ -4,17 +4,20 @@ import pickle
 from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import suppress
+from random import Random
 from typing import NamedTuple
 
-from workbench.analysis import op_counts
+from workbench.analysis import infer_types, op_counts
 from workbench.debug.reduction.reduced_case import ReducedCase, shrink, start_search
 from workbench.debug.reduction.search import NamedInputs, failure_key
+from workbench.debug.reduction.shrink_relay import is_data
 from workbench.debug.running import Progress
 from workbench.debug.snapshot import Snapshot, Subject
 from workbench.debug.stored_model import StoredModel
 from workbench.debug.tracing import Passes, flat_passes, trace
 from workbench.errors import PassError, WorkbenchError
-from workbench.ir import IRModule
+from workbench.ir import Expr, IRModule, Let, Schedule, Tuple, free_vars
+from workbench.testing import random_program
 from workbench.transform import Pass
 
 Programs = Callable[[int], Subject]
@@ -31,13 +34,35 @@ class _Found(NamedTuple):
     passes: list[int]
 
 
+def revealing_program(seed: int) -> IRModule:
+    """A random program that also returns some of the values on the way, which its result often does not depend on."""
+    module = infer_types(random_program(seed))
+    main = module["main"]
+    lets, result = [], main.body
+    while isinstance(result, Let):
+        lets.append(result)
+        result = result.body
+    in_reach, random = {*main.params, *(let.var for let in lets)}, Random(seed)
+    share = random.choice([0.2, 0.5, 1.0])  # Not always all, since a value with two users stops many rewrites.
+    shown = [
+        step
+        for step in Schedule(main).body(main).steps
+        if isinstance(step, Expr) and is_data(step.known_type) and random.random() < share
+        if in_reach.issuperset(free_vars(step))
+    ]
+    body: Expr = Tuple([result, *shown])
+    for let in reversed(lets):
+        body = Let(let.var, let.value, body)
+    return module.with_functions({**module.functions, "main": main.replace(body=body, ret_type=None)})
+
+
 def fuzz(
     passes: Passes,
     count: int = 100,
     *,
     seed: int = 0,
     executor: Executor | None = None,
-    programs: Programs | None = None,
+    programs: Programs = revealing_program,
     tolerance: float | None = None,
     progress: Progress | None = None,
 ) -> list[ReducedCase]:
@@ -46,10 +71,6 @@ def fuzz(
     Of those that reduce to the same operators and go wrong alike, the first is kept. The result is the same with any
     `executor`. An interrupt gives what was found so far.
     """
-    if programs is None:
-        from workbench.testing import random_program
-
-        programs = random_program
     flat = flat_passes(passes)
     cases: dict[Hashable, ReducedCase] = {}
     with suppress(KeyboardInterrupt):

@@ -1,7 +1,7 @@
 """Pairing the nodes of two versions of a program, from the surest evidence to the weakest. Names play no part."""
 
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from workbench.debug.flow import Flow, pattern_shape
@@ -103,7 +103,7 @@ class Matcher:
         self._pair_groups(key, self.before.free(), self.after.free(), in_order)
 
     def _pair_groups(
-        self, key: Callable[[Side, Expr], Hashable], olds: list[Expr], news: list[Expr], in_order: bool = False
+        self, key: Callable[[Side, Expr], Hashable], olds: Sequence[Expr], news: Sequence[Expr], in_order: bool = False
     ) -> None:
         """Pair nodes with equal keys: where a key is unique on both sides, or else `in_order`."""
         groups: dict[Hashable, tuple[list[Expr], list[Expr]]] = defaultdict(lambda: ([], []))
@@ -181,7 +181,7 @@ class Matcher:
             node, path = side.flow.edge(expr.var if isinstance(expr, Let) else expr)
             if node not in side.counterpart:
                 return None
-            return type(expr), side.counterpart[node] if side is before else node, path
+            return isinstance(expr, Let), side.counterpart[node] if side is before else node, path
 
         olds, news = (
             [expr for expr in side.flow.exprs if isinstance(expr, Let | TupleGetItem)] for side in (before, after)

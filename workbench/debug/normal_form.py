@@ -160,7 +160,8 @@ class Normaliser:
                 values[step] = (yield self._closure(step, schedule, values, region))[0]
             elif isinstance(step, Call) and inputs[0] in self._groups:
                 function, its_schedule, captured = self._groups[inputs[0]]
-                inside = {**captured, **dict(zip(function.params, inputs[1:], strict=True))}
+                inside = captured.copy()
+                inside.update(zip(function.params, inputs[1:], strict=True))
                 values[step], state = yield self._block(
                     its_schedule.body(function), its_schedule, inside, region, state
                 )

@@ -167,7 +167,7 @@ def _map_leaves(value: Value, fn: Any) -> Value:
 
 def _narrowed(call: Call, args: list[Value]) -> list[Value]:
     """The arguments in the dtypes that the program gives them."""
-    dtypes = iter(each.dtype for arg in call.args for each in tensor_types(arg.checked_type) or [None] if each)
+    dtypes = iter(each.dtype for arg in call.args for each in tensor_types(arg.checked_type) or ())
 
     def narrow(leaf: Array) -> Array:
         dtype = next(dtypes, "?") if isinstance(leaf, np.ndarray) else "?"

@@ -39,6 +39,7 @@ _SCALES = {"large": 30.0, "small": 1e-2, "huge": 1e4, "tiny": 1e-6, "extreme": 1
 _MANY_INPUTS = 8
 _NUMBERS_TRIED = 32
 _DATA_NODES = 12
+_GIVEN_SHAPES = 2
 
 
 class NoInputs(Exception):
@@ -91,7 +92,7 @@ class Sampler:
         if not self._types:
             yield from [] if given else [Sample([], "random")]
             return
-        shapes: list[Sizes | Sample] = [sample for sample in given if sample.did_run][:2]
+        shapes: list[Sizes | Sample] = [sample for sample in given[:_GIVEN_SHAPES] if sample.did_run]
         candidates = _SIZES[:1] if all(map(is_static, self._types)) else _SIZES
         for sizes in candidates:
             yield (sample := self._sample(sizes, "random"))
@@ -154,7 +155,7 @@ class Sampler:
             return tuple(self._value(field, sizes, style, Role(), nodes_left) for field in type_.fields)
         if not isinstance(type_, TypeCall) or nodes_left[0] < -_DATA_NODES * 4:
             raise NoInputs(f"no value of type {type_} can be made up")
-        definition = self._module[type_.func]
+        definition = self._module.type_definitions[str(type_.func)]
         by_depth = sorted(definition.constructors, key=lambda each: sum(map(_holds_data, each.inputs)))
         if not by_depth:
             raise NoInputs(f"{type_} has no values")
@@ -202,7 +203,7 @@ class Sampler:
             values = np.clip(values, -largest, largest)
         return np.asarray(values).astype(dtype)
 
-    def _floats(self, shape: tuple[int, ...], dtype: np.dtype[Any], style: Any) -> Array:
+    def _floats(self, shape: tuple[int, ...], dtype: np.dtype[Any], style: Any) -> Any:
         random = self._random
         if not isinstance(style, str):
             return np.full(shape, float(style))

@@ -16,7 +16,7 @@ from workbench.debug.experiment import Settings, ordinary_inputs
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.verdict import Kind, Verdict
 from workbench.errors import WorkbenchError
-from workbench.ir import ANY, Dim, Expr, IRModule
+from workbench.ir import ANY, Constant, Dim, Expr, IRModule
 from workbench.transform import Pass, RulePass
 
 if TYPE_CHECKING:
@@ -107,7 +107,8 @@ class Step:
         if self.snapshots[0] is self.snapshots[1] or not nodes:
             return nodes
         follow = self.diff.forward if is_forward else self.diff.backward
-        return list(dict.fromkeys(each for node in nodes for each in follow(node)))
+        found = list(dict.fromkeys(each for node in nodes for each in follow(node)))
+        return [each for each in found if not isinstance(each, Constant)] or found
 
     @property
     def has_verdict(self) -> bool:

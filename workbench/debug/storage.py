@@ -3,7 +3,7 @@
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -57,7 +57,7 @@ class SavedTrace(Node):
         return [opened[each] for each in saved]
 
     def events(self) -> list[Event]:
-        return [Event(step.name, step.seconds, step.failure and Failure(**vars(step.failure))) for step in self.steps]
+        return [Event(step.name, step.seconds, _converted(step.failure, Failure)) for step in self.steps]
 
     def inputs(self) -> list[list[Value]]:
         return [list(_value_of(sample)) for sample in self.samples]
@@ -75,13 +75,15 @@ def save_trace(
         raise FormatError(f"{path}: a trace is saved as a .wbir file")
     saved = {each: SavedSnapshot(each.module, each.model, each.type_error, each.read_error) for each in snapshots}
     steps = [
-        SavedStep(
-            event.name, saved[snapshots[index]], event.seconds, event.failure and SavedFailure(**vars(event.failure))
-        )
+        SavedStep(event.name, saved[snapshots[index]], event.seconds, _converted(event.failure, SavedFailure))
         for index, event in enumerate(events, start=1)
     ]
     samples = [expression_of(tuple(sample)) for sample in settings.given]
     save_archive(SavedTrace(name, saved[snapshots[0]], steps, samples, settings.tolerance, notes), path)  # type: ignore[arg-type]
+
+
+def _converted(failure: Failure | SavedFailure | None, twin: type[Any]) -> Any:
+    return None if failure is None else twin(**vars(failure))
 
 
 def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:

@@ -214,7 +214,7 @@ def assert_same_program(
 def flat_passes(passes: Passes) -> list[Pass]:
     """Lists may nest, so that one of an optimiser's can stand among ours."""
     if not isinstance(passes, Iterable) or isinstance(passes, str):
-        return flatten_passes([passes])  # type: ignore[list-item]
+        return flatten_passes([passes])
     return [step for each in passes for step in flat_passes(each)]
 
 

@@ -87,7 +87,9 @@ class Search:
             return False
         names = names_at(first, snapshots[-2]) if "main" in first.module.functions else []
         given = [] if inputs is None or names is None else [[inputs[name] for name in names]]
-        verdict = judge(events[-1], *snapshots[-2:], replace(self._settings, given=given, most_trials=made_up))
+        verdict = judge(
+            events[-1], snapshots[-2], snapshots[-1], replace(self._settings, given=given, most_trials=made_up)
+        )
         if failure_key(events[-1], verdict) != self._key:
             return False
         if verdict.counterexample is not None and inputs is not None and names is not None:

@@ -184,8 +184,8 @@ def _resized(
         for name, value in inputs.items()
     }
     for declared in source.graph.input:
-        array = arrays.get(declared.name, inputs.get(declared.name))
-        graph.input.append(_declaration(declared.name, array) if isinstance(array, np.ndarray) else declared)
+        value = arrays.get(declared.name, inputs.get(declared.name))
+        graph.input.append(_declaration(declared.name, value) if isinstance(value, np.ndarray) else declared)
     outputs = [value.name for value in source.graph.output]
     inner = [value.name for value in source.graph.value_info if any(value.name in node.output for node in graph.node)]
     values = _values_of(model, list(dict.fromkeys([*outputs, *inner])), inputs)

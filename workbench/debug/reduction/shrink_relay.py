@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -117,7 +118,7 @@ def _pruned(module: IRModule) -> IRModule:
     return IRModule(functions, definitions)
 
 
-def _is_data(type_: Type | None) -> bool:
+def is_data(type_: Type | None) -> bool:
     return type_ is not None and not any(isinstance(part, FuncType | RefType) for part in types_within(type_))
 
 
@@ -125,7 +126,7 @@ def _returning(module: IRModule, result: Expr) -> IRModule | None:
     """With `main` cut short at one of its own steps."""
     main = module["main"]
     steps = Schedule(main).body(main).steps
-    if result not in steps or not _is_data(result.known_type):
+    if result not in steps or not is_data(result.known_type):
         return None
     body = result
     for step in reversed(steps[: steps.index(result)]):
@@ -156,7 +157,7 @@ class _Replacer:
         self._values: NamedInputs = {}
         for node in first.flow.exprs:
             type_ = node.known_type
-            if isinstance(node, Atom | Let) or not _is_data(type_):
+            if isinstance(node, Atom | Let) or not is_data(type_):
                 continue
             value = recorder.values[node][0][1] if recorder.values.get(node) else None
             if value is None and isinstance(type_, TensorType) and type_.is_static:
@@ -210,19 +211,21 @@ def _drop_lets(search: Search) -> None:
 
 
 def _inlined(function: Function, dropped: set[Let]) -> Function:
-    done: dict[Term, Term] = {}
-    values: dict[Term, Expr] = {let.var: let.value for let in dropped}
+    stands_for: dict[Term, Term] = {let.var: let.value for let in dropped}
+    stands_for.update((let, let.body) for let in dropped)
+    done: dict[Term, Any] = {}
     stack: list[tuple[Term, bool]] = [(function, False)]
     while stack:
         term, is_ready = stack.pop()
-        parts = [values[term]] if term in values else [term.body] if term in dropped else term.children()  # type: ignore[attr-defined]
+        parts = (stands_for[term],) if term in stands_for else term.children()
         if is_ready:
             rebuilt = [done[part] for part in parts]
-            done[term] = rebuilt[0] if term in values or term in dropped else term.with_children(rebuilt)
+            done[term] = rebuilt[0] if term in stands_for else term.with_children(rebuilt)
         elif term not in done:
             done[term] = term  # A recursive function's variable stays, and the result is then turned down.
             stack += [(term, True), *((part, False) for part in parts)]
-    return done[function]  # type: ignore[return-value]
+    result: Function = done[function]
+    return result
 
 
 def _bypasses(first: Snapshot) -> Iterator[IRModule]:

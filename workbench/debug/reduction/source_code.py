@@ -82,7 +82,10 @@ class SourceWriter:
         if isinstance(value, functools.partial):
             parts = self.expression([value.func, *value.args]), self.expression(value.keywords)
             return "{}(*{}, **{})".format(self.expression(functools.partial), *parts)
-        if not hasattr(value, "__dict__") or type(value).__new__ is not object.__new__:
+        if (
+            not hasattr(value, "__dict__")
+            or inspect.getattr_static(type(value), "__new__") is not vars(object)["__new__"]
+        ):
             raise Unwritable(f"it holds a {type(value).__name__}")
         if _is_made_by_default(value):
             return f"{self.expression(type(value))}()"
@@ -214,15 +217,13 @@ def _syntax_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
     ]
     if len(found) > 1:  # Several lambdas on one line.
         starts = {(line, column) for line, _, column, _ in code.co_positions()}
-        found = [
-            node
-            for node in found
-            if any(
-                (getattr(each, "lineno", 0), getattr(each, "col_offset", 0)) in starts for each in ast.walk(node.body)
-            )
-        ][:1]  # type: ignore[arg-type]
+        found = [node for node in found if isinstance(node, ast.Lambda) and starts & set(_starts(node.body))][:1]
     if not found:
         raise Unwritable(f"the source of {function.__name__} cannot be found")
     if any(isinstance(node, ast.Nonlocal) for node in ast.walk(found[0])) and code.co_freevars:
         raise Unwritable(f"{function.__name__} assigns to a variable of the function around it")
     return found[0]
+
+
+def _starts(tree: ast.expr) -> Iterator[tuple[int, int]]:
+    return ((each.lineno, each.col_offset) for each in ast.walk(tree) if isinstance(each, ast.expr))
