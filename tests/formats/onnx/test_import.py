@@ -269,3 +269,15 @@ def test_invalid_model_is_refused_with_the_cause(body, error, message):
 def test_a_path_is_not_a_model():
     with pytest.raises(wb.FormatError, match="ModelProto"):
         wb.from_onnx("model.onnx")
+
+
+def test_functions_that_expand_without_bound_are_refused():
+    header = '<domain: "my", opset_import: ["my": 1]>'
+    doubling = " ".join(f"{header} F{n} (a) => (c) {{ b = my.F{n + 1}(a)  c = my.F{n + 1}(b) }}" for n in range(40))
+    with pytest.raises(wb.FormatError, match="expand to 1,099,511,627,776 nodes"):
+        wb.from_onnx(model_of(f"g (float x) => (float y) {{ y = my.F0(x) }} {doubling}"))
+
+
+def test_scattered_mean_of_integers_rounds_down():
+    model, inputs = one_node("ScatterElements", [ints(-2, 8), ints(0, 0), ints(-3, -3)], 29, reduction="mean")
+    assert_same(interpret(wb.from_onnx(model), inputs), [ints(-3, 8)])

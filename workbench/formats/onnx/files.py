@@ -7,6 +7,7 @@ from pathlib import Path
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
+from tqdm.auto import tqdm
 
 from workbench.errors import FormatError, TypeCheckError
 from workbench.formats.atomic import FilePath, atomic_write
@@ -44,12 +45,12 @@ def read_model(path: FilePath) -> ModelProto:
         allowance = limits.file_bytes - file.tell()
     if not model.HasField("graph") or not model.opset_import:
         raise FormatError(f"{path} is not an ONNX model, or is cut short")
-    for tensor in stored_tensors(model):
-        if tensor.data_location == TensorProto.EXTERNAL:
-            try:
-                allowance -= _load_external(tensor, Path(os.path.expanduser(path)), allowance)
-            except FormatError as error:
-                raise FormatError(f"{path}: the external data of the tensor {tensor.name!r}: {error}") from error
+    external = [tensor for tensor in stored_tensors(model) if tensor.data_location == TensorProto.EXTERNAL]
+    for tensor in tqdm(external, "Reading weights", unit="tensor", delay=2, leave=False):
+        try:
+            allowance -= _load_external(tensor, Path(os.path.expanduser(path)), allowance)
+        except FormatError as error:
+            raise FormatError(f"{path}: the external data of the tensor {tensor.name!r}: {error}") from error
     return model
 
 

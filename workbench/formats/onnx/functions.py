@@ -3,12 +3,44 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, NodeProto, TypeProto, defs
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TypeProto, defs
 
+from workbench.errors import FormatError
 from workbench.formats.onnx.converters import Unsupported
 from workbench.formats.onnx.graphs import nested_nodes
 from workbench.formats.onnx.types import type_to_proto
 from workbench.ir import Expr
+from workbench.limits import limits
+
+Functions = Mapping[tuple[str, str, str], FunctionProto]
+_BYTES_PER_NODE = 4096  # Generously, with its types and its place in the importer's tables.
+
+
+def function_key(node: NodeProto) -> tuple[str, str, str]:
+    return domain_name(node.domain), node.op_type, node.overload
+
+
+def local_functions(model: ModelProto) -> Functions:
+    """A model's own functions. A few small ones can expand to more nodes than memory holds, so those are counted."""
+    functions = {(domain_name(each.domain), each.name, each.overload): each for each in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+
+    def expanded_size(nodes: Sequence[NodeProto], depth: int) -> int:
+        check_depth(depth)
+        keys = [function_key(node) for node in nested_nodes(nodes)]
+        for key in keys:
+            if key in functions and key not in sizes:
+                sizes[key] = expanded_size(functions[key].node, depth + 1)
+        return sum(sizes.get(key, 1) for key in keys)
+
+    if functions and (size := expanded_size(model.graph.node, 0)) * _BYTES_PER_NODE > limits.memory_bytes:
+        raise FormatError(f"the model's functions expand to {size:,} nodes: {limits.explain('memory_bytes')}")
+    return functions
+
+
+def check_depth(depth: int) -> None:
+    if depth > limits.nesting:
+        raise FormatError(f"functions or subgraphs are nested too deeply: {limits.explain('nesting')}")
 
 
 def opsets_of(owner: Any) -> dict[str, int]:

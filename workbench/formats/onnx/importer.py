@@ -12,9 +12,18 @@ from workbench.analysis import infer_types
 from workbench.analysis.specialize import FixedInputs
 from workbench.errors import FormatError, TypeCheckError, WorkbenchError
 from workbench.formats.onnx.converters import Body, Unsupported, convert, has_converter, item, typed
-from workbench.formats.onnx.functions import domain_name, instantiated, opsets_of, standard_body
+from workbench.formats.onnx.functions import (
+    Functions,
+    check_depth,
+    domain_name,
+    function_key,
+    instantiated,
+    local_functions,
+    opsets_of,
+    standard_body,
+)
 from workbench.formats.onnx.graphs import captured_names, dependency_order, layer_scope, unique_names, used_names
-from workbench.formats.onnx.opaque import Functions, function_key, opaque_call
+from workbench.formats.onnx.opaque import opaque_call
 from workbench.formats.onnx.types import array_from_proto, type_from_proto
 from workbench.ir import (
     Atom,
@@ -29,7 +38,6 @@ from workbench.ir import (
     paused_gc,
 )
 from workbench.ir.types import UnknownRank
-from workbench.limits import limits
 
 # What a converter raises for a node that is malformed, or valid in a way that it did not expect. ONNX decides which.
 _NOT_CONVERTED = (Unsupported, UnknownRank, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -51,7 +59,7 @@ def from_onnx(
     stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
     declared = {str(value.name): type_from_proto(value.type) for value in graph.input if value.name not in stored}
     params = [typed(Var(name, type_)) for name, type_ in FixedInputs(declared, dims, shapes).types.items()]
-    functions = {(domain_name(each.domain), each.name, each.overload): each for each in model.functions}
+    functions = local_functions(model)
     outermost = _Scope(opsets_of(model), functions, params, ChainMap({param.name_hint: param for param in params}))
     body = outermost.graph(graph)
     result = body.keeping(body.outputs[0] if len(body.outputs) == 1 else typed(Tuple(body.outputs)))
@@ -168,8 +176,7 @@ class _Scope:
         return [next(results, None) if output else None for output in node.output]
 
     def nested(self, values: ChainMap[str, Expr], owner: Provenance) -> "_Scope":
-        if self.depth >= limits.nesting:
-            raise FormatError(f"functions or subgraphs are nested too deeply: {limits.explain('nesting')}")
+        check_depth(self.depth + 1)
         return replace(self, values=values, owner=owner, depth=self.depth + 1)
 
 

@@ -7,22 +7,17 @@ from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import FunctionProto, ModelProto, NodeProto, TypeProto, helper
+from onnx import ModelProto, NodeProto, TypeProto, helper
 
 from workbench.errors import FormatError
 from workbench.formats.onnx.converters import call
-from workbench.formats.onnx.functions import domain_name, find_schema, opsets_of
+from workbench.formats.onnx.functions import Functions, domain_name, find_schema, function_key, opsets_of
 from workbench.formats.onnx.graphs import captured_names, nested_nodes, stored_tensors, subgraphs
 from workbench.formats.onnx.types import require_loaded, type_from_proto, type_to_proto
 from workbench.ir import UNKNOWN_DTYPE, Constant, Expr, OpaqueType, TensorType, Type
 from workbench.op.onnx.external import result_text
 
-Functions = Mapping[tuple[str, str, str], FunctionProto]
 IR_VERSION = 10
-
-
-def function_key(node: NodeProto) -> tuple[str, str, str]:
-    return domain_name(node.domain), node.op_type, node.overload
 
 
 def opaque_call(

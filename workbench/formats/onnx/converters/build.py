@@ -201,5 +201,5 @@ def moved_axis(expr: Expr, source: int, target: int) -> Expr:
     if source == target:
         return expr
     order = list(range(tensor(expr).rank))
-    order.insert(order.index(order[target]), order.pop(source))
+    order.insert(target % len(order), order.pop(source))
     return expr if order == sorted(order) else call("transpose", expr, axes=order)

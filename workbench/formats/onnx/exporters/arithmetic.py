@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.formats.onnx.converters.arithmetic import RENAMED
-from workbench.formats.onnx.exporters.writer import Inexpressible, Tensor, Writer, exports
+from workbench.formats.onnx.exporters.writer import Tensor, Writer, exports
 from workbench.formats.onnx.types import ELEMENT_CODES
 from workbench.ir import UNKNOWN_DTYPE, Attrs, product
 from workbench.op.elementwise import convert
@@ -15,7 +15,7 @@ from workbench.op.reductions import reduced_axes
 
 
 def _renamed(op_type: str, g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
-    return g.node(op_type, *inputs, gives=["bool" if g.result.dtype == "bool" != inputs[0].dtype else ""])
+    return g.node(op_type, *inputs)
 
 
 def _compared(op_type: str, g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
@@ -278,8 +278,6 @@ def cumulative(g: Writer, attrs: Attrs, x: Tensor, axis: Tensor) -> Any:
 
 
 def _random(op_type: str, g: Writer, attrs: Attrs, shape: Tensor) -> Any:
-    if attrs.dtype not in ELEMENT_CODES:
-        raise Inexpressible("its dtype is unknown")
     like = g.node("ConstantOfShape", index_vector(g, shape), gives=["float32"])
     return g.node(op_type, like, gives=[attrs.dtype], **attrs.as_dict() | {"dtype": ELEMENT_CODES[attrs.dtype]})
 

@@ -202,7 +202,7 @@ def shape_of(g: Writer, attrs: Attrs, x: Tensor) -> Any:
 
 @exports("nn.depth_to_space")
 def depth_to_space(g: Writer, attrs: Attrs, x: Tensor) -> Any:
-    image, block = g.transpose(x, layout_order(attrs.layout, "NCHW")), attrs.block_size
+    image, block = in_layout(g, x, attrs.layout, "NCHW"), attrs.block_size
     spread = g.node("DepthToSpace", image, blocksize=block, mode="DCR" if attrs.mode == "DCR" else "CRD")
     return in_layout(g, spread, "NCHW", attrs.layout)
 
