@@ -106,6 +106,7 @@ node("Gemm", noise(3, 2), noise(4, 3), noise(4), transA=1, transB=1, alpha=0.5, 
 node("GRU", noise(3, 2, 4), noise(1, 15, 4), noise(1, 15, 5), outputs=2, hidden_size=5, direction="reverse")
 node("LSTM", noise(3, 2, 4), noise(1, 20, 4), noise(1, 20, 5), *[None] * 4, noise(1, 15), outputs=3, hidden_size=5)
 node("STFT", noise(1, 20, 1), np.int64(3), noise(8))
+node("STFT", noise(1, 20), np.int64(3), noise(8))
 node("HardSwish", IMAGE * 3)
 node("Gelu", IMAGE, approximate="tanh")
 node("MeanVarianceNormalization", IMAGE)
@@ -257,6 +258,7 @@ def test_local_functions_are_expanded_with_their_attributes():
         ("[lone] y = Add(x)", wb.WorkbenchError, "lone"),
         ("[mixed] y = Add(x, n)", wb.WorkbenchError, "mixed"),
         ("[product] y = MatMul(x, x)", wb.TypeCheckError, r"product(.|\n)*3 is not 2"),
+        ("s = Constant<value_ints = [4]>()  [fit] y = Reshape(x, s)", wb.TypeCheckError, r"fit(.|\n)*6 is not 4"),
         ("y = my.Endless(x)", wb.FormatError, "nested too deeply"),
     ],
 )

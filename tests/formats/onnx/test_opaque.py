@@ -53,6 +53,11 @@ CARRIED = {
         17,
         [noise(4), noise(1)],
     ),
+    "shapes that only our operator refuses": (
+        "g (float[1, 1, 2] x) => (float[1, 1, n] y) { y = MaxPool<kernel_shape = [3]>(x) }",
+        17,
+        [noise(1, 1, 2)],
+    ),
     "bfloat16": ("g (float[3] x) => (float[3] y) { t = Cast<to = 16>(x)  y = Cast<to = 1>(t) }", 17, [noise(3)]),
     "strings": ("g (int64[2] x) => (int64[2] y) { t = Cast<to = 8>(x)  y = Cast<to = 7>(t) }", 17, [ints(4, -5)]),
     "4-bit weights": (

@@ -43,6 +43,26 @@ from workbench.ir.types import UnknownRank
 _NOT_CONVERTED = (Unsupported, UnknownRank, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
+# Runtimes take more than our operators do, so a node whose shapes we refuse is opaque unless ONNX refuses them too.
+# But for these, ONNX's inference misses mismatches that no runtime takes.
+_CHECKED_BEYOND_ONNX = frozenset(
+    [
+        "BatchNormalization",
+        "Conv",
+        "ConvTranspose",
+        "Expand",
+        "FusedConv",
+        "FusedGemm",
+        "FusedMatMul",
+        "Gemm",
+        "InstanceNormalization",
+        "LayerNormalization",
+        "Reshape",
+        "Squeeze",
+    ]
+)
+
+
 @paused_gc()
 def from_onnx(
     model: ModelProto, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
@@ -130,14 +150,16 @@ class _Scope:
         return Provenance(None, (*self.callers, name), own if own[: len(outer)] == outer else outer + own)
 
     def _node(self, node: NodeProto, provenance: Provenance) -> Sequence[Expr | None]:
-        where = f"the {node.op_type} node {provenance.origin[-1]!r}"
+        where, mismatch = f"the {node.op_type} node {provenance.origin[-1]!r}", None
         try:
             return self._understood(node, provenance)
         except _NOT_CONVERTED:
             pass
         except TypeCheckError as error:
-            if not self.depth:  # Elsewhere it may be in a branch that never runs.
-                raise TypeCheckError(f"{where} does not suit its inputs: {error.message}", None, error.detail) from None
+            mismatch = TypeCheckError(f"{where} does not suit its inputs: {error.message}", None, error.detail)
+            # In a subgraph, it may be in a branch that never runs.
+            if not self.depth and node.op_type in _CHECKED_BEYOND_ONNX:
+                raise mismatch from None
         except FormatError:
             raise
         except WorkbenchError:  # An attribute value that our operator refuses.
@@ -149,7 +171,7 @@ class _Scope:
         except (FormatError, TypeError, ValueError) as error:
             if self.depth:  # The node around this one is carried whole, or refused.
                 raise Unsupported from error
-            raise FormatError(f"{where} is not valid: {error}") from error
+            raise mismatch or FormatError(f"{where} is not valid: {error}") from error
         indices = iter(range(len(node.output)))
         return [item(results, next(indices)) if name else None for name in node.output]
 

@@ -14,6 +14,7 @@ from workbench.formats.onnx.converters.build import (
     reshaped,
     shape_of,
     size_of,
+    tensor,
 )
 from workbench.formats.onnx.converters.registry import Site, converts
 from workbench.ir import Constant, Expr
@@ -43,6 +44,8 @@ def dft(
 def stft(
     signal: Expr, step: Expr, window: Expr | None = None, length: Expr | None = None, *, onesided: int = 1
 ) -> Expr:
+    if len(tensor(signal).shape or ()) == 2:  # As torch writes a real signal, and ONNX Runtime allows.
+        signal = call("expand_dims", signal, axis=2)
     step = cast(reshaped(step), "int64")
     length = cast(reshaped(length), "int64") if length else size_of(window, 0) if window else size_of(signal, 1)
     count = call("add", call("divide", call("subtract", size_of(signal, 1), length), step), 1)
