@@ -27,7 +27,7 @@ class Limits:
     """Calls that have not returned. Tail calls do not count."""
     fold_bytes: int = 64 * MIB
     """How much larger than its arguments a folded constant may be."""
-    check_steps: int = 2_000_000
+    check_steps: int = 1_000_000
     """Steps of a program that is run on the user's input to check a pass. A made-up input gets a hundredth."""
     check_bytes: int = 8 * GIB
     """All the tensors of dynamic shape or in loops that such a run makes. A made-up input gets a sixteenth."""

@@ -45,7 +45,7 @@ def test_inputs_tolerance_and_crashes_are_kept(tmp_path):
     wb.trace(module, choke_on_tanh, [numbers, 1.5], tolerance=0.25).save(tmp_path / "t.wbir")
     again = wb.load_trace(tmp_path / "t.wbir")
     assert (repr(again.settings.given), again.settings.tolerance) == (
-        "[[Cons(7, Nil), array(1.5, dtype=float32)]]",
+        "[{'l': Cons(7, Nil), 'x': array(1.5, dtype=float32)}]",
         0.25,
     )
     assert kinds(again) == [("choke_on_tanh", "crashed")]
@@ -82,6 +82,7 @@ def test_a_log_of_every_pass(tmp_path):
         report("InferType", "add(1f, 2f)", params=""),
         report("InferType", "add(multiply(%x, 1f), 3f)"),
         report("FoldConstant", "add(multiply(%x, 1f), 3f)"),
+        report("InferType", "multiply(%x, 1f)"),
         report("InferType", "%x", params="%x-malformed-ir"),
         report("SimplifyExpr", "subtract(%x, 3f)"),
         "the script is done\n",
@@ -89,7 +90,7 @@ def test_a_log_of_every_pass(tmp_path):
     (tmp_path / "run.log").write_bytes(b"\xef\xbb\xbf" + "".join(log).replace("\n", "\r\n").encode())
     trace = wb.load_trace(tmp_path / "run.log")
     assert kinds(trace) == [("FoldConstant", "tested"), ("SimplifyExpr", "differs")]
-    assert trace.notes[0].startswith("2 snapshots of scratch modules")
+    assert trace.notes[0].startswith("3 snapshots of scratch modules")
 
 
 def test_constants_that_a_log_leaves_out_are_no_fault(tmp_path):

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 import workbench as wb
-from tests.debug.programs import choke_on_tanh, floats, ints, residual_net, segfault, swap_add, swap_subtract
+from tests.debug.programs import choke_on_tanh, floats, ints, model, residual_net, segfault, swap_add, swap_subtract
 from workbench import transform
 
 
@@ -105,16 +105,16 @@ def test_the_guilty_rule_is_found_rewrite_by_rewrite():
 
 
 def test_an_outside_pass_gets_the_users_own_model_and_cannot_change_it():
-    model, seen = residual_net(2, channels=8), []
-    model.doc_string = "mine"
-    original = model.SerializeToString()
+    mine, seen = residual_net(2, channels=8), []
+    mine.doc_string = "mine"
+    original = mine.SerializeToString()
 
     def look(given):
         seen.append(given.SerializeToString())
         given.doc_string = "theirs"
 
-    trace = wb.trace(model, [transform.InferType(), wb.onnx_pass(look), wb.onnx_pass(look)])
-    assert seen[0] == original == model.SerializeToString()
+    trace = wb.trace(mine, [transform.InferType(), wb.onnx_pass(look), wb.onnx_pass(look)])
+    assert seen[0] == original == mine.SerializeToString()
     assert onnx.load_from_string(seen[1]).doc_string == "theirs"
     assert kinds(trace) == ["alpha_equal"] * 3
 
@@ -128,6 +128,24 @@ def test_after_one_of_our_passes_the_export_is_a_step():
 def test_what_cannot_be_exported_accuses_no_one():
     loop = "def @f(%n: int32) -> int32 { if (%n < 1) { 0 } else { 1 + @f(%n - 1) * @f(%n - 2) } }"
     assert kinds(wb.trace(ints("@f(%x)", loop), wb.onnx_pass(lambda model: model))) == ["unchecked"]
+
+
+def test_tuples_that_the_export_flattens_accuse_no_one():
+    trace = wb.trace(floats("((%x + %y, %x), %y)"), wb.onnx_pass(lambda model: model))
+    assert kinds(trace) == ["unchecked", "alpha_equal"]
+
+
+def test_given_inputs_outlast_a_pass_that_drops_one():
+    def drop_unused(model):
+        del model.graph.input[0]
+
+    def spoil(model):
+        model.graph.node[0].op_type = "Abs"
+
+    program = model("(float[1] unused, float[1] x) => (float[1] y) { y = Relu(x) }")
+    trace = wb.trace(program, [wb.onnx_pass(drop_unused), wb.onnx_pass(spoil)], {"unused": [1.0], "x": [-7.0]})
+    assert trace.first_bad.verdict.counterexample == {"x": -7}
+    assert list(wb.reduce(trace).inputs) == ["x"]
 
 
 def test_versions_of_a_model_share_their_weights():

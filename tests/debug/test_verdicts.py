@@ -59,6 +59,18 @@ def test_the_reason_says_how_the_results_differ():
     assert wb.compare(floats("%x * 0f + 1f"), floats("%x / %x")).reason == "the result has NaN where it had 1"
 
 
+def test_of_large_values_the_worst_element_is_shown():
+    inputs = [np.arange(20, dtype="float32")] * 2
+    text = str(wb.compare(floats("%x * 2f", "(20)"), floats("%x * 3f", "(20)"), inputs))
+    assert "element [19] of Tensor[(20), float32] was 38.0 and is 57.0" in text
+    assert "with x = Tensor[(20), float32] from 0.0 to 19.0" in text
+
+
+def test_a_function_that_main_does_not_use_is_not_vouched_for():
+    verdict = wb.compare(*(ints("%x", f"def @other() {{ {number} }}") for number in (1, 2)))
+    assert (verdict.kind, verdict.notes[0].endswith("@other.")) == ("tested", True)
+
+
 def test_a_new_failure_differs():
     verdict = wb.compare(ints("%x"), ints("let %dead = 1 / %y; %x"))
     assert (verdict.kind, verdict.counterexample["y"], verdict.results[1]) == ("differs", 0, None)
@@ -128,7 +140,8 @@ def test_given_inputs_come_first_one_sample_or_several():
 
 
 def test_token_ids_and_dynamic_sizes_are_valid():
-    text = 'def @main(%ids: Tensor[(batch, n), int64], %t: Tensor[(50, 2), float32]) {{ take(%t, %ids, axis=0, mode="fast"){} }}'
+    params = "%ids: Tensor[(batch, n), int64], %t: Tensor[(50, 2), float32]"
+    text = f"def @main({params})" + '{{ take(%t, %ids, axis=0, mode="fast"){} }}'
     verdict = wb.compare(wb.parse(text.format(" * 2f / 2f")), wb.parse(text.format("")))
     assert verdict.kind == "tested"
     assert verdict.trials > 100

@@ -1,8 +1,9 @@
 """The verdict on two snapshots, from the cheapest evidence that settles it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from workbench.analysis import alpha_equal
+from workbench.analysis.call_graph import reachable_functions
 from workbench.debug.culprit import CulpritSearch
 from workbench.debug.differences import Diff
 from workbench.debug.experiment import Experiment, Settings
@@ -11,7 +12,7 @@ from workbench.debug.second_opinion import checker_complaint, first_line, has_ru
 from workbench.debug.signature import Alignment, IncompatibleSignature, align
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.verdict import Verdict
-from workbench.ir import MissingConstant
+from workbench.ir import IRModule, MissingConstant
 
 _SAME = "the same program up to the names of bound variables"
 
@@ -81,7 +82,7 @@ def _test(
 ) -> Verdict:
     experiment = Experiment(before, after, alignment, settings)
     found = experiment.run()
-    notes = [*notes, *found.notes]
+    notes = [*notes, *found.notes, *_untested_functions(before.module, after.module)]
     if found.accusation:
         sample, trial = found.accusation
         search = None
@@ -110,3 +111,11 @@ def _test(
     return Verdict(
         "tested", f"agreed {closeness} on {inputs}", notes, largest_error=found.largest_error, trials=found.agreed
     )
+
+
+def _untested_functions(before: IRModule, after: IRModule) -> Iterator[str]:
+    unreached = before.functions.keys() - reachable_functions(before, ["main"])
+    changed = [name for name in unreached if not alpha_equal(before[name], after.functions.get(name, before[name]))]
+    if changed:
+        names = ", ".join(f"@{name}" for name in sorted(changed))
+        yield f"Changed but not run, since @main does not use them: {names}."

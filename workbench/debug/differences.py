@@ -18,10 +18,10 @@ class Diff:
     The lists hold nodes that compute something. A changed weight counts as a change of the node that uses it.
     """
 
-    def __init__(self, before: IRModule, after: IRModule) -> None:
-        with paused_gc():
-            flow = Flow(before)
-            matcher = Matcher(flow, flow if before.contents() == after.contents() else Flow(after))
+    @paused_gc()
+    def __init__(self, before: IRModule | Flow, after: IRModule | Flow) -> None:
+        flow, after_flow = (each if isinstance(each, Flow) else Flow(each) for each in (before, after))
+        matcher = Matcher(flow, after_flow)
         self._before, self._after = matcher.before, matcher.after
         self.matching = self._before.counterpart
         """Each expression of `before` that has a counterpart in `after`, changed or not."""

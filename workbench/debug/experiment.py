@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -40,12 +40,17 @@ _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 @dataclass(frozen=True)
 class Settings:
-    given: Sequence[Sequence[Value]] = ()
+    given: Sequence[Mapping[str, Value]] = ()
+    """The user's samples, by the names of the first program's inputs and in their order."""
     tolerance: float | None = None
     most_trials: int = _MOST_TRIALS
     """Of made-up inputs."""
     budget: Budget | None = None
     """For every input, in place of what the limits allow."""
+
+    def samples_for(self, snapshot: Snapshot) -> list[Sample]:
+        found = ((sample, snapshot.sources_among(list(sample))) for sample in self.given)
+        return [Sample([sample[name] for name in names], "given") for sample, names in found if names is not None]
 
 
 @dataclass
@@ -83,7 +88,7 @@ class Experiment:
         findings = Findings()
         flows = [self._before.flow, self._after.flow]
         sampler = Sampler(self._before.module, self._alignment.input_types, find_roles(flows[0]), find_numbers(flows))
-        given = [Sample(list(values), "given") for values in self._settings.given]
+        given = self._settings.samples_for(self._before)
         usable = None
         try:
             samples = itertools.islice(sampler.samples(given), len(given) + self._settings.most_trials)
@@ -289,7 +294,7 @@ def ordinary_inputs(snapshot: Snapshot, settings: Settings) -> list[Value]:
     module, probe = snapshot.module, Probe(snapshot.module)
     types = [param.checked_type for param in module["main"].params]
     sampler = Sampler(module, types, find_roles(snapshot.flow), [])
-    given = [Sample(list(values), "given") for values in settings.given]
+    given = settings.samples_for(snapshot)
     try:
         for sample in itertools.islice(sampler.samples(given), len(given) + _MOST_FAILED_TRIALS):
             if (error := probe.probe(sample.values, Budget.in_full()).error) is None:

@@ -24,6 +24,7 @@ from workbench.ir import (
     TupleGetItem,
     Var,
     pattern_vars,
+    paused_gc,
     post_order,
 )
 
@@ -55,6 +56,7 @@ def pattern_shape(pattern: Pattern) -> tuple[Hashable, ...]:
 class Flow:
     """The nodes that compute something, and the edges between them. The module need not be typed or well-formed."""
 
+    @paused_gc()
     def __init__(self, module: IRModule) -> None:
         self.module = module
         terms = (term for function in module.functions.values() for term in post_order(function))

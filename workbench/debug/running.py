@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 
 from workbench.debug.outside import OnnxPass
 from workbench.debug.snapshot import Snapshot
-from workbench.debug.step import Event, Failure
+from workbench.debug.step import EXPORT, Event, Failure
 from workbench.debug.stored_model import WeightPool
 from workbench.debug.worker import WorkerError
 from workbench.errors import PassError, WorkbenchError
 from workbench.ir import paused_gc
 from workbench.transform import Pass
 
-EXPORT = "export to ONNX"
 Progress = Callable[[str], object]
 
 
@@ -42,6 +41,8 @@ def run_passes(
 
 
 def _attempt(applied: Pass | None, before: Snapshot, pool: WeightPool) -> tuple[Snapshot, float, Failure | None]:
+    if isinstance(applied, OnnxPass) and before.model and before.model.is_too_large:
+        return before, 0.0, Failure("unchecked", "a ModelProto of over 2 GiB cannot be handed to it", "", "")
     start = time.perf_counter()
     try:
         finish = _apply(applied, before, pool)

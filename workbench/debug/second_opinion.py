@@ -20,6 +20,8 @@ def has_runtime() -> bool:
 
 
 def run_in_runtime(model: StoredModel, inputs: Mapping[str, Any] | None = None) -> Outcome:
+    if model.is_too_large:
+        return Outcome("does not load", "it is over 2 GiB")
     try:
         return Outcome(*call_in_worker(("judge", "run_model"), model.restore().SerializeToString(), inputs))
     except WorkerError as error:
@@ -29,6 +31,8 @@ def run_in_runtime(model: StoredModel, inputs: Mapping[str, Any] | None = None) 
 def checker_complaint(model: StoredModel) -> str | None:
     import onnx
 
+    if model.is_too_large:
+        return None
     try:
         onnx.checker.check_model(model.restore(), full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:

@@ -116,3 +116,8 @@ class Snapshot:
                 name += "_"
             names[name] = None
         return list(names)
+
+    def sources_among(self, names: list[str]) -> list[str] | None:
+        """For each input, which of an earlier version's it stands for. Optimisers drop the ones that are unused."""
+        ours = self.input_names()
+        return ours if set(ours) <= set(names) else names if len(names) == len(ours) else None

@@ -22,6 +22,7 @@ from workbench.transform import Pass, RulePass
 if TYPE_CHECKING:
     from workbench.debug.tracing import Trace
 
+EXPORT = "export to ONNX"
 _TIMING_SECONDS = 0.3
 
 
@@ -68,7 +69,12 @@ class Event:
 def judge(
     event: Event, before: Snapshot, after: Snapshot, settings: Settings, diff: Callable[[], Diff] | None = None
 ) -> Verdict:
-    return Verdict(event.failure.kind, event.failure.reason) if event.failure else check(before, after, settings, diff)
+    if event.failure:
+        return Verdict(event.failure.kind, event.failure.reason)
+    verdict = check(before, after, settings, diff)
+    if event.name == EXPORT and verdict.kind == "invalid":  # ONNX has no tuples, for one. No pass is to blame.
+        return Verdict("unchecked", f"the export cannot be compared with its source, as {verdict.reason}")
+    return verdict
 
 
 class Step:
@@ -100,7 +106,7 @@ class Step:
 
     @cached_property
     def diff(self) -> Diff:
-        return Diff(self.before, self.after)
+        return Diff(*(snapshot.flow for snapshot in self.snapshots))
 
     def carry(self, nodes: list[Expr], is_forward: bool) -> list[Expr]:
         """The nodes on the other side of this step that stand for these."""
@@ -137,15 +143,11 @@ class Step:
     def measure(self) -> tuple[float, float]:
         """The seconds that `before` and `after` take in the VM, each as it stands, with no further passes."""
         before, after = self.snapshots
-        inputs = ordinary_inputs(before, self.trace.settings)
+        inputs = dict(zip(before.input_names(), ordinary_inputs(before, self.trace.settings), strict=True))
         for snapshot in (before, after):
             if snapshot.run_seconds is None:
-                names = [param.name_hint for param in snapshot.module["main"].params]
-                by_name = dict(zip(before.input_names(), inputs, strict=True))
-                is_named = bool(before.model and snapshot.model) and by_name.keys() >= set(names)
-                snapshot.run_seconds = _run_seconds(
-                    snapshot.module, [by_name[n] for n in names] if is_named else inputs
-                )
+                names = snapshot.sources_among(list(inputs)) or ()
+                snapshot.run_seconds = _run_seconds(snapshot.module, [inputs[name] for name in names])
         assert before.run_seconds is not None and after.run_seconds is not None
         return before.run_seconds, after.run_seconds
 

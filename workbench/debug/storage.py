@@ -78,7 +78,7 @@ def save_trace(
         SavedStep(event.name, saved[snapshots[index]], event.seconds, _converted(event.failure, SavedFailure))
         for index, event in enumerate(events, start=1)
     ]
-    samples = [expression_of(tuple(sample)) for sample in settings.given]
+    samples = [expression_of(tuple(sample.values())) for sample in settings.given]
     save_archive(SavedTrace(name, saved[snapshots[0]], steps, samples, settings.tolerance, notes), path)  # type: ignore[arg-type]
 
 

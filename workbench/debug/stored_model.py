@@ -23,6 +23,11 @@ class StoredModel(Node):
     positions: Sequence[int]
     weights: Sequence[Constant]
 
+    @property
+    def is_too_large(self) -> bool:
+        """For Protocol Buffers, and so for any tool that takes it in one piece."""
+        return len(self.skeleton) + sum(weight.data.nbytes + 16 for weight in self.weights) >= 2**31
+
     def restore(self) -> "ModelProto":
         """A fresh copy of the model, exactly as it was given."""
         import onnx

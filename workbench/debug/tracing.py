@@ -221,7 +221,8 @@ def flat_passes(passes: Passes) -> list[Pass]:
 def settings_for(first: Snapshot, inputs: Samples, tolerance: float | None) -> Settings:
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
         raise WorkbenchError(f"the tolerance must be a number that is not negative, not {tolerance!r}")
-    return Settings([] if inputs is None else _samples(first.module, inputs), tolerance)
+    samples = [] if inputs is None else _samples(first.module, inputs)
+    return Settings([dict(zip(first.input_names(), sample, strict=True)) for sample in samples], tolerance)
 
 
 def _samples(module: IRModule, inputs: Any) -> list[list[Value]]:

@@ -47,7 +47,9 @@ def read_log(path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
             snapshot = Snapshot.of_module(parse(entry.text, source_name=f"{path.name} ({entry.name})"))
         except WorkbenchError as error:
             snapshot = Snapshot(previous.module if previous else IRModule(), read_error=str(error))
-        if previous and _is_scratch(snapshot.module, previous.module):
+        # InferType changes nothing, so whatever else it is given is a fragment or a pass's unfinished work.
+        is_other = previous and entry.name == "InferType" and not snapshot.is_same_as(previous)
+        if is_other or (previous and _is_scratch(snapshot.module, previous.module)):
             set_aside += 1
             continue
         if problem := snapshot.type_error:  # It is our inference that fails, often for want of what the log omits.

@@ -1,12 +1,15 @@
 """What is known of one step, and the evidence for it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeGuard
+
+import numpy as np
 
 from workbench.debug.differences import name_node
 from workbench.interpreter.values import Value, show_value
-from workbench.ir import Expr
+from workbench.ir import Array, Expr, TensorType
 
+_INPUTS_SHOWN, _ELEMENTS_SHOWN = 6, 12
 Kind = Literal["alpha_equal", "proved", "tested", "unchecked", "differs", "invalid", "crashed"]
 
 
@@ -19,6 +22,19 @@ class Parting:
     before: Value | None
     after: Value | None
     error: float | None
+
+    def describe(self) -> list[str]:
+        """Both values, or of large ones the element at which they are furthest apart."""
+        before, after = self.before, self.after
+        if self.error is None:
+            return []
+        if _is_large(before) and _is_large(after) and before.shape == after.shape:
+            with np.errstate(all="ignore"):
+                gaps = np.nan_to_num(np.abs(before.astype(np.float64) - after), nan=np.inf)
+            gaps[(before == after) | ((before != before) & (after != after))] = 0
+            place = tuple(map(int, np.unravel_index(gaps.argmax(), gaps.shape)))
+            return [f"element {list(place)} of {TensorType.of(before)} was {before[place]!s} and is {after[place]!s}"]
+        return [f"before: {_brief(before)}", f"after:  {_brief(after)}"]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -61,20 +77,25 @@ class Verdict:
             "largest_error": "inf" if error == float("inf") else error,
             "culprits": [{"node": name_node(node), "origin": list(node.origin)} for node in self.culprits],
             "counterexample": self.counterexample
-            and {name: show_value(value) for name, value in self.counterexample.items()},
+            and {name: _brief(value) for name, value in self.counterexample.items()},
         }
 
     def __repr__(self) -> str:
         lines = [f"{self.kind}: {self.reason}"]
         for parting in self.partings:
-            lines.append(f"  at {name_node(parting.node)}")
-            if parting.error is not None:
-                lines += [f"    before: {show_value(parting.before)}", f"    after:  {show_value(parting.after)}"]
+            lines += [f"  at {name_node(parting.node)}", *(f"    {line}" for line in parting.describe())]
         inputs = list((self.counterexample or {}).items())
-        lines += [f"  with {name} = {show_value(value)}" for name, value in inputs[:_INPUTS_SHOWN]]
+        lines += [f"  with {name} = {_brief(value)}" for name, value in inputs[:_INPUTS_SHOWN]]
         if len(inputs) > _INPUTS_SHOWN:
             lines.append(f"  and {len(inputs) - _INPUTS_SHOWN} more inputs")
         return "\n".join(lines + [f"  note: {note}" for note in self.notes])
 
 
-_INPUTS_SHOWN = 6
+def _is_large(value: Any) -> TypeGuard[Array]:
+    return isinstance(value, np.ndarray) and value.size > _ELEMENTS_SHOWN and value.dtype.kind in "biuf"
+
+
+def _brief(value: Value) -> str:
+    if _is_large(value):
+        return f"{TensorType.of(value)} from {value.min()!s} to {value.max()!s}"
+    return show_value(value)

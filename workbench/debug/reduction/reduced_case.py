@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from workbench.debug.experiment import Settings, ordinary_inputs
 from workbench.debug.reduction import shrink_relay
 from workbench.debug.reduction.repro import write_script
-from workbench.debug.reduction.search import NamedInputs, Search, describe_size, failure_key, names_at
+from workbench.debug.reduction.search import NamedInputs, Search, counterexample_by, describe_size, failure_key
 from workbench.debug.running import Progress
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import Step
@@ -34,7 +34,7 @@ class ReducedCase:
     ) -> None:
         self.name, self._first, self.passes, self.tolerance = name, first, passes, tolerance
         self.inputs = inputs or {}
-        self._given = [] if inputs is None else [list(inputs.values())]
+        self._given = [] if inputs is None else [inputs]
 
     @property
     def module(self) -> IRModule:
@@ -144,11 +144,9 @@ def shrink(search: Search, step: Step) -> None:
 
 
 def _starting_inputs(step: Step) -> NamedInputs | None:
-    first, counterexample = step.trace.snapshots[0], step.verdict.counterexample
-    inputs: NamedInputs = {}
-    if counterexample is not None and (names := names_at(first, step.snapshots[0])) is not None:
-        inputs = dict(zip(names, counterexample.values(), strict=True))
+    first = step.trace.snapshots[0]
     try:
+        inputs = counterexample_by(first.input_names(), step.snapshots[0], step.verdict)
         if len(inputs) < len(first.input_names()):
             usual = ordinary_inputs(first, step.trace.settings)
             inputs = {**dict(zip(first.input_names(), usual, strict=True)), **inputs}

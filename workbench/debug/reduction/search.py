@@ -85,15 +85,12 @@ class Search:
             raise KeyboardInterrupt
         if sum(event.applied is not None for event in events) < len(passes):
             return False
-        names = names_at(first, snapshots[-2]) if "main" in first.module.functions else []
-        given = [] if inputs is None or names is None else [[inputs[name] for name in names]]
-        verdict = judge(
-            events[-1], snapshots[-2], snapshots[-1], replace(self._settings, given=given, most_trials=made_up)
-        )
+        settings = replace(self._settings, given=[] if inputs is None else [inputs], most_trials=made_up)
+        verdict = judge(events[-1], snapshots[-2], snapshots[-1], settings)
         if failure_key(events[-1], verdict) != self._key:
             return False
-        if verdict.counterexample is not None and inputs is not None and names is not None:
-            inputs = {**inputs, **dict(zip(names, verdict.counterexample.values(), strict=True))}
+        if inputs is not None:
+            inputs = {**inputs, **counterexample_by(list(inputs), snapshots[-2], verdict)}
         self.first, self.inputs, self.passes = first, inputs, passes
         self.changes += 1
         if self._progress:
@@ -107,14 +104,11 @@ def _budget_near(first: Snapshot, inputs: NamedInputs | None) -> Budget:
     return Budget(4 * (run.steps + len(first.flow.exprs)), 4 * run.dynamic_bytes + 2**24)
 
 
-def names_at(first: Snapshot, later: Snapshot) -> list[str] | None:
-    """For each input of `later`, the name of the input of `first` that it stands for. Optimisers drop unused ones."""
-    if "main" not in later.module.functions:
-        return None
-    names, theirs = first.input_names(), later.input_names()
-    if later.model and set(theirs) <= set(names):
-        return theirs
-    return names if len(names) == len(theirs) else None
+def counterexample_by(names: list[str], before: Snapshot, verdict: Verdict) -> NamedInputs:
+    """As much of it as there is, by the names of the first program's inputs."""
+    if verdict.counterexample is None:
+        return {}
+    return dict(zip(before.sources_among(names) or (), verdict.counterexample.values(), strict=False))
 
 
 def count_nodes(snapshot: Snapshot) -> int:
