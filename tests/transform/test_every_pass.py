@@ -141,3 +141,10 @@ def test_a_program_with_nothing_to_do_comes_back_as_it_is(name):
 def test_effects_are_not_pinned_by_a_pass_that_does_nothing_else():
     module = program("%0 = ref(%n); (ref_read(%0), ref_write(%0, 1), ref_read(%0) + %n)")
     assert transform.FoldConstant()(module)["main"] is module["main"]
+
+
+@every_pass
+def test_random_calls_are_neither_merged_dropped_nor_folded(step):
+    draw = 'random_normal(full(2i64, shape=[1]), dtype="float32")'
+    module = program(f"let %unused = {draw}; ({draw} - {draw}, shape_of({draw}))")
+    assert wb.analysis.op_counts(step(module))["random_normal"] == 4
