@@ -43,7 +43,8 @@ class GraphPane {
       role: "application",
       "aria-label": "Graph. Arrow keys move between nodes, and Enter folds or unfolds.",
       onkeydown: (event) => this.#press(event),
-      ondblclick: (event) => !event.target.closest(".wb-toggle") && this.#toggle(event.target.closest("[data-id]")),
+      ondblclick: (event) =>
+        !event.target.closest(".wb-toggle, .wb-gap") && this.#toggle(event.target.closest("[data-id]")),
     });
     this.viewport = new Viewport(canvas, (target) => this.#click(target));
     this.search = searchBox(
@@ -191,10 +192,11 @@ class GraphPane {
     else this.#select(target.closest("[data-target]")?.dataset.target ?? part?.dataset.id ?? null);
   }
 
-  #toggle(part) {
-    if (!part?.querySelector(".wb-toggle")) return;
+  async #toggle(part) {
+    if (!part?.querySelector(".wb-toggle") || this.#anchor) return; // A second click would act on the old picture.
     this.#anchor = part.dataset.id;
-    this.ask("toggle_in_pane", { id: part.dataset.id });
+    await this.ask("toggle_in_pane", { id: part.dataset.id });
+    this.#anchor = null;
   }
 
   #press(event) {

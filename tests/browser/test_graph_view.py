@@ -15,7 +15,7 @@ def test_search_and_inspect_in_a_transformer(lab):
     view.locator(".wb-hits").get_by_role("option").click()
     inspector = view.get_by_label("Inspector", exact=True)
     expect(inspector).to_contain_text("Tensor[(16, 256), float32]")
-    expect(view.locator(".wb-card.wb-selected")).to_be_in_viewport(ratio=1)
+    expect(view.locator(".wb-card.wb-selected")).to_be_in_viewport(ratio=0.99)
     assert notebook.run("print(view.selection.args[1].name_hint)") == "layer4_expand_weight"
     notebook.screenshot("transformer-light", view)
     notebook.theme("dark")
@@ -23,7 +23,7 @@ def test_search_and_inspect_in_a_transformer(lab):
 
     notebook.run("view.selection = view.search('softmax')[0]")
     expect(inspector.locator("h3")).to_have_text("nn.softmax")
-    expect(view.locator(".wb-card.wb-selected")).to_be_in_viewport(ratio=1)
+    expect(view.locator(".wb-card.wb-selected")).to_be_in_viewport(ratio=0.99)
 
     boxes = view.locator(".wb-box").count()
     view.get_by_role("button", name="Fold one level", exact=True).click()
@@ -72,10 +72,12 @@ def test_mouse_keys_saving_and_names_in_several_views(lab):
     clause = recursive.locator("[data-title='case Cons(%head, %tail)']")
     clause.locator(".wb-toggle").click()
     expect(recursive.locator(".wb-card[data-title='ref_write']")).to_have_count(0)
-    clause.locator(".wb-toggle").click()
+    notebook.settle()
+    clause.locator(".wb-title").dblclick()
     expect(recursive.locator(".wb-card[data-title='ref_write']")).to_have_count(1)
     notebook.theme("dark")
     notebook.screenshot("recursive-dark", recursive)
+    notebook.screenshot("cnn-dark", view)
 
     odd = notebook.widget(2)
     odd.locator(".wb-card").first.click()

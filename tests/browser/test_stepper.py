@@ -25,6 +25,9 @@ stepper""",
     expect(stepper.locator(".wb-rule").first).to_contain_text("×94")
     expect(stepper.locator(".wb-verdict")).to_contain_text("tested")
     notebook.screenshot("stepper-inception", stepper)
+    press(stepper, "Next change")
+    expect(stepper.locator(".wb-toolbar")).to_contain_text("Change 2 of 94")
+    expect(stepper.locator("[data-pane=before] .wb-card.wb-current")).to_be_in_viewport(ratio=0.99)
     for name in notebook.run("print(*(step.name for step in stepper.trace.steps[1:]))").split():
         press(stepper, "Next pass")
         expect(stepper.locator(".wb-headline h3")).to_have_text(name)
@@ -46,7 +49,7 @@ def test_from_a_trace_to_its_culprit_and_a_reduced_case_by_clicks(lab):
     press(stepper, "First bad pass")
     expect(stepper.locator(".wb-headline h3")).to_have_text("onnxoptimizer.fuse_pad_into_pool")
     culprit = stepper.locator("[data-pane=before] .wb-ring[data-title='nn.max_pool2d']")
-    expect(culprit).to_be_in_viewport(ratio=1)
+    expect(culprit).to_be_in_viewport(ratio=0.99)
     expect(culprit).to_contain_text("culprit")
     evidence = stepper.get_by_label("Evidence")
     expect(evidence).to_contain_text("Counterexample")

@@ -56,6 +56,14 @@ def test_functions_branches_and_clauses_are_nested_boxes():
     }
 
 
+def test_a_click_on_a_clause_selects_its_match_but_stays_on_the_clause():
+    drawing = Drawing(wb.parse(SUM_WITH_A_COUNTER))
+    clause = next(box for box in drawing.scene.boxes if box.title == "case Nil")
+    drawing.select_id(clause.id)
+    assert isinstance(drawing.selection, wb.Match)
+    assert drawing.selection_state()["id"] == clause.id
+
+
 def test_effects_are_badged_and_joined_in_order():
     drawing = Drawing(wb.parse(SUM_WITH_A_COUNTER))
     title_of = {each.id: each.title for each in drawing.scene.cards}
@@ -215,6 +223,9 @@ def test_refusals_name_their_cause(tmp_path):
         drawing.save(tmp_path / "missing" / "a.svg")
     with pytest.raises(wb.WorkbenchError, match="%stranger is not a node"):
         drawing.select(wb.var("stranger"))
+    drawing.marks[drawing.search("relu")[0]] = "red"
+    with pytest.raises(wb.WorkbenchError, match="written as Mark"):
+        drawing.svg()
 
 
 def test_a_layout_past_the_time_limit_is_stopped_and_the_next_one_works():

@@ -169,6 +169,8 @@ def _apply_marks(scene: Scene, painted: Paint, marks: Mapping[Expr, Mark]) -> No
     held: dict[str, list[Mark]] = {}
     counted = set()
     for node, mark in marks.items():
+        if not isinstance(mark, Mark):
+            raise WorkbenchError(f'a mark is written as Mark("red", "a word"), not as {mark!r}')
         if node in rows:
             painted.marks[rows[node]] = mark
         place = scene.graph.place.get(node)

@@ -53,7 +53,7 @@ class Drawing:
         self.current: list[Expr] = []
         """Nodes that a widget points at and scrolls to, without selecting them."""
         self._selected: Expr | Group | None = None
-        self._selected_id: str | None = None
+        self._clicked: tuple[Part, str] | None = None  # One node may be drawn in several cards, boxes or rows.
         self._last_picture: tuple[tuple[object, ...], Json] = (), {}
         self._scene: Scene | None = None
         self.focus(focus)
@@ -84,7 +84,7 @@ class Drawing:
     def select(self, node: Expr | None) -> None:
         if node is not None:
             self.reveal(node)
-        self._selected, self._selected_id = node, None
+        self._selected, self._clicked = node, None
 
     def reveal(self, node: Expr) -> None:
         """Unfold what hides `node`."""
@@ -221,8 +221,8 @@ class Drawing:
             return {"id": None, "inspector": None}
         if isinstance(selected, Group):
             return {"id": self.scene.holder(selected), "inspector": inspect_group(selected)}
-        part = self._part(self._selected_id.partition(".")[0]) if self._selected_id else self._place(selected)
-        return {"id": self.scene.holder(part), "row": self._selected_id, "inspector": self.inspect(selected)}
+        part, row_id = self._clicked or (self._place(selected), None)
+        return {"id": self.scene.holder(part), "row": row_id, "inspector": self.inspect(selected)}
 
     def select_id(self, id_: str | None) -> None:
         if id_ is None:
@@ -236,7 +236,7 @@ class Drawing:
             self._selected = part.inputs[int(position)].node if position else part.node
         else:
             self._selected = part.node or part
-        self._selected_id = id_ if isinstance(part, Item) else None
+        self._clicked = part, id_
 
     def toggle_id(self, id_: str) -> None:
         group = self._part(id_)
