@@ -5,6 +5,7 @@ import time
 import numpy as np
 
 import workbench as wb
+from tests.benchmarks.bench_models import load
 from workbench.backends import VM, Hybrid, Interpreter, OnnxRuntime, Restricted
 
 
@@ -26,10 +27,7 @@ def partition_seconds(calls):
 
 
 def split_resnet():
-    from tests.benchmarks.bench_models import light_model
-
-    model, inputs = light_model("resnet50")
-    module = wb.from_onnx(model)
+    _, inputs, module = load("resnet50")
     compiled = Hybrid([Restricted(OnnxRuntime(), {"nn.conv2d"}), VM()]).compile(module)
     result, expected = compiled(*inputs.values()), wb.run(module, inputs)
     report = compiled.report(*inputs.values())
