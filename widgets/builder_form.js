@@ -16,7 +16,8 @@ export function builderForm(ui) {
     const typed = form.number === shown ? fieldValues(panel) : {};
     shown = form.number;
     const guide = [heading("How to build"), el("ol", {}, FIRST_STEPS.map((step) => el("li", {}, step)))];
-    fill(panel, error && el("p", { class: "wb-type-error", role: "alert" }, error), form.title ? contents(ui, form, typed) : guide);
+    const alert = error && el("p", { class: "wb-type-error", role: "alert" }, error);
+    fill(panel, alert, form.title ? contents(ui, form, typed) : guide);
   };
   ui.watch("_form", show);
   ui.watch("_program", show);

@@ -55,7 +55,7 @@ function codeColumn(ui) {
   const bar = el("div", { class: "wb-pane-bar" });
   const show = (name) => {
     for (const [each, view] of Object.entries(views)) view.hidden = each !== name;
-    const advice = name === "Bytecode" ? "Click a number to break" : "Click a heading to sort";
+    const advice = name === "Bytecode" ? "Breakpoint: click a number" : "Click a heading to sort";
     fill(bar, tabs(Object.keys(views), name, show), el("span", { class: "wb-muted wb-ellipsis" }, advice));
   };
   ui.watch("_profile", ({ rows }) => show(rows ? "Profile" : "Bytecode"));

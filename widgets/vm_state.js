@@ -38,7 +38,7 @@ function inputFields(ui, { rows = [], sizes = {} }) {
   ];
 }
 
-function registers(ui, { frames: all, frame, registers: held, register, value }) {
+function registers(ui, { frame, registers: held, register, value }) {
   const row = ({ index, name, type, text }) => {
     const choose = () => ui.call("_inspect", { frame, register: index === register ? -1 : index });
     return el(
@@ -51,7 +51,7 @@ function registers(ui, { frames: all, frame, registers: held, register, value })
   };
   return [
     heading(`Registers of frame ${frame}`),
-    held.length ? el("table", { class: "wb-table wb-rows wb-mono" }, held.map(row)) : hint(`${all[frame].function} holds nothing here.`),
+    held.length ? el("table", { class: "wb-table wb-rows wb-mono" }, held.map(row)) : hint("None holds a value."),
     value && el("div", { class: "wb-register-detail" }, valueSections(value)),
   ];
 }

@@ -42,7 +42,7 @@ def test_stop_at_a_breakpoint_in_a_recursive_function_and_read_a_register(lab):
     panel.locator('[data-frame="2"]').click()
     expect(register).to_have_text("10")
     register.click()
-    expect(panel.locator(".wb-register-detail")).to_contain_text("scalar int32")
+    expect(panel.locator(".wb-register-detail")).to_contain_text("int32")
     nb.theme("dark")
     nb.screenshot("vm-paused-dark", panel)
     nb.theme("light")

@@ -31,6 +31,7 @@ def test_every_tab_shows_the_program_that_was_built():
     assert bench.tab == "Build"
     editor = bench.view.editor
     editor.add_call("exp", editor.add_input("x", (2,)))
+    bench.view.refresh()
     for tab in TABS:
         bench.tab = tab
         assert not bench.children[0].error and not bench.view.error

@@ -6,7 +6,7 @@ from typing import Any
 import traitlets
 
 from workbench.draw import Drawing, Mark
-from workbench.draw.inspector import Json, tensor_summary
+from workbench.draw.inspector import Json
 from workbench.draw.labels import node_title, shape_text, shorten
 from workbench.errors import WorkbenchError
 from workbench.interpreter import Interpreter
@@ -85,7 +85,7 @@ class Builder(Widget):
                 "canRedo": editor.can_redo,
                 "isEmpty": not (draft.variables or draft.outputs or draft.loose) and len(draft.source.functions) == 1,
                 # Without its place, which is in a text that may since have been edited: the node is marked instead.
-                "error": f"{error.message.splitlines()[0]}\n{error.detail}".strip() if error else "",
+                "error": ": ".join(filter(None, [error.message.splitlines()[0], error.detail])) if error else "",
                 "type": str(getattr(drawing.graph.type_of(draft.shown["main"]), "ret_type", "")),
             }
             self._show_form()
@@ -116,16 +116,15 @@ class Builder(Widget):
         result = Interpreter(module, _MOST_STEPS).run(values)
         self.refresh()
         self.result = result
-        self._set_form(
-            title="Result",
-            doc="On random inputs." if values else "",
-            sections=[*value_sections(result), *(value_sections(tuple(values), inputs.names) if values else ())],
-        )
+        used = value_sections(tuple(values), [f"Random input {name}" for name in inputs.names]) if values else []
+        self._set_form(title="Result", sections=[*value_sections(result), *used])
 
     def selected(self, pane: str, expr: Expr | None) -> None:
         if self._slot is None:
             self._adding, self._edited = None, expr
             self._show_form()
+        elif expr and not self.editor.is_usable(expr):
+            raise WorkbenchError("that cannot be an argument: click a node of @main, outside any function or branch")
         elif expr and isinstance(self._adding, _NewCall):
             self._fill_slot(self._slot, expr)
         elif expr and isinstance(self._edited, Call):
@@ -284,7 +283,7 @@ class Builder(Widget):
             form |= {"doc": "", "slots": self._slots(node.op, list(arguments(node))), "fields": fields}
         elif isinstance(node, Constant):
             text = str(node.data[()]) if node.data.ndim == 0 else _UNCHANGED
-            sections = [{"title": "Values", **tensor_summary(node.data)}]
+            sections = value_sections(node.data, ["Values"])
             form |= {"doc": "", "fields": _tensor_fields(TensorType.of(node.data), text), "sections": sections}
         elif isinstance(node, Var) and is_input and isinstance(type_, TensorType):
             form |= {"doc": "", "fields": [_field("name", node.name_hint), *_type_fields(type_)]}

@@ -1,7 +1,6 @@
 """What a program is run on, as chosen in a form, and what is said of the values that come out."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from workbench.ir import ANY, IRModule, TensorType, Type, as_dim, dim_names, map
 from workbench.widgets.forms import FILLS, make_tensor, read_literal
 
 _MOST_TENSORS_SHOWN = 12
+_FEW_NUMBERS = 12
 
 
 class InputChoices:
@@ -107,16 +107,17 @@ class InputChoices:
         return substitute_dims(leaf, self.sizes)
 
 
-def value_sections(value: Value, names: Any = ()) -> list[Json]:
+def value_sections(value: Value, names: Sequence[str] = ()) -> list[Json]:
     """Statistics of a tensor, or of each in a tuple, as the inspector shows them. Anything else as text."""
     parts = value if isinstance(value, tuple) and value else (value,)
     if len(names) != len(parts):
         names = [f"field {index}" for index in range(len(parts))] if parts is value else [""]
-    return [
-        {"title": name, **(tensor_summary(part) if isinstance(part, np.ndarray) else _as_text(part))}
-        for name, part in zip(names, parts[:_MOST_TENSORS_SHOWN], strict=False)
-    ]
+    return [{"title": name, **_summary(part)} for name, part in zip(names, parts[:_MOST_TENSORS_SHOWN], strict=False)]
 
 
-def _as_text(value: Value) -> Json:
-    return {"rows": [], "text": show_value(value)}
+def _summary(value: Value) -> Json:
+    if not isinstance(value, np.ndarray):
+        return {"rows": [], "text": show_value(value)}
+    summary = tensor_summary(value)
+    # Where every number is in sight, statistics say nothing more.
+    return summary if value.size > _FEW_NUMBERS else {"rows": summary["rows"][:1], "text": summary["text"]}
