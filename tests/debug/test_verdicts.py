@@ -220,6 +220,12 @@ def test_an_unused_onnx_input_may_go():
     assert (verdict.kind, verdict.notes) == ("alpha_equal", ["It no longer takes the input unused."])
 
 
+def test_our_own_failure_to_run_is_no_accusation(monkeypatch):
+    monkeypatch.setattr("workbench.debug.probe.apply_op", lambda call, args: {}["oops"])
+    verdict = wb.compare(ints("%x"), ints("%x + 1"))
+    assert (verdict.kind, verdict.reason) == ("unchecked", "running it raised KeyError('oops')")
+
+
 def test_random_operators_are_unchecked():
     text = "(float[8] x) => (float[8] y) {{ r = RandomNormalLike(x) y = Add({}) }}"
     assert wb.compare(model(text.format("x, r")), model(text.format("r, x"))).kind == "unchecked"

@@ -81,7 +81,10 @@ def _test(
     notes: list[str],
 ) -> Verdict:
     experiment = Experiment(before, after, alignment, settings)
-    found = experiment.run()
+    try:
+        found = experiment.run()
+    except Exception as error:  # Such as from a user's own operator. It is no evidence against the pass.
+        return Verdict("unchecked", f"running it raised {error!r}", notes)
     notes = [*notes, *found.notes, *_untested_functions(before.module, after.module)]
     if found.accusation:
         sample, trial = found.accusation

@@ -3,11 +3,12 @@
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 from workbench.debug.outside import OnnxPass
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import EXPORT, Event, Failure
-from workbench.debug.stored_model import WeightPool
+from workbench.debug.stored_model import StoredModel, WeightPool
 from workbench.debug.worker import WorkerError
 from workbench.errors import PassError, WorkbenchError
 from workbench.ir import paused_gc
@@ -21,12 +22,13 @@ def run_passes(
 ) -> tuple[list[Snapshot], list[Event]]:
     """There is one snapshot more than there are events. It stops at a step that leaves nothing to go on with."""
     snapshots, events = [first], list[Event]()
+    serialised = lru_cache(1)(lambda model: model.restore().SerializeToString())  # Most steps change nothing.
 
     def take_step(applied: Pass | None) -> bool:
         name = applied.name if applied else EXPORT
         if progress:
             progress(name)
-        snapshot, seconds, failure = _attempt(applied, snapshots[-1], pool)
+        snapshot, seconds, failure = _attempt(applied, snapshots[-1], pool, serialised)
         snapshots.append(snapshot)
         events.append(Event(name, seconds, failure, applied))
         return not failure and not snapshot.type_error
@@ -40,12 +42,15 @@ def run_passes(
     return snapshots, events
 
 
-def _attempt(applied: Pass | None, before: Snapshot, pool: WeightPool) -> tuple[Snapshot, float, Failure | None]:
-    if isinstance(applied, OnnxPass) and before.model and before.model.is_too_large:
+def _attempt(
+    applied: Pass | None, before: Snapshot, pool: WeightPool, serialised: Callable[[StoredModel], bytes]
+) -> tuple[Snapshot, float, Failure | None]:
+    model = before.model if isinstance(applied, OnnxPass) else None
+    if model and model.is_too_large:
         return before, 0.0, Failure("unchecked", "a ModelProto of over 2 GiB cannot be handed to it", "", "")
     start = time.perf_counter()
     try:
-        finish = _apply(applied, before, pool)
+        finish = _apply(applied, before, pool, serialised(model) if model else b"")
     except (Exception, KeyboardInterrupt, SystemExit) as error:
         return before, time.perf_counter() - start, _failure(error, applied)
     seconds = time.perf_counter() - start
@@ -59,7 +64,7 @@ def _attempt(applied: Pass | None, before: Snapshot, pool: WeightPool) -> tuple[
         )
 
 
-def _apply(applied: Pass | None, before: Snapshot, pool: WeightPool) -> Callable[[], Snapshot]:
+def _apply(applied: Pass | None, before: Snapshot, pool: WeightPool, given: bytes) -> Callable[[], Snapshot]:
     """Do the pass's own work, and give back ours, so that neither its time nor its errors are laid to the pass."""
     if applied is None:
         from workbench.formats.onnx import to_onnx
@@ -69,8 +74,6 @@ def _apply(applied: Pass | None, before: Snapshot, pool: WeightPool) -> Callable
     if isinstance(applied, OnnxPass):
         import onnx
 
-        assert before.model is not None
-        given = before.model.restore().SerializeToString()
         if (result := applied.transform_model(given)) == given:
             return lambda: before
         model = onnx.load_from_string(result)

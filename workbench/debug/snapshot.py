@@ -49,10 +49,11 @@ class Snapshot:
 
         try:
             module = infer_types(from_onnx(model))
-        except WorkbenchError as error:
+        except Exception as error:
             if previous is None:
                 raise
-            return cls(previous.module, pool.store(model), read_error=str(error))
+            reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
+            return cls(previous.module, pool.store(model), read_error=reason)
         stored = pool.store(model)
         return cls(pool.share(module), stored)
 

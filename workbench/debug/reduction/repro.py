@@ -13,7 +13,7 @@ from workbench.debug.worker import STANDALONE
 from workbench.errors import FormatError
 from workbench.interpreter.values import Value, fold_value
 from workbench.ir import Array
-from workbench.transform import Pass
+from workbench.transform import FunctionPass, Pass
 
 _WORKBENCH_MAIN = """def reproduce():
     folder = pathlib.Path(__file__).parent
@@ -101,6 +101,9 @@ def _workbench_pass(writer: SourceWriter, applied: Pass) -> str:
         return f"workbench.optimizers.{applied.tool}({applied.step!r})"
     if isinstance(applied, FunctionOnModel):
         return f"workbench.onnx_pass({writer.expression(applied.fn)}, {applied.name!r})"
+    if "fn" in vars(applied) and type(applied).__module__ == Pass.__module__:
+        maker = "function_pass" if isinstance(applied, FunctionPass) else "module_pass"
+        return f"workbench.transform.{maker}({writer.expression(vars(applied)['fn'])}, name={applied.name!r})"
     return writer.expression(applied)
 
 
