@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from workbench.errors import WorkbenchError
 from workbench.ir.expr import Atom, Expr, Syntax, Var
-from workbench.ir.node import Node, Term, binder, conforms, declaration, node
+from workbench.ir.node import Node, binder, conforms, declaration, node
 from workbench.ir.types import GlobalTypeVar, Type, TypeVar
 
 
@@ -34,18 +34,19 @@ class TypeData(Node):
     is_scope = True
 
 
-def _check_parts(term: Term) -> None:
+class _WithCheckedParts(Syntax):
     """Patterns and clauses are terms too, so each field is checked against its own declaration."""
-    Node.__post_init__(term)
-    for field in term.declared_fields:
-        if field.name in dict(term.child_fields) and not conforms(getattr(term, field.name), field.annotation):
-            raise WorkbenchError(f"the {field.name} of a {type(term).__name__} cannot be {getattr(term, field.name)!r}")
+
+    def __post_init__(self) -> None:
+        Node.__post_init__(self)
+        for field in self.declared_fields:
+            value = getattr(self, field.name)
+            if field.name in dict(self.child_fields) and not conforms(value, field.annotation):
+                raise WorkbenchError(f"the {field.name} of a {type(self).__name__} cannot be {value!r}")
 
 
-class Pattern(Syntax):
+class Pattern(_WithCheckedParts):
     """The left side of a clause."""
-
-    __post_init__ = _check_parts
 
 
 @node("relay.PatternWildcard")
@@ -70,23 +71,20 @@ class PatternTuple(Pattern):
 
 
 @node("relay.Clause")
-class Clause(Syntax):
+class Clause(_WithCheckedParts):
     lhs: Pattern
     rhs: Expr
 
     is_scope = True
-    __post_init__ = _check_parts
 
 
 @node("relay.Match")
-class Match(Expr):
+class Match(Expr, _WithCheckedParts):
     """Evaluate the first clause that fits `data`. Unless `complete`, it is a run-time error if none does."""
 
     data: Expr
     clauses: Sequence[Clause]
     complete: bool = True
-
-    __post_init__ = _check_parts
 
 
 def pattern_vars(pattern: Pattern) -> list[Var]:

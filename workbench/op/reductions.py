@@ -150,7 +150,7 @@ def _argsort_type(attrs: Attrs, data: TensorType) -> TensorType:
 
 
 @register("argsort", _argsort_type)
-def argsort(data: Array, *, axis: int = -1, is_ascend: bool = True, dtype: DType | None = None) -> Array:
+def argsort(data: Array, *, axis: int = -1, is_ascend: bool = True, dtype: DType | None = None) -> Any:
     return stable_order(data, axis, is_ascend)
 
 
