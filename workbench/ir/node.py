@@ -68,6 +68,10 @@ class Node:
             if type(value) is not tuple and value is not None:
                 object.__setattr__(self, name, tuple(value))
 
+    @classmethod
+    def fields_declared(cls) -> None:
+        """Called as the class is registered, to derive more from its fields."""
+
     @property
     def has_identity(self) -> bool:
         """Whether using this node twice differs from using two equal copies."""
@@ -108,6 +112,13 @@ class Term(Node):
     """A part of a program: an expression, a clause or a pattern. Its children are the terms in its fields."""
 
     child_fields: ClassVar[tuple[tuple[str, bool], ...]] = ()  # Each name, and whether it holds a sequence.
+
+    @classmethod
+    def fields_declared(cls) -> None:
+        cls.child_fields = fields_holding(cls, Term)
+        # Compiled, as dataclasses compile `__init__`: every traversal calls this once for each node.
+        parts = "".join(f"{'*' if is_sequence else ''}self.{name}, " for name, is_sequence in cls.child_fields)
+        cls.children = eval(f"lambda self: ({parts})")  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         Node.__post_init__(self)
@@ -162,8 +173,7 @@ def node(type_key: str, *, by_value: bool = False) -> Callable[[NodeClass], Node
             for field in dataclasses.fields(cls)  # type: ignore[arg-type]
         )
         cls.sequence_fields = tuple(field.name for field in cls.declared_fields if _is_sequence(field.annotation))
-        if issubclass(cls, Term):
-            _derive_children(cls)
+        cls.fields_declared()
         _classes[type_key] = cls
         return cls
 
@@ -186,17 +196,15 @@ def _is_sequence(annotation: Any) -> bool:
     return all((typing.get_origin(option) or option) in (Sequence, tuple, list) for option in options)
 
 
-def _derive_children(cls: type[Term]) -> None:
+def fields_holding(cls: type[Node], base: type[Node]) -> tuple[tuple[str, bool], ...]:
+    """The fields declared to hold a `base` or a sequence of them: each name, and whether it is a sequence."""
     found = []
     for field in cls.declared_fields:
         is_sequence = field.name in cls.sequence_fields
         held = next(iter(typing.get_args(field.annotation)), None) if is_sequence else field.annotation
-        if isinstance(held, type) and issubclass(held, Term):
+        if isinstance(held, type) and issubclass(held, base):
             found.append((field.name, is_sequence))
-    cls.child_fields = tuple(found)
-    # Compiled, as dataclasses compile `__init__`: every traversal calls this once for each node.
-    parts = "".join(f"{'*' if is_sequence else ''}self.{name}, " for name, is_sequence in found)
-    cls.children = eval(f"lambda self: ({parts})")  # type: ignore[method-assign]
+    return tuple(found)
 
 
 def conforms(value: object, annotation: Any) -> bool:

@@ -54,7 +54,7 @@ class OpDefinition:
     flops: Callable[..., Dim] | None
     effect: Effect
     may_fail: Callable[..., bool] | None
-    domain: Callable[..., bool] | None
+    domain: Callable[..., Any] | None
     values: Callable[..., Any] | None
     weight_shape: Callable[..., Any] | None
     is_foldable: bool

@@ -1,6 +1,7 @@
 """Relay's types. `==` on them is structural, and `str` gives their text."""
 
 import json
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, ClassVar, Self
@@ -10,7 +11,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir.dims import Dim, as_dim, dim_names, product, substitute_dim
 from workbench.ir.dtypes import UNKNOWN_DTYPE, Array, dtype_name
-from workbench.ir.node import Node, binder, derived, hint, node
+from workbench.ir.node import Node, binder, derived, fields_holding, hint, node
 from workbench.limits import limits
 
 MAX_TRACKED_ELEMENTS = 64
@@ -28,11 +29,16 @@ class TypeKind(IntEnum):
 
 class Type(Node):
     depth: ClassVar[int] = 0
+    part_fields: ClassVar[tuple[tuple[str, bool], ...]] = ()  # Each name, and whether it holds a sequence.
+
+    @classmethod
+    def fields_declared(cls) -> None:
+        cls.part_fields = fields_holding(cls, Type)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if "kind" in vars(self):
-            object.__setattr__(self, "kind", TypeKind(vars(self)["kind"]))
+        if (kind := getattr(self, "kind", None)) is not None:
+            object.__setattr__(self, "kind", TypeKind(kind))
         if parts := self.parts():
             if not all(isinstance(part, Type) for part in parts):
                 raise WorkbenchError(f"a {type(self).__name__} is made of types")
@@ -44,28 +50,19 @@ class Type(Node):
     def parts(self) -> tuple["Type", ...]:
         """The types directly inside this one."""
         found: list[Type] = []
-        for field in self.declared_fields:
-            value = getattr(self, field.name)
-            if field.annotation == Sequence[Type] or (
-                isinstance(value, tuple) and value and isinstance(value[0], Type)
-            ):
-                found.extend(value)
-            elif field.annotation is Type:
-                found.append(value)
+        for name, is_sequence in self.part_fields:
+            value = getattr(self, name)
+            found += value if is_sequence else (value,)
         return tuple(found)
 
     def map_parts(self, fn: Callable[["Type"], "Type"]) -> Self:
         """This type with `fn` applied to its parts. The same object if none changes."""
         changes: dict[str, Any] = {}
-        for field in self.declared_fields:
-            value = getattr(self, field.name)
-            if isinstance(value, Type):
-                if (mapped := fn(value)) is not value:
-                    changes[field.name] = mapped
-            elif isinstance(value, tuple) and value and isinstance(value[0], Type):
-                items = tuple(map(fn, value))
-                if any(new is not old for new, old in zip(items, value, strict=True)):
-                    changes[field.name] = items
+        for name, is_sequence in self.part_fields:
+            value = getattr(self, name)
+            mapped = tuple(map(fn, value)) if is_sequence else fn(value)
+            if any(map(operator.is_not, mapped, value)) if isinstance(mapped, tuple) else mapped is not value:
+                changes[name] = mapped
         return self.replace(**changes) if changes else self
 
     def __repr__(self) -> str:
