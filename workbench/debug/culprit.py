@@ -54,7 +54,8 @@ class CulpritSearch:
         culprits = sorted(first, key=lambda node: lost.get(node, _NEVER))[:_MOST_CULPRITS]
         # Once two nodes that are both there part, whatever else was changed after them only inherits it.
         kept = [index for index, node in enumerate(culprits) if node in self._diff.matching]
-        return [self._parting(node) for node in culprits[: kept[1] if len(kept) > 1 else None]]
+        culprits = culprits[: kept[1] if len(kept) > 1 else None]
+        return [self._parting(node, culprits) for node in culprits]
 
     def node_errors(self) -> dict[Expr, float]:
         pairs = ((node, self._diff.matching.get(node)) for node in self._flow.nodes)
@@ -74,7 +75,7 @@ class CulpritSearch:
             time = self._old.values[node][0][0] if is_misread else self._time_lost(node, tolerance)
             if time is None:
                 continue
-            if not isinstance(node, Var) and (time < _NEVER or not getattr(node, "op_name", None)):
+            if node in self._flow.operands and (time < _NEVER or not getattr(node, "op_name", None)):
                 lost[node] = time
             misread = set(self._misread_by(node, tolerance))
             pending += ((source, source in misread) for source in self._sources(node))
@@ -94,10 +95,9 @@ class CulpritSearch:
                 yield old.node
 
     def _sources(self, node: Expr) -> Iterator[Expr]:
-        yield from self._arguments.get(node, ())
-        for operand in self._flow.operands.get(node, ()):
-            if operand.node in self._flow.operands or isinstance(operand.node, Var):
-                yield operand.node
+        for source in (*self._arguments.get(node, ()), *(each.node for each in self._flow.operands.get(node, ()))):
+            if source in self._flow.operands or isinstance(source, Var):
+                yield source
         if isinstance(node, Call) and (callee := self._flow.callee(node)):
             yield callee
         if isinstance(node, RefRead):
@@ -160,13 +160,15 @@ class CulpritSearch:
             for old, new in pairs
         )
 
-    def _parting(self, node: Expr) -> Parting:
+    def _parting(self, node: Expr, group: list[Expr]) -> Parting:
         if isinstance(node, Function):  # Its result was rewired, so show what it used to return.
             result = self._flow.edge(node.body).node
             counterparts = [self._after_flow.edge(each.body).node for each in self._diff.forward(node)[:1]]  # type: ignore[attr-defined]
             node = result if result in self._flow.operands else node
-        else:
+        elif node in self._diff.matching or not any(user in group for user, _ in self._flow.users.get(node, ())):
             counterparts = self._diff.forward(node)
+        else:  # It was absorbed by a later culprit, and no value stands for its own.
+            counterparts = []
         for counterpart in reversed(counterparts):
             if worst := self._worst_pair(node, counterpart):
                 return Parting(node, counterpart, worst[1], worst[2], worst[0])

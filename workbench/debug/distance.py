@@ -35,6 +35,25 @@ def _unlike(now: object, before: object) -> Distance:
     return Distance(math.inf, is_close=False, is_within_cap=False, mismatch=f"{now} where it had {before}")
 
 
+def _parts(value: Value) -> Sequence[Value]:
+    """Opaque operators give ONNX's sequences and maps as lists and dicts."""
+    if isinstance(value, dict):
+        return [np.asarray(each) if isinstance(each, float) else each for each in value.values()]
+    return value if isinstance(value, list) else parts_of(value) or ()
+
+
+def _outline(value: Value) -> object:
+    """All that can be compared of a value besides its parts. Of a closure or a reference, that is nothing."""
+    if isinstance(value, dict):
+        return list(value)
+    own = value if isinstance(value, int | float | str | bytes) else getattr(value, "tag", None)
+    return type(value), repr(own), len(_parts(value))
+
+
+def _show(value: Value) -> str:
+    return f"a {type(value).__name__} of {len(value)}" if isinstance(value, list | dict) else show_value(value, depth=2)
+
+
 def tensors_in(value: Value) -> Iterator[Array]:
     """In order, and a shared part once."""
     stack, seen = [value], set()
@@ -44,7 +63,7 @@ def tensors_in(value: Value) -> Iterator[Array]:
             yield current
         elif id(current) not in seen:
             seen.add(id(current))
-            stack += reversed(parts_of(current) or ())
+            stack += reversed(_parts(current))
 
 
 def magnitude(array: Array) -> float:
@@ -71,14 +90,9 @@ def measure(
             found.append(_between_tensors(a, b, tolerance, next(floor, 0), next(dtype, a.dtype)))
         elif (id(a), id(b)) not in seen:
             seen.add((id(a), id(b)))
-            parts, others = parts_of(a) or (), parts_of(b) or ()
-            if (
-                type(a) is not type(b)
-                or getattr(a, "tag", None) != getattr(b, "tag", None)
-                or len(parts) != len(others)
-            ):
-                return _unlike(show_value(b, depth=2), show_value(a, depth=2))
-            stack += reversed(list(zip(parts, others, strict=True)))
+            if _outline(a) != _outline(b):
+                return _unlike(_show(b), _show(a))
+            stack += reversed(list(zip(_parts(a), _parts(b), strict=True)))
     errors, closes, capped, signs, mismatches = zip(Distance(), *found, strict=True)
     return Distance(max(errors), all(closes), all(capped), any(signs), next(filter(None, mismatches), ""))
 
@@ -100,6 +114,7 @@ def _between_tensors(a: Array, b: Array, tolerance: float | None, floor: float, 
     with np.errstate(over="ignore"):
         error = float(np.abs(left - right).max()) / (max(size, floor) or magnitude(right))
     if not is_float:
+        error = error or math.ulp(1)  # Large integers that differ may be one float.
         return Distance(
             error, is_close=False, is_within_cap=error <= (_INTEGER_CAP if tolerance is None else tolerance)
         )

@@ -3,7 +3,6 @@
 import hashlib
 import itertools
 import math
-from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,8 +14,8 @@ from workbench.analysis import infer_types
 from workbench.debug.differences import name_node
 from workbench.debug.distance import Distance, magnitude, measure, tensors_in
 from workbench.debug.flow import Flow
-from workbench.debug.probe import Budget, Probe, Run, WideProbe, has_floats
-from workbench.debug.roles import find_numbers, find_roles
+from workbench.debug.probe import Budget, Probe, Run, StandInProbe, WideProbe, has_floats
+from workbench.debug.roles import find_lengths, find_numbers, find_roles
 from workbench.debug.samples import STYLES, NoInputs, Sample, Sampler
 from workbench.debug.second_opinion import first_line, has_runtime, run_in_runtime
 from workbench.debug.signature import Alignment
@@ -35,6 +34,7 @@ _NOISE_MARGIN = 4
 _NEAR_OVERFLOW = 1e-3
 _SMALLEST_SCALE = 1e-2  # Of a result's usual size: near zero, a relative error says nothing.
 _LARGEST_RESULT_KEPT = 2**20
+_STAND_INS = (101, -101, 0)
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
@@ -71,7 +71,7 @@ class Findings:
     agreed: int = 0
     largest_error: float = 0.0
     notes: dict[str, None] = field(default_factory=dict)
-    void_reasons: Counter[str] = field(default_factory=Counter)
+    void_reasons: list[str] = field(default_factory=list)
     undecided: str | None = None
     accusation: tuple[Sample, Trial] | None = None
 
@@ -87,7 +87,8 @@ class Experiment:
     def run(self) -> Findings:
         findings = Findings()
         flows = [self._before.flow, self._after.flow]
-        sampler = Sampler(self._before.module, self._alignment.input_types, find_roles(flows[0]), find_numbers(flows))
+        hints = find_roles(flows[0]), find_numbers(flows), find_lengths(flows)
+        sampler = Sampler(self._before.module, self._alignment.input_types, *hints)
         given = self._settings.samples_for(self._before)
         usable = None
         try:
@@ -99,8 +100,9 @@ class Experiment:
                 if findings.accusation or (number >= 0 and self._is_enough(findings, number)):
                     break
         except NoInputs as error:
-            findings.void_reasons[f"{error}; pass inputs"] += 1
-            findings.notes[f"Only the given inputs were tried: {error}."] = None
+            findings.void_reasons.append(str(error))
+            if given:
+                findings.notes[f"Only the given inputs were tried: {error}."] = None
         if usable and not findings.accusation and findings.agreed > len(STYLES) and has_floats(tuple(usable.values)):
             self._try_nonfinite(sampler.with_nonfinite(usable), findings)
         return findings
@@ -127,7 +129,7 @@ class Experiment:
         if trial.note:
             findings.notes[trial.note] = None
         if trial.status == "void":
-            findings.void_reasons[trial.reason] += 1
+            findings.void_reasons.append(trial.reason)
             if sample.style == "given":
                 findings.notes[f"A given input proves nothing: {trial.reason}."] = None
         elif trial.status == "undecided":
@@ -144,6 +146,8 @@ class Experiment:
         if is_reusable and key in snapshot.runs:
             return snapshot.runs[key]
         run = self._probes[side].probe(sample.values, budget)
+        if run.outside_domain and not run.error and _discards_the_meaningless(self._probes[side], sample, budget, run):
+            run.outside_domain = None
         if is_reusable and not run.error and sum(each.nbytes for each in tensors_in(run.result)) < _LARGEST_RESULT_KEPT:
             snapshot.runs[key] = run
         return run
@@ -177,6 +181,8 @@ class Experiment:
             note = "They differ on an input outside an operator's domain." if trial.status == "differs" else None
             return Trial("void", reason, note=note)
         if trial.status == "differs":
+            if "float16" in self._dtypes[1] - self._dtypes[0] and self._settings.tolerance is None:
+                trial.note = "It now computes in float16. If that is meant, set a tolerance."
             trial.results = old.result, None if new.error else new.result
             return self._confirm(sample, trial)
         return trial
@@ -276,9 +282,16 @@ class Experiment:
         return measure(left, right, self._settings.tolerance, self._floors, dtypes)
 
     @cached_property
+    def _dtypes(self) -> list[set[str]]:
+        """Those that the nodes of each side make."""
+        return [
+            {each.dtype for node in flow.nodes for each in tensor_types(node.checked_type) or ()}
+            for flow in self._flows
+        ]
+
+    @property
     def _has_floats(self) -> bool:
-        types = (node.checked_type for flow in self._flows for node in flow.nodes)
-        return any(each.dtype[0] in "f?" for type_ in types for each in tensor_types(type_) or ())
+        return any(dtype[0] in "f?" for side in self._dtypes for dtype in side)
 
     @cached_property
     def _is_random(self) -> bool:
@@ -310,6 +323,18 @@ def valid_inputs(program: Program) -> dict[str, Value]:
     """Seeded inputs on which `main` returns, with valid values for token ids, variances and dynamic sizes."""
     snapshot = Snapshot(infer_types(program))
     return dict(zip(snapshot.input_names(), ordinary_inputs(snapshot, Settings()), strict=True))
+
+
+def _discards_the_meaningless(probe: Probe, sample: Sample, budget: Budget, run: Run) -> bool:
+    """Whether what lies outside a domain has no bearing on the result, as in `where(x > 0, log(x), 0)`."""
+    if any(np.isnan(each).any() for each in tensors_in(run.result) if each.dtype.kind == "f"):
+        return False
+    for stand_in in _STAND_INS:
+        other = StandInProbe(probe.module, stand_in).probe(sample.values, budget)
+        run.work += other.work
+        if other.error or measure(run.result, other.result).error:
+            return False
+    return True
 
 
 def _is_external(node: object) -> bool:

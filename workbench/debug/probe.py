@@ -12,7 +12,7 @@ from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter import Interpreter
 from workbench.interpreter.operators import apply_op, concrete_result_type, located
 from workbench.interpreter.values import Value, map_tensors
-from workbench.ir import FLOAT_DTYPES, Array, Call, Effect, Expr, IRModule, Op, is_static, tensor_types
+from workbench.ir import FLOAT_DTYPES, INTEGER_DTYPES, Array, Call, Effect, Expr, IRModule, Op, is_static, tensor_types
 from workbench.limits import limits
 
 _JITTER = 4  # In units of the last place.
@@ -70,15 +70,13 @@ class Probe(Interpreter):
         self.current.steps += 1
 
     def apply_op(self, call: Call, args: list[Value]) -> Value:
-        assert isinstance(call.op, Op)
-        run, domain = self.current, call.op.definition.domain
+        run = self.current
         if call in self._has_run or not is_static(call.checked_type):
             self._charge(call, args)
         self._has_run.add(call)
         result = self.evaluate(call, args)
-        if domain and run.outside_domain is None:
-            with np.errstate(all="ignore"):
-                run.outside_domain = None if domain(call.attrs, *args) else call
+        if run.outside_domain is None and not np.all(_within_domain(call, args)):
+            run.outside_domain = call
         run.work += sum(each.nbytes for each in (*args, result) if isinstance(each, np.ndarray))
         return result
 
@@ -135,6 +133,20 @@ class WideProbe(Probe):
             return np.asarray(wide * (1 + shift * is_rounded))
 
 
+class StandInProbe(Probe):
+    """Puts a number in place of each element that means nothing, to show whether the program uses any of them."""
+
+    def __init__(self, module: IRModule, stand_in: int) -> None:
+        super().__init__(module)
+        self._stand_in = np.array(stand_in)
+
+    def evaluate(self, call: Call, args: list[Value]) -> Value:
+        result, is_meaningful = apply_op(call, args), _within_domain(call, args)
+        if np.all(is_meaningful):
+            return result
+        return map_tensors(result, lambda each: np.where(is_meaningful, each, self._stand_in.astype(each.dtype)))
+
+
 class Recorder(Probe):
     """Keeps the first values of each node, each with the time at which it was made."""
 
@@ -150,6 +162,14 @@ class Recorder(Probe):
 
 def has_floats(value: Value) -> bool:
     return any(map(_is_float, tensors_in(value)))
+
+
+def _within_domain(call: Call, args: list[Value]) -> Any:
+    assert isinstance(call.op, Op)
+    if (domain := call.op.definition.domain) is None:
+        return True
+    with np.errstate(all="ignore"):
+        return domain(call.attrs, *args)
 
 
 def _is_float(leaf: Any) -> bool:
@@ -182,7 +202,9 @@ def _narrows(call: Call) -> bool:
     if call.op_name not in ("cast", "cast_like"):
         return False
     source, target = (getattr(each.checked_type, "dtype", None) for each in (call.args[0], call))
-    return source in FLOAT_DTYPES and target in FLOAT_DTYPES and FLOAT_DTYPES.index(target) < FLOAT_DTYPES.index(source)
+    if target not in FLOAT_DTYPES:
+        return False
+    return source in INTEGER_DTYPES or source in FLOAT_DTYPES[FLOAT_DTYPES.index(target) + 1 :]
 
 
 def _widened(call: Call) -> Call:

@@ -75,7 +75,15 @@ class Sample:
 
 
 class Sampler:
-    def __init__(self, module: IRModule, types: Sequence[Type], roles: Sequence[Role], numbers: list[Any]) -> None:
+    def __init__(
+        self,
+        module: IRModule,
+        types: Sequence[Type],
+        roles: Sequence[Role],
+        numbers: list[Any],
+        lengths: Sequence[int] = (),
+    ) -> None:
+        self._lengths = lengths
         self._module, self._types, self._roles, self._numbers = module, types, roles, numbers or [1]
         self._seeds = itertools.count()
         self._random = np.random.default_rng(0)
@@ -101,11 +109,14 @@ class Sampler:
                 break
         untried = candidates[candidates.index(sizes) + 1 :][:3]
         shapes = shapes or [candidates[0]]
+        long = [] if len(candidates) == 1 else [each for n in self._lengths[-2:] for each in (Sizes(n, 3), Sizes(1, n))]
         for turn, style in enumerate(self._styles()):
             yield self._sample(shapes[turn % len(shapes)], style, obeys_roles=turn < len(STYLES) or turn % 4 > 0)
             if untried and turn % 2:
                 yield (sample := self._sample(sizes := untried.pop(0), "random"))
                 shapes += [sizes] if sample.did_run else []
+            if long and turn >= len(STYLES):  # They are costly, so they come late and once.
+                yield self._sample(long.pop(), "long")
 
     def with_nonfinite(self, sample: Sample) -> Sample:
         """A copy with NaN and infinities among its floats."""

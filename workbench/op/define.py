@@ -24,7 +24,7 @@ def register(
     flops: Callable[..., Dim] | None = None,
     effect: Effect = Effect.NONE,
     may_fail: Callable[..., bool] | None = None,
-    domain: Callable[..., bool] | None = None,
+    domain: Callable[..., Any] | None = None,
     values: Callable[..., Any] | None = None,
     weight_shape: Callable[..., Any] | None = None,
     moves_data: bool = False,
@@ -39,7 +39,7 @@ def register(
       has the type of the first input.
     - `flops(attrs, result_type, *input_types)` is the cost, by default one for each element.
     - `may_fail(attrs, *input_types)` says whether some inputs of these types make it raise.
-    - `domain(attrs, *arrays)` says whether these inputs are ones for which its result is meaningful.
+    - `domain(attrs, *arrays)` says whether its result is meaningful for these inputs: as a whole, or in each element.
     - `values(attrs, *input_types)` gives the contents of a small integer result from the inputs' `.value`.
     - `weight_shape(attrs, first_type)` is the shape of the later inputs, or None, for when nothing else types them.
     - `moves_data` declares that it only rearranges elements: it costs no FLOPs, and `values` comes for free.

@@ -125,16 +125,16 @@ def logistic(data: Array) -> Any:
     return np.where(data < 0, small, 1) / (1 + small)
 
 
-def _is_nonnegative(attrs: Attrs, data: Array) -> bool:
-    return not (data < 0).any()
+def _is_nonnegative(attrs: Attrs, data: Array) -> Any:
+    return ~(data < 0)
 
 
-def _shift_fits(attrs: Attrs, data: Array, shift: Array) -> bool:
-    return bool(((shift >= 0) & (shift < 8 * data.itemsize)).all())
+def _shift_fits(attrs: Attrs, data: Array, shift: Array) -> Any:
+    return (shift >= 0) & (shift < 8 * data.itemsize)
 
 
-def _has_real_power(attrs: Attrs, base: Array, exponent: Array) -> bool:
-    return not (exponent < 0 if base.dtype.kind != "f" else (base < 0) & (exponent != np.floor(exponent))).any()
+def _has_real_power(attrs: Attrs, base: Array, exponent: Array) -> Any:
+    return ~(exponent < 0 if base.dtype.kind != "f" else (base < 0) & (exponent != np.floor(exponent)))
 
 
 def _negated(formula: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -213,11 +213,11 @@ def convert(data: Array, dtype: Any) -> Array:
     return result
 
 
-def _is_representable(data: Array, dtype: Any) -> bool:
+def _is_representable(data: Array, dtype: Any) -> Any:
     if data.dtype.kind != "f" or np.dtype(dtype).kind not in "iu":
         return True
     wide = data.astype(np.float64)
-    return bool(((wide > np.iinfo(dtype).min - 1.0) & (wide < np.iinfo(dtype).max + 1.0)).all())
+    return (wide > np.iinfo(dtype).min - 1.0) & (wide < np.iinfo(dtype).max + 1.0)
 
 
 def _cast_values(attrs: Attrs, data: TensorType) -> Any:

@@ -11,8 +11,8 @@ from workbench.op.linear import accumulating
 from workbench.op.relations import NUMBER_DTYPES, agree, always, axis_of, listed_dims, require, require_dtype, with_dim
 
 
-def _within_one(attrs: Attrs, data: Array) -> bool:
-    return not (np.abs(data) > 1).any()
+def _within_one(attrs: Attrs, data: Array) -> Any:
+    return ~(np.abs(data) > 1)
 
 
 unary("tan", np.tan)
@@ -22,9 +22,9 @@ unary("atan", np.arctan)
 unary("sinh", np.sinh)
 unary("cosh", np.cosh)
 unary("asinh", np.arcsinh)
-unary("acosh", np.arccosh, domain=lambda attrs, data: not (data < 1).any())
+unary("acosh", np.arccosh, domain=lambda attrs, data: ~(data < 1))
 unary("atanh", np.arctanh, domain=_within_one)
-unary("log1p", np.log1p, domain=lambda attrs, data: not (data < -1).any())
+unary("log1p", np.log1p, domain=lambda attrs, data: ~(data < -1))
 unary("expm1", np.expm1)
 unary("round_even", np.rint)
 

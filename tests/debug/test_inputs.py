@@ -1,0 +1,52 @@
+"""Faults that show only on an input of one particular kind."""
+
+import numpy as np
+import pytest
+
+import workbench as wb
+from tests.debug.programs import floats, model
+
+
+def test_a_discarded_value_may_lie_outside_its_domain():
+    # As in T5's position buckets, every input takes the logarithm of zero and casts it to an integer.
+    bucket = 'where(%x - %x < 1f, 0, cast(log(%x - %x), dtype="int32"))'
+    before = f'cast({bucket}, dtype="float32") + %y'
+    assert wb.compare(floats(before), floats("%y")).kind == "tested"
+    assert wb.compare(floats(before), floats("abs(%y)")).kind == "differs"
+
+
+def test_a_guard_that_becomes_a_product_lets_nan_through():
+    verdict = wb.compare(floats("where(%x >= 0f, sqrt(%x), 0f)"), floats('cast(%x >= 0f, dtype="float32") * sqrt(%x)'))
+    assert verdict.kind == "differs"
+    assert np.isnan(verdict.results[1]).any()
+
+
+def test_a_meaningless_value_that_decides_a_comparison_proves_nothing():
+    assert wb.compare(floats("sqrt(%x) < 2f"), floats("logical_not(sqrt(%x) >= 2f)")).kind == "tested"
+
+
+@pytest.mark.parametrize("through", ["float16", "float32", "float64"])
+def test_integers_do_not_survive_a_cast_to_floats_and_back(through):
+    before = floats(f'cast(cast(%x, dtype="{through}"), dtype="int64")', dtype="int64")
+    verdict = wb.compare(before, floats("%x", dtype="int64"))
+    assert verdict.kind == "differs"
+    assert (verdict.counterexample["x"].astype(through).astype(np.int64) != verdict.counterexample["x"]).any()
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_dropped_slice_shows_on_a_long_input(axis):
+    signature = "(float[batch, length] x) => (float[?, ?] y)"
+    bounds = f"<int64[1] start = {{0}}, int64[1] end = {{512}}, int64[1] axis = {{{axis}}}>"
+    before = model(f"{signature} {bounds} {{ y = Slice(x, start, end, axis) }}")
+    verdict = wb.compare(before, model(f"{signature} {{ y = Identity(x) }}"))
+    assert verdict.kind == "differs"
+    assert verdict.counterexample["x"].shape[axis] == 513
+
+
+def test_a_loop_that_starts_from_a_constant_is_blamed():
+    signature = "(float[4] x, int64 n) => (float[4] y)"
+    body = "step (int64 i, bool c, float[4] v) => (bool d, float[4] w) { d = Identity(c) w = Relu(x) }"
+    before = model(f'{signature} <bool go = {{1}}> {{ ["loop"] y = Loop(n, go, x) <body = {body}> }}')
+    verdict = wb.compare(before, model(f"{signature} {{ y = Relu(x) }}"))
+    assert verdict.counterexample["n"] <= 0
+    assert "loop" in {origin for node in verdict.culprits for origin in node.origin}
