@@ -32,6 +32,11 @@ def test_one_edit_is_one_change(after, expected):
     assert bool(diff) == any(expected)
 
 
+def test_a_run_of_replaced_operators_is_a_run_of_changes():
+    modules = [infer_types(floats(f"exp(%x {sign} %y {sign} tanh(%y) {sign} %x)")) for sign in "+-"]
+    assert summary(Diff(*modules)) == ([], [], ["add"] * 3)
+
+
 def test_another_field_is_a_change():
     modules = [infer_types(floats(f"exp(split(%x, indices_or_sections=2).{index})")) for index in (0, 1)]
     assert summary(Diff(*modules)) == ([], [], ["exp"])

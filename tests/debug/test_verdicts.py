@@ -71,6 +71,18 @@ def test_a_function_that_main_does_not_use_is_not_vouched_for():
     assert (verdict.kind, verdict.notes[0].endswith("@other.")) == ("tested", True)
 
 
+def test_a_fault_inside_a_loop():
+    loop = "def @f(%n: int32, %s: int32) -> int32 {{ if (%n < 1) {{ %s }} else {{ @f(%n - 1, %s {} %n) }} }}"
+    assert names(wb.compare(*(ints("@f(3, %x) * 2", loop.format(sign)) for sign in "+*"))) == ["add"]
+
+
+def test_a_new_failure_is_laid_to_the_edit_that_causes_it():
+    before, after = (ints(f"let %d = {size}; abs(%x) + (%x + 1) / %d") for size in ("abs(%y) + 1", "abs(%y) * 1"))
+    verdict = wb.compare(before, after, [3, 0])
+    assert (verdict.results[1], [str(node.args[0].op) for node in verdict.culprits]) == (None, ["abs"])
+    assert verdict.partings[0].after == 0
+
+
 def test_a_new_failure_differs():
     verdict = wb.compare(ints("%x"), ints("let %dead = 1 / %y; %x"))
     assert (verdict.kind, verdict.counterexample["y"], verdict.results[1]) == ("differs", 0, None)
@@ -252,6 +264,19 @@ def test_onnx_runtime_has_the_last_word(monkeypatch):
     verdict = wb.compare(model(RELU), same)
     assert verdict.kind == "tested"
     assert any("ONNX Runtime did not" in note for note in verdict.notes)
+
+
+@pytest.mark.skipif(not second_opinion.has_runtime(), reason="needs onnxruntime")
+def test_sequences_are_compared():
+    text = "(float[2] x) => (seq(float[2]) y) {{ r = {}(x) y = SequenceConstruct(x, r) }}"
+    assert wb.compare(model(text.format("Relu")), model(text.format("Abs"))).kind == "differs"
+
+
+def test_a_step_to_float16_asks_for_a_tolerance():
+    before = floats("tanh(%x)")
+    after = floats('cast(cast(tanh(%x), dtype="float16"), dtype="float32")')
+    assert "set a tolerance" in wb.compare(before, after).notes[0]
+    assert wb.compare(before, after, tolerance=1e-2).kind == "tested"
 
 
 def test_valid_inputs_run():

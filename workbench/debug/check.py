@@ -107,8 +107,9 @@ def _test(
     if found.undecided:
         return Verdict("unchecked", found.undecided, notes, trials=found.agreed)
     if not found.agreed:
-        reasons = "; ".join(reason for reason, _ in found.void_reasons.most_common(1))
-        return Verdict("unchecked", f"no input counts, because {reasons or 'none was tried'}", notes)
+        return Verdict(
+            "unchecked", f"no input counts, because {next(iter(found.void_reasons), 'none was tried')}", notes
+        )
     inputs = f"{found.agreed} input{'s' if found.agreed > 1 else ''}"
     closeness = f"to within {found.largest_error:.2g}" if found.largest_error else "exactly"
     return Verdict(

@@ -28,7 +28,7 @@ class CulpritSearch:
         self._diff, (self._flow, self._after_flow) = diff, diff.flows
         self._old, self._new = Recorder(before), Recorder(after)
         self._old.probe(inputs, budget)
-        self._new.probe(inputs, budget)
+        self._error = self._new.probe(inputs, budget).error
         self._edited = {*diff.removed, *(old for old, _ in diff.changed)}
         self._by_shape: dict[tuple[int, ...], list[tuple[float, Array]]] = defaultdict(list)
         made = [value for values in self._new.values.values() for _, value in values]
@@ -64,9 +64,9 @@ class CulpritSearch:
 
     def _lost_on_the_way_to_the_result(self, tolerance: float) -> dict[Expr, float]:
         """Each with the time at which it first had a value that is lost."""
-        main = self._flow.module["main"]
         lost: dict[Expr, float] = {}
-        pending, seen = [(main, False)], set()
+        pending = [(node, True) for node in self._failing()] or [(self._flow.module["main"], False)]
+        seen = set()
         while pending:
             node, is_misread = visit = pending.pop()
             if visit in seen or node in lost:
@@ -80,6 +80,15 @@ class CulpritSearch:
             misread = set(self._misread_by(node, tolerance))
             pending += ((source, source in misread) for source in self._sources(node))
         return lost
+
+    def _failing(self) -> list[Expr]:
+        """If `after` fails, all later values are lost, so the walk starts at what stands for the failing node."""
+        failed = self._error.node if self._error else None
+        if not isinstance(failed, Expr):
+            return []
+        near = [failed, *(each.node for each in self._after_flow.operands.get(failed, ()))]
+        found = ([old for old in self._diff.backward(new) if self._old.values.get(old)] for new in near)
+        return next(filter(None, found), [])
 
     def _misread_by(self, node: Expr, tolerance: float) -> Iterator[Expr]:
         """The operands of an unedited node that now gets other values, even if theirs turn up elsewhere."""

@@ -10,6 +10,7 @@ from workbench.debug.matching import Matcher, Side, head_of, operator_of
 from workbench.ir import Attrs, Constant, Expr, IRModule, Let, TupleGetItem, Var, describe, paused_gc
 
 _LONGEST_SEARCH = 256
+_LONGEST_ATTRIBUTE = 60
 
 
 class Diff:
@@ -86,7 +87,8 @@ class Diff:
 def name_node(node: Expr) -> str:
     """A short text for a node, with the ONNX nodes or the line that it came from."""
     place = ", ".join(node.origin) or (f"line {node.span.line}" if node.span else "")
-    return describe(node, depth=1) + (f" [{place}]" if place else "")
+    text = operator_of(node) if getattr(node, "op_name", None) == "opaque" else describe(node, depth=1)
+    return text + (f" [{place}]" if place else "")
 
 
 def _head_change(old: Expr, new: Expr) -> str:
@@ -97,7 +99,9 @@ def _head_change(old: Expr, new: Expr) -> str:
         return "its patterns changed"
     left, right = (attrs.as_dict() if isinstance(attrs, Attrs) else attrs for attrs in (left, right))
     changes = [
-        f"{name} changed" if isinstance(left.get(name), bytes) else f"{name}: {left.get(name)!r} → {right.get(name)!r}"
+        f"{name} changed"
+        if len(repr(left.get(name))) > _LONGEST_ATTRIBUTE
+        else f"{name}: {left.get(name)!r} → {right.get(name)!r}"
         for name in {**left, **right}
         if repr(left.get(name)) != repr(right.get(name))
     ]

@@ -22,7 +22,7 @@ from workbench.debug.signature import Alignment
 from workbench.debug.snapshot import Snapshot
 from workbench.errors import LimitError, WorkbenchError
 from workbench.interpreter.values import Value
-from workbench.ir import Call, Effect, Op, Program, tensor_types
+from workbench.ir import Call, Effect, Expr, Op, Program, tensor_types
 from workbench.limits import limits
 
 ROUNDING_NOTE = "Rounding is the cause, but the error is more than rounding excuses."
@@ -205,11 +205,11 @@ class Experiment:
         if isinstance(new.error, LimitError):
             self._work += new.work
             return Trial("undecided", f"the result of the step was stopped where the original returns: {reason}")
-        if node is None:  # The inputs do not suit its narrower signature.
+        if not isinstance(node, Expr):  # The inputs do not suit its narrower signature.
             return Trial("void", reason)
         if _is_external(node):
             return Trial("undecided", f"the result of the step cannot be run: {reason}")
-        return Trial("differs", f"it now fails where the original returns: {reason}", math.inf)
+        return Trial("differs", f"the original returns, but {name_node(node)} now fails: {reason}", math.inf)
 
     def _weigh_rounding(self, sample: Sample, old: Run, new: Run, trial: Trial) -> Trial:
         """Run both again in float64, where rounding all but vanishes and a wrong answer stays."""

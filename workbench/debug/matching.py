@@ -160,14 +160,14 @@ class Matcher:
         for user, position in after.flow.users.get(new, ()):
             for old in before.operands(after.counterpart.get(user, new))[position : position + 1]:
                 if before.is_free(old) and type(old) is type(new):
-                    is_wired_alike = self._inputs(before, old) == self._inputs(after, new)
-                    if is_wired_alike or operator_of(old) == operator_of(new):
+                    inputs = self._inputs(before, old)
+                    if operator_of(old) == operator_of(new) or (any(inputs) and inputs == self._inputs(after, new)):
                         self._pair(old, new)
         self._spread()
 
     def _inputs(self, side: Side, node: Expr) -> list[Hashable]:
         operands = zip(side.operands(node), self._wiring(side, node), strict=True)
-        return [wired or (each if each in side.label else side.flow.token(each)) for each, wired in operands]
+        return [wired or (None if each in side.label else side.flow.token(each)) for each, wired in operands]
 
     def _pair_the_rest(self) -> None:
         """Variables, constants, lets and projections follow the nodes that they belong to."""

@@ -208,7 +208,7 @@ def _syntax_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
         module = ast.parse("".join(inspect.findsource(code)[0]))
     except (OSError, SyntaxError) as error:
         raise Unwritable(f"the source of {function.__name__} cannot be found") from error
-    found = [
+    found: list[ast.FunctionDef | ast.Lambda] = [
         node
         for node in ast.walk(module)
         if isinstance(node, ast.Lambda if code.co_name == "<lambda>" else ast.FunctionDef)
