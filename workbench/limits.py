@@ -1,14 +1,19 @@
 """Bounds on what a file or a program may ask for. Set one by assignment, or for a while with `override`."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+
+import psutil
 
 from workbench.errors import WorkbenchError
 
 __all__ = ["limits"]
 
 MIB, GIB = 2**20, 2**30
+# JupyterHub, and so Binder, says how much of its host's memory a session may have.
+_MEMORY = int(os.environ.get("MEM_LIMIT") or psutil.virtual_memory().total)
 
 
 @dataclass(slots=True)
@@ -21,8 +26,8 @@ class Limits:
     """The depth of a type, a pattern, an attribute value or ONNX subgraphs. Expressions may nest to any depth."""
     tensor_bytes: int = 4 * GIB
     """One tensor made by a running program."""
-    memory_bytes: int = 16 * GIB
-    """All that one run of the VM holds at a time."""
+    memory_bytes: int = min(16 * GIB, _MEMORY * 2 // 3)
+    """All that one run holds at a time."""
     call_depth: int = 500_000
     """Calls that have not returned. Tail calls do not count."""
     fold_bytes: int = 64 * MIB

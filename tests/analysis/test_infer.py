@@ -95,6 +95,13 @@ def test_ill_formed_programs_are_refused():
             infer_types(wb.Function([], body))
 
 
+def test_a_node_that_would_run_before_its_function_is_bound_is_refused():
+    x, a, f = wb.var("x", "int32"), wb.var("a", "int32"), wb.Var("f")
+    shared = f(x)
+    with pytest.raises(wb.TypeCheckError, match="%f is used outside"):
+        infer_types(wb.Function([x], wb.Let(f, wb.Function([a], shared + a, x.type_annotation), shared)))
+
+
 def test_inference_copies_what_it_types_and_reuses_what_is_right():
     x = wb.var("x", shape=(2,))
     body = wb.exp(x)

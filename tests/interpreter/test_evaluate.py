@@ -52,6 +52,20 @@ def test_tail_calls_use_no_depth_and_other_calls_are_limited(executor):
             wb.run(deep, [200], executor=executor)
 
 
+@EXECUTORS
+def test_memory_counts_what_is_held_and_not_what_was_freed(executor):
+    block, params = "full(%x, shape=[50000])", "%x: int32, %kept: List[Tensor[(50000), int32]]"
+    hoarding, dropping = (
+        main(f"if (%x == 0) {{ 0 }} else {{ @main(%x - 1, Cons({block}, {rest})) }}", params, "-> int32")
+        for rest in ("%kept", "Nil")
+    )
+    empty = wb.ConstructorValue(hoarding.constructor("Nil"))
+    with wb.limits.override(memory_bytes=20_000_000):
+        assert wb.run(dropping, [500, empty], executor=executor) == 0
+        with pytest.raises(wb.LimitError, match="memory_bytes"):
+            wb.run(hoarding, [500, empty], executor=executor)
+
+
 def test_steps_can_be_bounded():
     with pytest.raises(wb.LimitError, match="1,000 steps"):
         Interpreter(main("@main(%x)", result="-> int32"), max_steps=1000).run([0])

@@ -8,6 +8,7 @@ import numpy as np
 from workbench.analysis import infer_types
 from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter.arguments import Inputs, bind_arguments
+from workbench.interpreter.memory import MemoryMeter
 from workbench.interpreter.operators import apply_op, located
 from workbench.interpreter.values import Closure, ConstructorValue, Reference, Value, owned_result, show_value
 from workbench.ir import (
@@ -56,6 +57,7 @@ class Interpreter:
 
     def __init__(self, program: Program, max_steps: int | None = None) -> None:
         self.module, self.max_steps = infer_types(program), max_steps
+        self._memory = MemoryMeter()
         self._globals: dict[str, Value] = {}
         self._last_uses: dict[Block, dict[Step, list[Expr]]] = {}
 
@@ -89,7 +91,9 @@ class Interpreter:
         return value
 
     def apply_op(self, call: Call, args: list[Value]) -> Value:
-        return apply_op(call, args)
+        result = apply_op(call, args, self._memory.held_bytes)
+        self._memory.track(result)
+        return result
 
     def make_closure(self, closure: Closure) -> Value:
         """What a function evaluates to: the closure, or any Python callable on values to stand in for it."""

@@ -37,12 +37,15 @@ def located(error: ExecutionError, node: Expr) -> ExecutionError:
     return error
 
 
-def apply_op(call: Call, args: Sequence[Value]) -> Value:
-    """The value of a call of an operator on these arguments. It may share memory with them."""
+def apply_op(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Value:
+    """The value of a call of an operator on these arguments. It may share memory with them.
+
+    `held_bytes` is what the run holds already, which counts towards its limit on memory.
+    """
     op = call.op
     assert isinstance(op, Op)
     try:
-        expected = concrete_result_type(call, args)
+        expected = concrete_result_type(call, args, held_bytes)
         with np.errstate(all="ignore"):
             result = op.definition.reference(*args, **call.attrs.as_dict())
             return result if expected is None else _conformed(result, expected, op)
@@ -55,8 +58,8 @@ def apply_op(call: Call, args: Sequence[Value]) -> Value:
         raise located(ExecutionError(f"{op.name} failed: {reason}"), call) from error
 
 
-def concrete_result_type(call: Call, args: Sequence[Value]) -> Type | None:
-    """The result's type for these very arguments, checked against the limit on tensors. None for an opaque call."""
+def concrete_result_type(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Type | None:
+    """The result's type for these very arguments, checked against the limits. None for an opaque call."""
     op = call.op
     assert isinstance(op, Op)
     if op.definition.effect is Effect.EXTERNAL and op.definition.is_variadic:
@@ -72,6 +75,10 @@ def concrete_result_type(call: Call, args: Sequence[Value]) -> Type | None:
     if size > limits.tensor_bytes:
         raise located(
             LimitError(f"{op.name} would make {found}, of {size:,} bytes: {limits.explain('tensor_bytes')}"), call
+        )
+    if held_bytes + size > limits.memory_bytes:
+        raise located(
+            LimitError(f"the program needs more memory than it can have: {limits.explain('memory_bytes')}"), call
         )
     return found
 

@@ -1,5 +1,6 @@
 """Which scope a shared node belongs to, and which variables are in reach there."""
 
+from collections import defaultdict
 from typing import Self
 
 from workbench.ir.adt import Clause, PatternVar, pattern_vars
@@ -44,6 +45,7 @@ class VariableScan:
         self._reach: dict[Var, list[Scope]] = {}
         self._scope_of: dict[Term, Scope] = {root: Scope(None)}
         self._free: set[Var] = {root} if isinstance(root, Var) else set()
+        self._named_by: dict[Term, list[Var]] = defaultdict(list)
         for term in reversed(order):  # Users come before what they use.
             if term in self._scope_of:
                 self._scan(term, self._scope_of[term])
@@ -56,9 +58,16 @@ class VariableScan:
         if isinstance(term, Let):
             inner = self._open(scope, [term.var])
             self._use(term.value, inner if isinstance(term.value, Function) else scope)
+            if isinstance(term.value, Function):
+                self._named_by[term.value].append(term.var)
             self._use(term.body, inner)
         elif isinstance(term, Function):
-            self._use(term.body, self._open(scope, list(term.params)))
+            inner = self._open(scope, list(term.params))
+            # What is still to be scanned runs before the let binds, so only the function's body may use its name.
+            for var in self._named_by.get(term, ()):
+                if self._reach[var][-1].contains(scope):
+                    self._reach[var][-1] = inner
+            self._use(term.body, inner)
         elif isinstance(term, Clause):
             self._use(term.rhs, self._open(scope, pattern_vars(term.lhs)))
         elif not isinstance(term, PatternVar):
