@@ -2,6 +2,7 @@ import gc
 import weakref
 
 import numpy as np
+import onnx
 import pytest
 
 import workbench as wb
@@ -126,3 +127,16 @@ def test_onnx_runtime_leaves_what_it_cannot_run_and_survives_a_zero_divisor():
         compiled([0, 1])
     with pytest.raises(wb.WorkbenchError, match="no provider Abacus"):
         OnnxRuntime("Abacus")
+
+
+@pytest.mark.parametrize("on_runtime", ["SplitToSequence", "SequenceAt", "Sequence"])
+def test_a_sequence_passes_between_regions(on_runtime):
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 17]>
+        g (float[3] x) => (float[2] y) <int64[2] sizes = {1, 2}, int64 last = {1}> {
+            parts = SplitToSequence(x, sizes)
+            y = SequenceAt(parts, last)
+        }""")
+    runtime = Restricted(OnnxRuntime(), lambda call: on_runtime in call.attrs.name)
+    compiled = Hybrid([runtime, Interpreter()]).compile(wb.from_onnx(model))
+    assert compiled(np.array([1, 2, 3], np.float32)).tolist() == [2, 3]

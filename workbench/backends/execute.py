@@ -18,7 +18,7 @@ from workbench.errors import ExecutionError, LimitError, WorkbenchError
 from workbench.interpreter import Interpreter
 from workbench.interpreter.arguments import bind_arguments
 from workbench.interpreter.values import Closure, Value, map_tensors, owned_result
-from workbench.ir import Array, Function, IRModule, TensorType, TupleType, Type
+from workbench.ir import Array, Function, IRModule, OpaqueType, TensorType, TupleType, Type
 
 
 @dataclass(eq=False)
@@ -96,6 +96,8 @@ class CompiledHybrid:
                 raise ExecutionError(f"it must give a tuple of {len(ret_type.fields)} tensors")
 
         def held(tensor: Any, type_: Type | None) -> _Tensor:
+            if isinstance(type_, OpaqueType):  # A sequence or a map is no tensor, so every backend gets it as it is.
+                return _Tensor(HOST, dict.fromkeys([HOST, *self._backends], tensor))
             return _Tensor(region.label, {region.label: tensor}, region, type_)
 
         value = tuple(map(held, result, ret_type.fields)) if isinstance(ret_type, TupleType) else held(result, ret_type)

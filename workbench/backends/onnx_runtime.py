@@ -10,7 +10,7 @@ from workbench.backends.backend import Backend
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.extras import import_extra
 from workbench.interpreter.arguments import bind_arguments
-from workbench.ir import Call, Constant, Function, IRModule, TupleType, Type, Var, without_values
+from workbench.ir import Call, Constant, Function, IRModule, OpaqueType, TupleType, Type, Var, without_values
 
 
 class OnnxRuntime(Backend):
@@ -90,10 +90,10 @@ def _flatten(value: Any, tensors: list[Any]) -> None:
         for field in value:
             _flatten(field, tensors)
     else:
-        tensors.append(np.asarray(value, order="C"))
+        tensors.append(np.asarray(value, order="C") if isinstance(value, np.ndarray) else value)
 
 
 def _nested(type_: Type, tensors: Any) -> Any:
     if isinstance(type_, TupleType):
         return tuple(_nested(field, tensors) for field in type_.fields)
-    return np.asarray(next(tensors))
+    return next(tensors) if isinstance(type_, OpaqueType) else np.asarray(next(tensors))
