@@ -78,7 +78,7 @@ class CulpritSearch:
             if node in self._flow.operands and (time < _NEVER or not getattr(node, "op_name", None)):
                 lost[node] = time
             misread = set(self._misread_by(node, tolerance))
-            pending += ((source, source in misread) for source in self._sources(node))
+            pending.extend((source, source in misread) for source in self._sources(node))
         return lost
 
     def _failing(self) -> list[Expr]:

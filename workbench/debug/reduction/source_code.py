@@ -217,7 +217,7 @@ def _syntax_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
     ]
     if len(found) > 1:  # Several lambdas on one line.
         starts = {(line, column) for line, _, column, _ in code.co_positions()}
-        found = [node for node in found if isinstance(node.body, ast.expr) and starts & set(_starts(node.body))][:1]
+        found = [node for node in found if isinstance(node.body, ast.expr) and starts & set(_starts(node.body))]
     if not found:
         raise Unwritable(f"the source of {function.__name__} cannot be found")
     if any(isinstance(node, ast.Nonlocal) for node in ast.walk(found[0])) and code.co_freevars:
