@@ -171,3 +171,17 @@ def test_fuzzing_gives_the_same_reduced_failures_in_a_process_pool():
 
 def test_fuzzing_a_sound_pipeline_finds_nothing():
     assert wb.fuzz(transform.default_pipeline(), 2) == []
+
+
+def test_a_fault_that_changes_an_inner_shape_is_cut_out_alone():
+    def drop_transpose(proto):
+        for node in proto.graph.node:
+            node.op_type = "Identity" if node.op_type == "Transpose" else node.op_type
+        return proto
+
+    program = model("""(float[2, 3] x) => (float[1, 6] y) {
+        a = Transpose(x)  b = Tanh(a)  c = Flatten<axis = 0>(b)  y = Exp(c)
+    }""")
+    case = wb.reduce(wb.trace(program, [wb.onnx_pass(drop_transpose)]))
+    assert case.verdict.kind == "differs"
+    assert [node.op_type for node in case.model.graph.node] == ["Transpose"]

@@ -131,9 +131,12 @@ def shrink(search: Search, step: Step) -> None:
     if search.first.model:
         from workbench.debug.reduction import shrink_onnx
 
-        shrink_onnx.shrink_graph(search, {origin for node in suspects for origin in node.origin})
+        origins = {origin for node in suspects for origin in node.origin}
+        shrink_onnx.shrink_graph(search, origins)
         search.shrink_passes()
         shrink_onnx.shrink_shapes(search)
+        if step.verdict.kind == "differs":
+            shrink_onnx.shrink_graph(search, origins, forgets_sizes=True)
     elif "main" in search.first.module.functions:
         search.first = shrink_relay.name_inputs_apart(search.first)
         shrink_relay.shrink_graph(search, suspects)

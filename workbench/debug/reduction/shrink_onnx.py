@@ -22,13 +22,20 @@ from workbench.formats.onnx import from_onnx, node_names
 from workbench.ir import Array, TensorType, TupleType
 
 
-def shrink_graph(search: Search, origins: set[str]) -> None:
-    """`origins` names the nodes that are likely to matter."""
+def shrink_graph(search: Search, origins: set[str], forgets_sizes: bool = False) -> None:
+    """`origins` names the nodes that are likely to matter.
+
+    `forgets_sizes` is for a fault that changes an inner shape. Cut out with fixed sizes, it would change the signature,
+    which is another kind of failure.
+    """
     cutter = _Cutter(_model_of(search), search.inputs)
     kept = list(range(len(cutter.reads)))
 
     def holds(nodes: list[int]) -> bool:
         cut = cutter.cut(nodes)
+        if cut is not None and forgets_sizes:
+            _forget_sizes(cut[0].graph)
+            return len(nodes) < len(cutter.reads) and search.try_program(*cut)
         return cut is not None and search.try_program(*cut)
 
     seeds = {index for index, name in enumerate(node_names(cutter.model)) if name in origins}
@@ -115,6 +122,13 @@ def _names_read(node: onnx.NodeProto) -> Iterator[str]:
             for graph in (attribute.g, *attribute.graphs):
                 yield from (value.name for value in graph.output)
                 pending += graph.node
+
+
+def _forget_sizes(graph: onnx.GraphProto) -> None:
+    del graph.value_info[:]
+    for value in (*graph.input, *graph.output):
+        for dim in value.type.tensor_type.shape.dim:
+            dim.Clear()
 
 
 def _without_graph(model: onnx.ModelProto) -> onnx.ModelProto:
