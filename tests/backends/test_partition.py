@@ -38,6 +38,13 @@ def test_regions(body, expected):
     assert labels(body, ("add", "concatenate")) == expected
 
 
+def test_a_step_waits_for_an_operand_that_is_an_empty_tuple():
+    body = "let %f = fn (%u: ()) { %b }; let %g = fn (%v) { () }; let %c = %f(%g(%a + %a)); %c + %c"
+    compiled = Hybrid([Boxed()]).compile(main(body))
+    assert len(compiled.regions) == 2
+    assert compiled([0, 0], [1, 2]).tolist() == [2, 4]
+
+
 def fewest_runs(kinds, needs):
     """By trying every sequence of labels."""
     for length in itertools.count():

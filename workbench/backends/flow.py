@@ -49,14 +49,14 @@ class Flow:
                 return Port(expr, path)
 
     def leaves(self, expr: Expr) -> list[Port]:
-        """The ports of all in `expr`'s value that is not itself a tuple, each once."""
+        """The ports of all in `expr`'s value that has no fields, each once. An empty tuple counts."""
         found: dict[Port, bool] = {}
         pending = [Port(expr)]
         while pending:
             port = self.port(*pending.pop())
             if port not in found:
                 fields = port.fields()
-                found[port] = fields is None
+                found[port] = not fields
                 pending += reversed(fields or ())
         return [port for port, is_leaf in found.items() if is_leaf]
 

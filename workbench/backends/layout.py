@@ -73,6 +73,6 @@ class Layout:
                         uses += ((operand, HOST) for operand in operands(step))
                 for used, target in (*uses, (block.result, HOST)):
                     for port in flow.leaves(used):
-                        if (source := backend_of(port.source) or HOST) != target:
+                        if (source := backend_of(port.source) or HOST) != target and port.fields() is None:
                             crossings[port, target] = Transfer(source, target, without_values(port.type), port.source)
         self.transfers = list(crossings.values())

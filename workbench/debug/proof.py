@@ -104,7 +104,7 @@ class _Renamer:
             elif each not in names:
                 # A function in dead code may be as high as the one around it, whose names it must not take.
                 outer, height = names[each.parent], self._height(each.term)
-                names[each] = height if isinstance(outer, int | float) and height < outer else object()
+                names[each] = height if isinstance(outer, int | float) and height < outer else (outer, height)
         return names[scope]
 
     def _height(self, root: int) -> int:
