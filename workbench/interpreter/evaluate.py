@@ -185,18 +185,22 @@ class Interpreter:
     def _last_uses_in(self, block: Block, schedule: Schedule) -> dict[Step, list[Expr]]:
         """For each step, the values that nothing needs after it, so that a deep network's tensors are freed."""
         if block not in self._last_uses:
-            last: dict[Expr, tuple[Block, Step] | None] = {}
-            for each in schedule.blocks:
-                for step in each.steps:
-                    last.update(
-                        (used, (each, step) if schedule.home.get(used) is each else None) for used in operands(step)
-                    )
-                last[each.result] = None
-                self._last_uses[each] = {}
-            for used, place in last.items():  # Inner blocks come later, so a use in one has kept the value.
-                if place:
-                    self._last_uses[place[0]].setdefault(place[1], []).append(used)
+            self._find_last_uses(schedule)
         return self._last_uses[block]
+
+    @paused_gc()
+    def _find_last_uses(self, schedule: Schedule) -> None:
+        last: dict[Expr, tuple[Block, Step] | None] = {}
+        for each in schedule.blocks:
+            for step in each.steps:
+                last.update(
+                    (used, (each, step) if schedule.home.get(used) is each else None) for used in operands(step)
+                )
+            last[each.result] = None
+            self._last_uses[each] = {}
+        for used, place in last.items():  # Inner blocks come later, so a use in one has kept the value.
+            if place:
+                self._last_uses[place[0]].setdefault(place[1], []).append(used)
 
 
 def missing_data_error(constant: MissingConstant) -> ExecutionError:
