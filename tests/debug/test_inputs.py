@@ -5,6 +5,8 @@ import pytest
 
 import workbench as wb
 from tests.debug.programs import floats, model
+from workbench.debug.flow import Flow
+from workbench.debug.sizes import find_forced_sizes
 
 
 def test_a_discarded_value_may_lie_outside_its_domain():
@@ -50,3 +52,31 @@ def test_a_loop_that_starts_from_a_constant_is_blamed():
     verdict = wb.compare(before, model(f"{signature} {{ y = Relu(x) }}"))
     assert verdict.counterexample["n"] <= 0
     assert "loop" in {origin for node in verdict.culprits for origin in node.origin}
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+def test_a_dynamic_size_that_a_weight_fixes_gets_that_value(groups):
+    def network(activation):
+        x = wb.var("x", shape=("batch", "channels", "height", "width"))
+        weight = wb.const(np.ones((4, 5, 12, 12), np.float32))
+        return wb.Function([x], activation(wb.nn.conv2d(x, weight, groups=groups)))
+
+    verdict = wb.compare(network(wb.nn.relu), network(wb.abs))
+    assert verdict.kind == "differs"
+    assert verdict.counterexample["x"].shape[1] == 5 * groups
+    assert wb.debug.valid_inputs(network(wb.abs))["x"].shape[1] == 5 * groups
+
+
+def test_a_size_that_seems_fixed_is_also_tried_at_one():
+    signature = "(float[rows, 4] x) => (float[?, 4] y)"
+    before = model(f"{signature} <float[6, 1] zeros = {{0, 0, 0, 0, 0, 0}}> {{ y = Add(x, zeros) }}")
+    verdict = wb.compare(before, model(f"{signature} {{ y = Identity(x) }}"))
+    assert verdict.counterexample["x"].shape == (1, 4)
+
+
+def test_a_size_with_an_upper_limit_is_not_fixed():
+    program = model("""(float[length] x) => (float[length] y)
+        <float[6] table = {1, 2, 3, 4, 5, 6}, int64[1] start = {0}> {
+        end = Shape(x)  positions = Slice(table, start, end)  y = Add(x, positions)
+    }""")
+    assert find_forced_sizes(Flow(wb.from_onnx(program))) == {}

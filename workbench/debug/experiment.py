@@ -15,10 +15,11 @@ from workbench.debug.differences import name_node
 from workbench.debug.distance import Distance, magnitude, measure, tensors_in
 from workbench.debug.flow import Flow
 from workbench.debug.probe import Budget, Probe, Run, StandInProbe, WideProbe, has_floats
-from workbench.debug.roles import find_lengths, find_numbers, find_roles
+from workbench.debug.roles import find_numbers, find_roles
 from workbench.debug.samples import STYLES, NoInputs, Sample, Sampler
 from workbench.debug.second_opinion import first_line, has_runtime, run_in_runtime
 from workbench.debug.signature import Alignment
+from workbench.debug.sizes import find_forced_sizes, find_lengths
 from workbench.debug.snapshot import Snapshot
 from workbench.errors import LimitError, WorkbenchError
 from workbench.interpreter.values import Value
@@ -87,7 +88,7 @@ class Experiment:
     def run(self) -> Findings:
         findings = Findings()
         flows = [self._before.flow, self._after.flow]
-        hints = find_roles(flows[0]), find_numbers(flows), find_lengths(flows)
+        hints = find_roles(flows[0]), find_numbers(flows), find_forced_sizes(flows[0]), find_lengths(flows)
         sampler = Sampler(self._before.module, self._alignment.input_types, *hints)
         given = self._settings.samples_for(self._before)
         usable = None
@@ -306,7 +307,7 @@ def ordinary_inputs(snapshot: Snapshot, settings: Settings) -> list[Value]:
     """The first of the user's samples, or else of the made-up ones, on which the program returns."""
     module, probe = snapshot.module, Probe(snapshot.module)
     types = [param.checked_type for param in module["main"].params]
-    sampler = Sampler(module, types, find_roles(snapshot.flow), [])
+    sampler = Sampler(module, types, find_roles(snapshot.flow), [], find_forced_sizes(snapshot.flow))
     given = settings.samples_for(snapshot)
     try:
         for sample in itertools.islice(sampler.samples(given), len(given) + _MOST_FAILED_TRIALS):

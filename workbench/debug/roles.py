@@ -13,7 +13,6 @@ _LOOKUPS = ("take", "gather", "gather_nd")
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal", "greater", "greater_equal", "maximum", "minimum", "clip")
 _KEEP_SIGN = ("cast", "multiply", "divide", "copy", "nn.relu")
 _SMALL_CONSTANT = 16  # Elements. The numbers in a larger one are weights, and no boundaries.
-_LENGTHS_WORTH_TRYING = range(5, 4098)  # Less is tried anyway, and more usually means "to the end".
 
 
 @dataclass
@@ -70,20 +69,6 @@ def find_numbers(flows: list[Flow]) -> list[int | float]:
                 found += (value for value in node.attrs.non_defaults().values() if isinstance(value, float))
                 compared += _first_lost_by_cast(node)
     return [number for number in dict.fromkeys(compared + others) if np.isfinite(number)]
-
-
-def find_lengths(flows: list[Flow]) -> list[int]:
-    """The sizes at which the programs' slices of dynamic axes begin to cut, the smallest first."""
-    found: set[int] = set()
-    for node in (node for flow in flows for node in flow.nodes):
-        if not (isinstance(node, Call) and node.op_name == "strided_slice"):
-            continue
-        if isinstance(data := node.args[0].checked_type, TensorType) and data.shape:
-            for axis, *bounds in zip(
-                node.attrs.axes or range(data.rank), node.attrs.begin, node.attrs.end, strict=False
-            ):
-                found.update(abs(bound) + 1 for bound in bounds if not isinstance(data.dims[axis], int))
-    return sorted(length for length in found if length in _LENGTHS_WORTH_TRYING)
 
 
 def _first_lost_by_cast(call: Call) -> list[int]:

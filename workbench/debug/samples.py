@@ -2,8 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +54,8 @@ class Sizes:
     other: int
     spread: int = 0
     rank: int = 2
+    keeps_forced: bool = True
+    """Whether names that seem to have only one possible size get that one."""
 
 
 _SIZES = [
@@ -81,9 +83,10 @@ class Sampler:
         types: Sequence[Type],
         roles: Sequence[Role],
         numbers: list[Any],
+        forced: Mapping[str, int],
         lengths: Sequence[int] = (),
     ) -> None:
-        self._lengths = lengths
+        self._forced, self._lengths = forced, lengths
         self._module, self._types, self._roles, self._numbers = module, types, roles, numbers or [1]
         self._seeds = itertools.count()
         self._random = np.random.default_rng(0)
@@ -102,12 +105,15 @@ class Sampler:
             return
         shapes: list[Sizes | Sample] = [sample for sample in given[:_GIVEN_SHAPES] if sample.did_run]
         candidates = _SIZES[:1] if all(map(is_static, self._types)) else _SIZES
+        # A size that seems forced may also broadcast from 1, or matter only in a branch that is never taken.
+        free = [replace(each, keeps_forced=False) for each in candidates[1:]] if self._forced else []
+        candidates = [*candidates, *free]
         for sizes in candidates:
             yield (sample := self._sample(sizes, "random"))
             if sample.did_run:
                 shapes.append(sizes)
                 break
-        untried = candidates[candidates.index(sizes) + 1 :][:3]
+        untried = candidates[candidates.index(sizes) + 1 :][:3] + free[:1]
         shapes = shapes or [candidates[0]]
         long = [] if len(candidates) == 1 else [each for n in self._lengths[-2:] for each in (Sizes(n, 3), Sizes(1, n))]
         for turn, style in enumerate(self._styles()):
@@ -185,6 +191,7 @@ class Sampler:
         inner = [name for name, axis in self._names.items() if axis]
         named = dict.fromkeys(self._names, sizes.batch)
         named.update({name: sizes.other + sizes.spread * (index % 3) for index, name in enumerate(inner)})
+        named.update(self._forced if sizes.keeps_forced else {})
         dims = [as_dim(None)] * sizes.rank if tensor.shape is None else tensor.dims
         found = [substitute_dim(dim, named) if isinstance(dim, SymbolicDim) else dim for dim in dims]
         return tuple(
