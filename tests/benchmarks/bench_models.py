@@ -1,4 +1,4 @@
-"""Whole models on the VM beside ONNX Runtime: `python bench_models.py [MODEL ...]`.
+"""Whole models on the VM beside ONNX Runtime: `python -m tests.benchmarks.bench_models [MODEL ...]`.
 
 A ratio is ONNX Runtime's best time over ours, so above 1 means that we are faster. The convolutional networks are
 the onnx wheel's own, with seeded weights. MiniLM (Xenova/all-MiniLM-L6-v2) needs huggingface_hub.
@@ -48,6 +48,8 @@ def convolutional_model(name):
             arrays[node.output[0]] = seeded_weight(rng, arrays[node.input[0]], node.output[0] in scales)
         else:
             nodes.append(node)
+    if nodes[-1].op_type == "Softmax":  # It saturates, and then any two runs agree.
+        graph.output[0].name = nodes.pop().input[0]
     initializers = [numpy_helper.from_array(array, key) for key, array in arrays.items()]
     graph = onnx.helper.make_graph(nodes, name, [data], graph.output, initializers)
     shape = [dim.dim_value for dim in data.type.tensor_type.shape.dim]

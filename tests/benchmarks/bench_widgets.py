@@ -60,10 +60,11 @@ def moves(notebook, with_pause):
 
 
 def measure(lab, name):
-    imports = "import workbench as wb\nfrom workbench.widgets import GraphView, PassStepper"
+    imports = "import workbench as wb\nfrom workbench.widgets import *"
     notebook = lab.open(f"{imports}\nmodule = {MODELS[name]}\n{TRACE}")
     print(name)
-    print(f"  GraphView, first paint     {first_paint(notebook, 'GraphView(module)'):.2f} s")
+    for widget in ("GraphView", "Builder", "VMPanel", "PartitionView"):
+        print(f"  {widget + ', first paint':27}{first_paint(notebook, f'{widget}(module)'):.2f} s")
     print(f"  PassStepper, first paint   {first_paint(notebook, '(stepper := PassStepper(trace))'):.2f} s")
     notebook.run("stepper.go_to(0)")
     print(f"  one step, at once          {moves(notebook, with_pause=False)}")
