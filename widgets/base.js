@@ -1,5 +1,6 @@
 // What every widget shares: calls to Python, the error bar, the busy state and the keyboard.
 import { el, iconButton } from "./dom.js";
+import { graphPane } from "./graph.js";
 
 /** An anywidget module. `build(ui)` fills `ui.root`. */
 export function defineWidget(build) {
@@ -7,10 +8,23 @@ export function defineWidget(build) {
     render({ model, el: host }) {
       const ui = new Interface(model);
       host.append(ui.root);
-      build(ui);
+      if (ui.get("_is_previewing")) preview(ui, build);
+      else build(ui);
       return () => ui.dispose();
     },
   };
+}
+
+/** A large program's graph, shown while Python does the slow work that `build` needs. */
+function preview(ui, build) {
+  const body = el("div", { class: "wb-body wb-preview" }, graphPane(ui, "preview").element);
+  ui.root.append(body);
+  ui.watch("_is_previewing", (isPreviewing) => {
+    if (isPreviewing) return;
+    body.remove();
+    build(ui);
+  });
+  ui.call("finish_opening");
 }
 
 class Interface {

@@ -64,7 +64,9 @@ def measure(lab, name):
     notebook = lab.open(f"{imports}\nmodule = {MODELS[name]}\n{TRACE}")
     print(name)
     for widget in ("GraphView", "Builder", "VMPanel", "PartitionView"):
-        print(f"  {widget + ', first paint':27}{first_paint(notebook, f'{widget}(module)'):.2f} s")
+        painted = first_paint(notebook, f"{widget}(module)")
+        ready = painted + notebook.page.evaluate(_TIMED, ["", "document.querySelector('.wb[aria-busy=false]')"])
+        print(f"  {widget + ', first paint':27}{painted:.2f} s, ready after {ready:.2f} s")
     print(f"  PassStepper, first paint   {first_paint(notebook, '(stepper := PassStepper(trace))'):.2f} s")
     notebook.run("stepper.go_to(0)")
     print(f"  one step, at once          {moves(notebook, with_pause=False)}")

@@ -40,3 +40,16 @@ def test_move_an_operator_to_another_backend_and_see_the_regions_change(lab):
     expect(view.locator(".wb-regions tr", has_text="vm → interpreter")).to_contain_text("40 B")
     nb.theme("dark")
     nb.screenshot("partition-dark", view)
+
+
+def test_a_large_program_shows_its_graph_before_its_regions(lab):
+    nb = lab.open(
+        "import workbench as wb\n"
+        "from workbench.widgets import PartitionView\n"
+        "PartitionView(wb.testing.transformer.get_net(40), ['interpreter'])"
+    )
+    view = nb.widget()
+    expect(view.locator(".wb-totals")).to_contain_text("1 region", timeout=60_000)
+    expect(view.locator(".wb-preview")).to_have_count(0)
+    expect(view.locator(".wb-card").first).to_be_visible()
+    nb.screenshot("partition-large", view)

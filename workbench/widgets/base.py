@@ -11,9 +11,10 @@ from workbench.draw import Drawing
 from workbench.draw.assets import linked_script
 from workbench.draw.svg import page_styles
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr
+from workbench.ir import Expr, Program, post_order, roots_of
 
 Method = TypeVar("Method", bound=Callable[..., Any])
+_LARGE_PROGRAM = 1000  # Nodes.
 
 
 @overload
@@ -41,6 +42,8 @@ class Widget(anywidget.AnyWidget):
     height = traitlets.Int(520, min=120).tag(sync=True)
     _pictures: Any = traitlets.Dict().tag(sync=True)
     _selections: Any = traitlets.Dict().tag(sync=True)
+    _is_previewing = traitlets.Bool(False).tag(sync=True)
+    _opening: tuple[str, Callable[[], None]] | None = None
 
     def __init__(self, **traits: Any) -> None:
         self._esm, self._css = linked_script(self.script), page_styles(*self.styles)
@@ -54,6 +57,30 @@ class Widget(anywidget.AnyWidget):
         with self.reporting(WorkbenchError), self.hold_sync():
             self._pictures = {**self._pictures, pane: drawing.picture_state()}
             self._selections = {**self._selections, pane: drawing.selection_state()}
+
+    def open_with(self, program: Program, busy: str, work: Callable[[], None]) -> None:
+        """Do the `work` that fills the widget. For a large program it waits until a preview has been painted.
+
+        Whatever needs its outcome sooner calls `finish_opening`.
+        """
+        if sum(len(post_order(root)) for root in roots_of(program)) < _LARGE_PROGRAM:
+            return work()
+        self._opening, self._is_previewing = (busy, work), True
+        self.show(Drawing(program), "preview")
+
+    @action
+    def finish_opening(self) -> None:
+        opening, self._opening = self._opening, None
+        if opening is None:
+            return
+        try:
+            with self.working(opening[0]):
+                opening[1]()
+        except BaseException:  # After an interrupt or an error, the next use tries again.
+            self._opening = opening
+            raise
+        del self.drawings["preview"]
+        self._is_previewing = False
 
     def selected(self, pane: str, expr: Expr | None) -> None:
         """Called when the user selects a node in a pane, or with None when what is selected is no node."""
@@ -85,7 +112,8 @@ class Widget(anywidget.AnyWidget):
         with self.hold_sync():
             drawing.select_id(id)
             self.show(drawing, pane)
-            self.selected(pane, drawing.selection)
+            if not self._is_previewing:
+                self.selected(pane, drawing.selection)
 
     @action
     def toggle_in_pane(self, pane: str, id: str) -> None:

@@ -50,7 +50,7 @@ class Builder(Widget):
         self._slot: int | None = None  # The argument that the next click on a node chooses.
         self._form_number = 0
         super().__init__(height=height, _palette=operator_palette())
-        self.refresh()
+        self.open_with(IRModule() if program is None else program, "Listing the program…", self.refresh)
 
     @property
     def module(self) -> IRModule:

@@ -6,7 +6,7 @@ from typing import Any
 
 import traitlets
 
-from workbench.analysis import op_counts
+from workbench.analysis import infer_types, op_counts
 from workbench.backends import Backend, Hybrid
 from workbench.backends.layout import Region, Transfer
 from workbench.backends.report import Report
@@ -15,7 +15,7 @@ from workbench.draw.coloring import BACKEND_TONES
 from workbench.draw.inspector import Json
 from workbench.draw.labels import amount_text, seconds_text, shape_text
 from workbench.interpreter.arguments import Inputs
-from workbench.ir import Call, Dim, Expr, Program, post_order, roots_of
+from workbench.ir import Call, Dim, Expr, IRModule, Program, post_order, roots_of
 from workbench.widgets.assignment import Assignment
 from workbench.widgets.base import Widget, action
 from workbench.widgets.inputs import InputChoices
@@ -43,11 +43,15 @@ class PartitionView(Widget):
         *,
         height: int = 540,
     ) -> None:
-        self.assignment = Assignment(program, backends)
-        self._inputs = InputChoices(self.assignment.module, inputs)
-        self._earlier = self._totals()
+        module = infer_types(program)
+        self._inputs = InputChoices(module, inputs)
         super().__init__(height=height)
-        self._redraw()
+        self.open_with(module, "Partitioning…", lambda: self._assign(module, backends))
+
+    @property
+    def assignment(self) -> Assignment:
+        self.finish_opening()
+        return self._assignment
 
     @property
     def hybrid(self) -> Hybrid:
@@ -90,6 +94,11 @@ class PartitionView(Widget):
     @action
     def _select_transfer(self, index: int) -> None:
         self._select(self.transfers[index].node)
+
+    def _assign(self, module: IRModule, backends: Iterable[Backend | str] | None) -> None:
+        self._assignment = Assignment(module, backends)
+        self._earlier = self._totals()
+        self._redraw()
 
     def _select(self, node: Expr | None) -> None:
         drawing = self.drawings["graph"]

@@ -65,11 +65,17 @@ class VMPanel(UploadingWidget):
         self._frame, self._register = 0, -1
         self._lock = threading.RLock()  # The worker and the browser's actions both draw.
         super().__init__(height=height)
-        self._compile()
+        self.open_with(self.module, "Compiling…", self._compile)
+
+    @property
+    def machine(self) -> vm.VirtualMachine:
+        self.finish_opening()
+        return self._machine
 
     @property
     def bytecode(self) -> Bytecode:
         """What is listed: the code for the sizes of the chosen inputs."""
+        self.finish_opening()
         assert self._code is not None
         return self._code
 
@@ -182,7 +188,7 @@ class VMPanel(UploadingWidget):
 
     def _compile(self) -> None:
         passes = (self._passes or None) if self._is_optimised else []
-        self.machine = vm.VirtualMachine(vm.compile(self.module, passes), self._threads)
+        self._machine = vm.VirtualMachine(vm.compile(self.module, passes), self._threads)
         self._follow_inputs()
 
     def _follow_inputs(self) -> None:
@@ -222,6 +228,7 @@ class VMPanel(UploadingWidget):
             raise WorkbenchError("the program is running; stop it first")
 
     def _claim(self, activity: str) -> None:
+        self.finish_opening()
         with self._lock:
             self._require_idle()
             self._activity, self._must_stop, self.result = activity, False, None
