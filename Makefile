@@ -8,7 +8,7 @@ READY := $(VENV)/.ready
 lab: $(READY)
 	$(BIN)/workbench lab $(LAB_ARGS)
 
-# Each worker takes whole folders' files, so that the browser tests share one JupyterLab.
+# A worker takes whole files, so that a file's tests share their fixtures.
 test: $(READY)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(TEST_ARGS)
 

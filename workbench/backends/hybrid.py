@@ -10,7 +10,7 @@ from workbench.backends.execute import CompiledHybrid
 from workbench.backends.layout import Layout
 from workbench.backends.partition import PartitionRegions
 from workbench.backends.placement import PlaceOperators, Policy
-from workbench.ir import Call, GlobalVar, IRModule, Program, as_module
+from workbench.ir import Call, GlobalVar, IRModule, Program, as_module, paused_gc
 from workbench.transform import Pass
 
 
@@ -39,6 +39,7 @@ class Hybrid(Backend):
         """Placement and partitioning, to trace or to run by hand."""
         return [self._placement, PartitionRegions(self._placement.backends)]
 
+    @paused_gc()
     def partition(self, program: Program) -> Layout:
         """The regions and transfers of `main` and all that it uses, with nothing compiled."""
         module = infer_types(program)
