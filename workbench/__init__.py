@@ -75,6 +75,8 @@ _LAZY = {
     "compare": "debug:compare",
     "assert_same_program": "debug:assert_same_program",
     "debug": "debug:",
+    "draw": "draw:",
+    "formats": "formats:",
     "from_onnx": "formats.onnx:from_onnx",
     "fuzz": "debug:fuzz",
     "load_trace": "debug:load_trace",
@@ -181,7 +183,7 @@ def load_ipython_extension(shell: _typing.Any) -> None:
 
 
 def _display(module: IRModule) -> dict[str, _typing.Any]:
-    bundle: dict[str, _typing.Any] = _importlib.import_module("workbench.draw").module_bundle(module)
+    bundle: dict[str, _typing.Any] = _importlib.import_module("workbench.draw.display").module_bundle(module)
     return bundle
 
 

@@ -6,7 +6,8 @@ import pytest
 
 import workbench as wb
 from tests.draw.programs import HOSTILE_NAME, SUM_WITH_A_COUNTER, residual_chain, small_cnn, titles
-from workbench.draw import Drawing, Mark, module_bundle
+from workbench.draw import Drawing, Mark
+from workbench.draw.display import module_bundle
 from workbench.draw.inspector import tensor_summary
 from workbench.ir import Provenance, building_from
 

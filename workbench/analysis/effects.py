@@ -81,10 +81,6 @@ class Effects:
         """Whether its value depends on its operands alone, and it changes nothing. It may still fail or loop."""
         return not self.of(expr) & STATEFUL
 
-    def is_total(self, expr: Expr) -> bool:
-        """Whether it is pure and always returns, so that it may run where it did not before."""
-        return not self.of(expr)
-
     def _note_closures(self, schedule: Schedule) -> None:
         """A node that a closure shares with its surroundings runs there, and not when the closure is called."""
         for block in schedule.blocks[1:]:

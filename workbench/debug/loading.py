@@ -12,7 +12,8 @@ from workbench.debug.stored_model import WeightPool
 from workbench.debug.tracing import Samples, Trace, settings_for
 from workbench.debug.tvm_log import is_log, read_log
 from workbench.errors import FormatError, ParseError
-from workbench.formats import load_archive, read_text
+from workbench.formats import load_archive
+from workbench.formats.reading import read_text
 
 _SNAPSHOT_SUFFIXES = (".relay", ".onnx", ".wbir", ".json", ".txt")
 

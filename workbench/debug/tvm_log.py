@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from workbench.debug.snapshot import Snapshot
 from workbench.errors import FormatError, WorkbenchError
-from workbench.formats import parse, read_text
+from workbench.formats import parse
+from workbench.formats.reading import read_text
 from workbench.ir import IRModule
 
 _HEADER = re.compile(

@@ -3,16 +3,13 @@
 from workbench.formats.archive import load_archive, save_archive
 from workbench.formats.atomic import atomic_write
 from workbench.formats.files import load_module, save_module
-from workbench.formats.reading import open_checked, read_text
 from workbench.formats.text import parse
 
 __all__ = [
     "atomic_write",
     "load_archive",
     "load_module",
-    "open_checked",
     "parse",
-    "read_text",
     "save_archive",
     "save_module",
 ]

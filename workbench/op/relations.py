@@ -129,11 +129,6 @@ def like_first_float(attrs: Attrs, first: TensorType, *rest: object) -> TensorTy
     return like_first(attrs, first)
 
 
-def broadcasting(attrs: Attrs, *args: TensorType) -> TensorType:
-    """The relation of an operator that broadcasts inputs of one dtype."""
-    return broadcast_type(same_dtype(*args), *args)
-
-
 def always(*ignored: object) -> bool:
     """For `may_fail`."""
     return True
