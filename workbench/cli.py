@@ -23,6 +23,7 @@ from workbench.formats import atomic_write
 from workbench.formats.tensors import read_tensors
 from workbench.interpreter.values import show_value
 from workbench.ir import IRModule
+from workbench.transform.catalogue import built_in_passes
 
 GOOD, BAD, UNUSABLE, UNCHECKED, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 70, 130
 _PATH = click.Path(path_type=Path)
@@ -261,13 +262,7 @@ def _find_pass(name: str) -> Any:
     tool, _, step = name.partition(".")
     if tool in optimizers.NAMES:
         return optimizers.NAMES[tool](step or None)
-    built_in = {each: getattr(transform, each) for each in transform.__all__}
-    bases = (transform.Pass, transform.FunctionPass, transform.RulePass, transform.Sequential)
-    known = {
-        each: found
-        for each, found in built_in.items()
-        if isinstance(found, type) and issubclass(found, transform.Pass) and found not in bases
-    }
+    known = built_in_passes()
     if name != "default" and name not in known:
         raise PassError(f"there is no pass named {name}; the passes are: default, {', '.join(known)}")
     return known.get(name, transform.default_pipeline)()

@@ -10,6 +10,7 @@ from workbench.backends.backend import Backend
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.extras import import_extra
 from workbench.interpreter.arguments import bind_arguments
+from workbench.interpreter.values import flattened
 from workbench.ir import Call, Constant, Function, IRModule, OpaqueType, TupleType, Type, Var, without_values
 
 
@@ -58,9 +59,8 @@ class OnnxRuntime(Backend):
         names = [each.name for each in session.get_inputs()]
 
         def run(*args: Any) -> Any:
-            tensors: list[Any] = []
-            for value in bind_arguments(module, main, args):
-                _flatten(value, tensors)
+            given = flattened(tuple(bind_arguments(module, main, args)))
+            tensors = [np.asarray(each, order="C") if isinstance(each, np.ndarray) else each for each in given]
             try:
                 results = session.run(None, dict(zip(names, tensors, strict=True)))
             except Exception as error:  # Its errors share no base class.
@@ -83,14 +83,6 @@ class OnnxRuntime(Backend):
             return self._runtime.InferenceSession(model, options, providers=[(self.provider, self.provider_options)])
         except Exception as error:
             raise WorkbenchError(f"ONNX Runtime cannot load this program: {error}") from error
-
-
-def _flatten(value: Any, tensors: list[Any]) -> None:
-    if isinstance(value, tuple):
-        for field in value:
-            _flatten(field, tensors)
-    else:
-        tensors.append(np.asarray(value, order="C") if isinstance(value, np.ndarray) else value)
 
 
 def _nested(type_: Type, tensors: Any) -> Any:

@@ -13,7 +13,7 @@ from workbench.formats.reading import open_checked, read_text
 from workbench.formats.text import parse
 from workbench.formats.tvm_json import read_tvm_json
 from workbench.ir import Expr, IRModule, as_module
-from workbench.ir.serialize import load_json, save_json
+from workbench.ir.serialize import decode_json, save_json
 
 # Text that is cut between two definitions, or just before its metadata, still parses. These comments show the cut.
 _START_MARK = "// Saved by workbench. A whole file ends with its metadata, or with a closing comment."
@@ -93,6 +93,6 @@ def _load_json(path: FilePath) -> object:
     try:
         if isinstance(document, dict) and "b64ndarrays" in document:
             return read_tvm_json(document)
-        return load_json(text)
+        return decode_json(document)
     except FormatError as error:
         raise FormatError(f"{path}: {error}") from error

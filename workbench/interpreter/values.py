@@ -72,6 +72,11 @@ def parts_of(value: Value) -> tuple[Value, ...] | None:
     return value if isinstance(value, tuple) else value.fields if isinstance(value, ConstructorValue) else None
 
 
+def flattened(value: Value) -> list[Value]:
+    """All that nested tuples hold, in order. A value that stands in two places is listed twice."""
+    return [leaf for field in value for leaf in flattened(field)] if isinstance(value, tuple) else [value]
+
+
 def fold_value(root: Value, leaf: Callable[[Any], Any], join: Callable[[Value, tuple[Any, ...]], Any]) -> Any:
     """Combine a value from its leaves up. A list may be of any length, and a shared part is visited once."""
     done: dict[int, Any] = {}

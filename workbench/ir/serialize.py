@@ -150,6 +150,14 @@ def load_json(text: str) -> Any:
     """The node that `save_json` wrote."""
     try:
         document = json.loads(text)
+    except (TypeError, ValueError, RecursionError, MemoryError) as error:
+        raise FormatError(f"this is not JSON from save_json: {error!r}") from error
+    return decode_json(document)
+
+
+def decode_json(document: Any) -> Any:
+    """As `load_json`, for text that has been parsed already."""
+    try:
         arrays = [np.load(io.BytesIO(base64.b64decode(each)), allow_pickle=False) for each in document["arrays"]]
     except (LookupError, TypeError, ValueError, EOFError, RecursionError, MemoryError) as error:
         raise FormatError(f"this is not JSON from save_json: {error!r}") from error

@@ -20,10 +20,10 @@ from workbench.errors import WorkbenchError
 from workbench.formats.atomic import atomic_write
 from workbench.ir import Expr
 from workbench.transform import Pass
+from workbench.transform.catalogue import built_in_passes
 from workbench.widgets.base import Widget, action
 
 _REDUCED = "Reduced case"
-_BASE_CLASSES = (Pass, transform.FunctionPass, transform.RulePass, transform.Sequential)
 
 
 class PassStepper(Widget):
@@ -58,7 +58,8 @@ class PassStepper(Widget):
         elif passes is not None or inputs is not None:
             raise WorkbenchError("a trace has its passes and inputs already; use trace.retrace(passes) for others")
         self._levels = [("", Stepping(subject, step))]  # The trace, then rewrites or reduced cases opened from it.
-        self._offered = {each.name: each for each in (*_built_in_passes(), *(subject.passes or ()), *more_passes)}
+        built_in = [kind() for kind in built_in_passes().values()]
+        self._offered = {each.name: each for each in (*built_in, *(subject.passes or ()), *more_passes)}
         self._lock = threading.RLock()
         self._checker: threading.Thread | None = None
         self._is_watched, self._notice = False, ""
@@ -292,10 +293,3 @@ class PassStepper(Widget):
                 chore()
                 self._publish()
         self._checker, self._is_watched = None, False
-
-
-def _built_in_passes() -> list[Pass]:
-    exported = (getattr(transform, name) for name in transform.__all__)
-    return [
-        each() for each in exported if isinstance(each, type) and issubclass(each, Pass) and each not in _BASE_CLASSES
-    ]

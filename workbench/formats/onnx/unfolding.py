@@ -14,7 +14,7 @@ from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer
 from workbench.formats.onnx.graphs import used_names
 from workbench.formats.onnx.types import type_to_proto
 from workbench.interpreter.evaluate import fits
-from workbench.interpreter.values import Closure, ConstructorValue
+from workbench.interpreter.values import Closure, ConstructorValue, flattened
 from workbench.ir import (
     Binding,
     Block,
@@ -98,9 +98,7 @@ def leaves(value: Value) -> list[Tensor]:
 
 
 def _tensors(value: Value) -> list[Tensor]:
-    if isinstance(value, tuple):
-        return [leaf for each in value for leaf in _tensors(each)]
-    return [value] if isinstance(value, Tensor) else []
+    return [leaf for leaf in flattened(value) if isinstance(leaf, Tensor)]
 
 
 def _rebuilt(like: Value, tensors: Iterator[Tensor]) -> Value:
