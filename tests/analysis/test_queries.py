@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 import workbench as wb
 from workbench import analysis
+from workbench.analysis.call_graph import recursive_functions
 from workbench.op import Effect
 
 FUNCTIONS = """
@@ -62,3 +64,12 @@ def test_cost_counts_a_fused_function_once_and_without_its_inner_traffic():
     fused = wb.parse(f"def @main({params}) {{ fn (%a, %b, Primitive=1) {{ nn.relu(nn.dense(%a, %b)) }}(%x, %w) }}")
     assert analysis.total_cost(plain) == (2 * 2 * 3 * 4 + 8, 4 * (6 + 12 + 8) + 4 * (8 + 8))
     assert analysis.total_cost(fused) == (2 * 2 * 3 * 4 + 8, 4 * (6 + 12 + 8))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_recursive_functions_are_those_that_reach_themselves(seed):
+    rng = np.random.default_rng(seed)
+    edges = rng.random((9, 9)) < 0.15
+    graph = {str(caller): [str(callee) for callee in np.flatnonzero(row)] for caller, row in enumerate(edges)}
+    reaches = sum(np.linalg.matrix_power(edges.astype(int), length) for length in range(1, 10))
+    assert recursive_functions(graph) == {str(each) for each in np.flatnonzero(reaches.diagonal())}

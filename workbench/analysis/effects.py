@@ -3,7 +3,7 @@
 from functools import reduce
 from operator import or_
 
-from workbench.analysis.call_graph import callees_first
+from workbench.analysis.call_graph import callees_first, globals_among
 from workbench.ir import (
     Binding,
     Call,
@@ -60,7 +60,8 @@ class Effects:
         for name, function in module.functions.items():
             if any(type(term) is Function and not term.is_primitive for term in orders[name][:-1]):
                 self._note_closures(Schedule(function))
-        self._analyse([term for name in callees_first(orders) for term in orders[name]])
+        graph = {name: globals_among(order) for name, order in orders.items()}
+        self._analyse([term for name in callees_first(graph) for term in orders[name]])
 
     def of(self, expr: Expr) -> Effect:
         """Of evaluating `expr` and all that it is made of. Making a closure runs only the nodes that it captures."""

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from workbench.analysis.annotate import annotate
-from workbench.analysis.call_graph import callees_first
+from workbench.analysis.call_graph import callees_first, globals_among
 from workbench.analysis.coverage import unmatched_cases
 from workbench.analysis.kinds import check_definition, check_value_kind
 from workbench.analysis.solver import Solver, type_error
@@ -77,7 +77,8 @@ def infer_types(program: Program) -> IRModule:
     for name, function in module.functions.items():
         check_scoping(function, orders[name])
         signatures[name] = inferences[name].signature(function)
-    for name in callees_first(orders):  # So that a call mostly finds its callee's result known.
+    graph = {name: globals_among(order) for name, order in orders.items()}
+    for name in callees_first(graph):  # So that a call mostly finds its callee's result known.
         signatures[name] = inferences[name].run(orders[name])
     solver.check_solved()
     typed = {

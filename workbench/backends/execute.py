@@ -14,11 +14,12 @@ from workbench.analysis import infer_types
 from workbench.backends.backend import Backend
 from workbench.backends.layout import HOST, Layout, Region, Transfer
 from workbench.backends.report import RegionMismatch, Report, compare_with_reference
-from workbench.errors import ExecutionError, LimitError, WorkbenchError
+from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter import Interpreter
 from workbench.interpreter.arguments import bind_arguments
 from workbench.interpreter.values import Closure, Value, map_tensors, owned_result
 from workbench.ir import Array, Function, IRModule, OpaqueType, TensorType, TupleType, Type
+from workbench.wording import reason_of
 
 
 @dataclass(eq=False)
@@ -166,8 +167,8 @@ def _blaming(region: Region, verb: str) -> Iterator[None]:
     except RegionMismatch:
         raise
     except Exception as error:
-        reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
-        raise (LimitError if isinstance(error, LimitError) else ExecutionError)(f"{region} {verb}: {reason}") from error
+        kind = LimitError if isinstance(error, LimitError) else ExecutionError
+        raise kind(f"{region} {verb}: {reason_of(error)}") from error
 
 
 def _output_pairs(result: Value, out: Any, name: str) -> Iterator[tuple[Array, Array]]:

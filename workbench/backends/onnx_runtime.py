@@ -11,7 +11,17 @@ from workbench.errors import ExecutionError, WorkbenchError
 from workbench.extras import import_extra
 from workbench.interpreter.arguments import bind_arguments
 from workbench.interpreter.values import flattened
-from workbench.ir import Call, Constant, Function, IRModule, OpaqueType, TupleType, Type, Var, without_values
+from workbench.ir import (
+    Call,
+    Constant,
+    Function,
+    IRModule,
+    OpaqueType,
+    Var,
+    leaf_types,
+    nest,
+    without_values,
+)
 
 
 class OnnxRuntime(Backend):
@@ -65,7 +75,8 @@ class OnnxRuntime(Backend):
                 results = session.run(None, dict(zip(names, tensors, strict=True)))
             except Exception as error:  # Its errors share no base class.
                 raise ExecutionError(f"ONNX Runtime failed: {error}") from error
-            return _nested(main.ret_type, iter(results))
+            pairs = zip(results, leaf_types([main.ret_type]), strict=True)
+            return nest(main.ret_type, (each if isinstance(to, OpaqueType) else np.asarray(each) for each, to in pairs))
 
         return run
 
@@ -83,9 +94,3 @@ class OnnxRuntime(Backend):
             return self._runtime.InferenceSession(model, options, providers=[(self.provider, self.provider_options)])
         except Exception as error:
             raise WorkbenchError(f"ONNX Runtime cannot load this program: {error}") from error
-
-
-def _nested(type_: Type, tensors: Any) -> Any:
-    if isinstance(type_, TupleType):
-        return tuple(_nested(field, tensors) for field in type_.fields)
-    return next(tensors) if isinstance(type_, OpaqueType) else np.asarray(next(tensors))

@@ -8,11 +8,12 @@ from workbench.debug.culprit import CulpritSearch
 from workbench.debug.differences import Diff
 from workbench.debug.experiment import Experiment, Settings
 from workbench.debug.proof import is_proved
-from workbench.debug.second_opinion import checker_complaint, first_line, has_runtime, run_in_runtime
+from workbench.debug.second_opinion import checker_complaint, has_runtime, run_in_runtime
 from workbench.debug.signature import Alignment, IncompatibleSignature, align
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.verdict import Verdict
 from workbench.ir import IRModule, MissingConstant
+from workbench.wording import count_text, first_line
 
 _SAME = "the same program up to the names of bound variables"
 
@@ -110,7 +111,7 @@ def _test(
         return Verdict(
             "unchecked", f"no input counts, because {next(iter(found.void_reasons), 'none was tried')}", notes
         )
-    inputs = f"{found.agreed} input{'s' if found.agreed > 1 else ''}"
+    inputs = count_text(found.agreed, "input")
     closeness = f"to within {found.largest_error:.2g}" if found.largest_error else "exactly"
     return Verdict(
         "tested", f"agreed {closeness} on {inputs}", notes, largest_error=found.largest_error, trials=found.agreed

@@ -7,7 +7,7 @@ from itertools import islice
 
 from workbench.debug.flow import Flow
 from workbench.debug.matching import Matcher, Side, head_of, operator_of
-from workbench.ir import Attrs, Constant, Expr, IRModule, Let, TupleGetItem, Var, describe, paused_gc
+from workbench.ir import Attrs, Constant, Expr, IRModule, Let, TupleGetItem, Var, describe, paused_gc, source_of
 
 _LONGEST_SEARCH = 256
 _LONGEST_ATTRIBUTE = 60
@@ -86,7 +86,7 @@ class Diff:
 
 def name_node(node: Expr) -> str:
     """A short text for a node, with the ONNX nodes or the line that it came from."""
-    place = ", ".join(node.origin) or (f"line {node.span.line}" if node.span else "")
+    place = source_of(node)
     text = operator_of(node) if getattr(node, "op_name", None) == "opaque" else describe(node, depth=1)
     return text + (f" [{place}]" if place else "")
 

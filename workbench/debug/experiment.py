@@ -17,7 +17,7 @@ from workbench.debug.flow import Flow
 from workbench.debug.probe import Budget, Probe, Run, StandInProbe, WideProbe, has_floats
 from workbench.debug.roles import find_numbers, find_roles
 from workbench.debug.samples import STYLES, NoInputs, Sample, Sampler
-from workbench.debug.second_opinion import first_line, has_runtime, run_in_runtime
+from workbench.debug.second_opinion import has_runtime, run_in_runtime
 from workbench.debug.signature import Alignment
 from workbench.debug.sizes import find_forced_sizes, find_lengths
 from workbench.debug.snapshot import Snapshot
@@ -25,6 +25,7 @@ from workbench.errors import LimitError, WorkbenchError
 from workbench.interpreter.values import Value
 from workbench.ir import Call, Effect, Expr, Op, Program, tensor_types
 from workbench.limits import limits
+from workbench.wording import first_line
 
 ROUNDING_NOTE = "Rounding is the cause, but the error is more than rounding excuses."
 _FEWEST_TRIALS, _MOST_TRIALS = 6, 120

@@ -10,13 +10,12 @@ from typing import NamedTuple
 from workbench.analysis import infer_types, op_counts
 from workbench.debug.reduction.reduced_case import ReducedCase, shrink, start_search
 from workbench.debug.reduction.search import NamedInputs, failure_key
-from workbench.debug.reduction.shrink_relay import is_data
 from workbench.debug.running import Progress
 from workbench.debug.snapshot import Snapshot, Subject
 from workbench.debug.stored_model import StoredModel
 from workbench.debug.tracing import Passes, flat_passes, trace
 from workbench.errors import PassError, WorkbenchError
-from workbench.ir import Expr, IRModule, Let, Schedule, Tuple, free_vars
+from workbench.ir import Expr, IRModule, Let, Schedule, Tuple, free_vars, is_data
 from workbench.testing import random_program
 from workbench.transform import Pass
 

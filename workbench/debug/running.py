@@ -10,9 +10,10 @@ from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import EXPORT, Event, Failure
 from workbench.debug.stored_model import StoredModel, WeightPool
 from workbench.debug.worker import WorkerError
-from workbench.errors import PassError, WorkbenchError
+from workbench.errors import PassError
 from workbench.ir import paused_gc
 from workbench.transform import Pass
+from workbench.wording import reason_of
 
 Progress = Callable[[str], object]
 
@@ -91,6 +92,5 @@ def _failure(error: BaseException, applied: Pass | None) -> Failure:
     if isinstance(cause, KeyboardInterrupt):
         return Failure("crashed" if applied else "unchecked", "it was interrupted", text, name)
     if applied is None:
-        reason = cause if isinstance(cause, WorkbenchError) else repr(cause)
-        return Failure("unchecked", f"the program cannot be exported: {reason}", text, name)
+        return Failure("unchecked", f"the program cannot be exported: {reason_of(cause)}", text, name)
     return Failure("crashed", f"the pass raised {name}: {cause}".removesuffix(": "), text, name)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from workbench.debug.stored_model import StoredModel
 from workbench.debug.worker import WorkerError, call_in_worker
+from workbench.wording import first_line
 
 
 class Outcome(NamedTuple):
@@ -38,7 +39,3 @@ def checker_complaint(model: StoredModel) -> str | None:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
         return first_line(str(error))
     return None
-
-
-def first_line(text: str) -> str:
-    return text.strip().partition("\n")[0].rstrip(". ")

@@ -14,6 +14,7 @@ from workbench.debug.stored_model import StoredModel, WeightPool
 from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.formats import load_module
 from workbench.ir import Expr, IRModule, TupleWrapper, as_module
+from workbench.wording import reason_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -52,8 +53,7 @@ class Snapshot:
         except Exception as error:
             if previous is None:
                 raise
-            reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
-            return cls(previous.module, pool.store(model), read_error=reason)
+            return cls(previous.module, pool.store(model), read_error=reason_of(error))
         stored = pool.store(model)
         return cls(pool.share(module), stored)
 

@@ -12,7 +12,7 @@ from workbench.draw.dot import labelled_dot
 from workbench.draw.folding import FocusFolding, LayerFolding
 from workbench.draw.graph import Graph, Group, Item, Part
 from workbench.draw.inspector import Json, inspect_group, inspect_node, row
-from workbench.draw.layout import graphviz, lay_out
+from workbench.draw.layout import graphviz, lay_out, run_graphviz
 from workbench.draw.scene import Scene
 from workbench.draw.svg import render, standalone
 from workbench.errors import FormatError, WorkbenchError
@@ -152,7 +152,7 @@ class Drawing:
         return labelled_dot(self.scene, self._paint())
 
     def png(self) -> bytes:
-        return graphviz.run(self.dot(), "png")
+        return run_graphviz(self.dot(), "png")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.svg`, `.png` or `.dot` file."""

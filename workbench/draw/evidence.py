@@ -8,7 +8,7 @@ from workbench.draw import labels
 from workbench.draw.inspector import Json, row, tensor_summary
 from workbench.draw.labels import amount_text, seconds_text, shorten
 from workbench.interpreter.values import Value, fold_value, show_value
-from workbench.ir import Array, Dim
+from workbench.ir import Array, Dim, source_of
 
 if TYPE_CHECKING:
     from workbench.debug import Parting, Step
@@ -96,7 +96,7 @@ def _culprit(parting: "Parting") -> Json:
     has_values = parting.before is not None and parting.after is not None
     return {
         "title": shorten(labels.node_title(parting.node), 40),
-        "origin": shorten(", ".join(parting.node.origin) or str(parting.node.span or ""), 60),
+        "origin": shorten(source_of(parting.node), 60),
         "values": compare_values(parting.before, parting.after) if has_values else None,
     }
 

@@ -9,9 +9,10 @@ import numpy as np
 from workbench.analysis import node_cost
 from workbench.draw import labels
 from workbench.draw.graph import Graph, Group, Item, items_of
-from workbench.draw.labels import amount_text, count_text, number_text, shorten
+from workbench.draw.labels import amount_text, number_text, shorten
 from workbench.ir import Array, Attrs, Call, Constant, Effect, Expr, Op, Term, describe
 from workbench.ir.reflection import get_attr, list_attr_names, type_key
+from workbench.wording import count_text
 
 Json = dict[str, Any]
 

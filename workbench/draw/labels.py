@@ -159,10 +159,6 @@ def layer_name(group: Group, members: list[Item]) -> str:
     return "".join(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
 
 
-def count_text(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def amount_text(amount: Dim | float, unit: str) -> str:
     """`1.2 GFLOP`. A formula stays a formula."""
     if not isinstance(amount, int | float):

@@ -1,17 +1,14 @@
 """Positions for a scene, from Graphviz in a subprocess with a time limit."""
 
-import atexit
 import base64
 import contextlib
 import json
-import os
-import subprocess
-import sys
 import threading
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from workbench.child_process import ChildProcess
 from workbench.draw.dot import layout_dot
 from workbench.draw.scene import Scene
 from workbench.errors import WorkbenchError
@@ -36,65 +33,36 @@ class Layout(NamedTuple):
     curves: dict[int, list[Point]]
 
 
-class _Worker:
-    """Started once and kept, since starting costs more than most layouts. It ends when its input closes."""
-
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
-        self._owner = 0
-        self._lock = threading.RLock()
-        atexit.register(self.stop)
-
-    def start(self) -> subprocess.Popen[bytes]:
-        with self._lock:
-            if self._process is None or self._owner != os.getpid() or self._process.poll() is not None:
-                self.stop()
-                self._owner = os.getpid()
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", str(Path(__file__).with_name("layout_worker.py"))],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    start_new_session=True,
-                )
-            return self._process
-
-    def stop(self) -> None:
-        process, self._process = self._process, None
-        if process and self._owner == os.getpid():
-            with contextlib.suppress(BrokenPipeError), process:
-                process.kill()
-
-    def run(self, dot: str, format_: str) -> bytes:
-        with self._lock:
-            process, expired, answer = self.start(), threading.Event(), b""
-            assert process.stdin and process.stdout
-
-            def expire() -> None:
-                expired.set()
-                process.kill()
-
-            timer = threading.Timer(limits.layout_seconds, expire)
-            timer.start()
-            try:
-                with contextlib.suppress(BrokenPipeError):
-                    process.stdin.write(json.dumps({"dot": dot, "format": format_}).encode() + b"\n")
-                    process.stdin.flush()
-                    answer = process.stdout.readline()
-            finally:
-                timer.cancel()
-                if not answer.endswith(b"\n") or expired.is_set():  # After an interrupt too.
-                    self.stop()
-            if answer.endswith(b"\n"):
-                return base64.b64decode(answer)
-            if expired.is_set():
-                raise WorkbenchError(
-                    f"this view takes too many seconds to lay out; fold some of it ({limits.explain('layout_seconds')})"
-                )
-            raise WorkbenchError("Graphviz failed on this view; fold or unfold a part of it")
+graphviz = ChildProcess(Path(__file__).with_name("layout_worker.py"))
 
 
-graphviz = _Worker()
+def run_graphviz(dot: str, format_: str) -> bytes:
+    with graphviz.lock:
+        process, expired, answer = graphviz.start(), threading.Event(), b""
+        assert process.stdin and process.stdout
+
+        def expire() -> None:
+            expired.set()
+            process.kill()
+
+        timer = threading.Timer(limits.layout_seconds, expire)
+        timer.start()
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(json.dumps({"dot": dot, "format": format_}).encode() + b"\n")
+                process.stdin.flush()
+                answer = process.stdout.readline()
+        finally:
+            timer.cancel()
+            if not answer.endswith(b"\n") or expired.is_set():  # After an interrupt too.
+                graphviz.stop()
+    if answer.endswith(b"\n"):
+        return base64.b64decode(answer)
+    if expired.is_set():
+        raise WorkbenchError(
+            f"this view takes too many seconds to lay out; fold some of it ({limits.explain('layout_seconds')})"
+        )
+    raise WorkbenchError("Graphviz failed on this view; fold or unfold a part of it")
 
 
 def lay_out(scene: Scene) -> Layout:
@@ -103,7 +71,7 @@ def lay_out(scene: Scene) -> Layout:
 
 @lru_cache(maxsize=64)
 def _lay_out(dot: str) -> Layout:
-    drawn = json.loads(graphviz.run(dot, "json0"))
+    drawn = json.loads(run_graphviz(dot, "json0"))
     _, _, width, height = _numbers(drawn["bb"])
     rects, curves = {}, {}
     for each in drawn.get("objects", ()):

@@ -5,12 +5,14 @@ Each line that comes in is a JSON request, and each line that goes out is the re
 
 import base64
 import json
+import signal
 import sys
 
 import pygraphviz
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent hears it too, and decides.
     for line in sys.stdin.buffer:
         request = json.loads(line)
         result = pygraphviz.AGraph(string=request["dot"]).draw(format=request["format"], prog="dot")

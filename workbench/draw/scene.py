@@ -9,6 +9,7 @@ from workbench.draw.folding import Sight
 from workbench.draw.graph import Graph, Group, Input, Item, Part, items_of
 from workbench.draw.labels import shorten
 from workbench.ir import Call, Constant, Expr, If, Match, MissingConstant, Op
+from workbench.wording import count_text
 
 HEAD_HEIGHT, ROW_HEIGHT, SHAPE_HEIGHT, BOX_HEAD, PADDING = 24, 15, 19, 22, 9
 TITLE_SIZE, ROW_SIZE, SHAPE_SIZE, BUTTON_WIDTH = 12.5, 10.5, 10.0, 20
@@ -115,9 +116,9 @@ class Scene:
         return shorten(labels.wire_text(self.graph.type_of(item.projection or item.node)), 44)
 
     def _folded_card(self, group: Group, box: str | None, members: list[Item]) -> Card:
-        size = labels.count_text(len(members), "node")
+        size = count_text(len(members), "node")
         if group.kind == "gap":
-            return Card(group.id, group, box, members, "gap", labels.count_text(len(members), "more node"))
+            return Card(group.id, group, box, members, "gap", count_text(len(members), "more node"))
         if group.kind == "origin":
             main = next(item for item in members if item.node is group.node)
             title = f"{labels.node_title(main.node)} +{len(members) - 1}"

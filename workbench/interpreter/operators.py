@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.errors import ExecutionError, LimitError, WorkbenchError
+from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter.values import Value, type_of_value
 from workbench.ir import (
     UNKNOWN_DTYPE,
@@ -25,6 +25,7 @@ from workbench.ir import (
 )
 from workbench.limits import limits
 from workbench.op.result_type import result_type
+from workbench.wording import reason_of
 
 
 def located(error: ExecutionError, node: Expr) -> ExecutionError:
@@ -54,8 +55,7 @@ def apply_op(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Value:
     except MemoryError as error:
         raise located(LimitError(f"{op.name} ran out of memory"), call) from error
     except Exception as error:
-        reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
-        raise located(ExecutionError(f"{op.name} failed: {reason}"), call) from error
+        raise located(ExecutionError(f"{op.name} failed: {reason_of(error)}"), call) from error
 
 
 def concrete_result_type(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Type | None:

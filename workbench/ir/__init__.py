@@ -13,7 +13,7 @@ from workbench.ir.adt import (
     pattern_vars,
 )
 from workbench.ir.attrs import Attrs, DType, Floats, Ints
-from workbench.ir.describe import describe
+from workbench.ir.describe import describe, source_of
 from workbench.ir.dims import (
     ANY,
     Dim,
@@ -74,8 +74,11 @@ from workbench.ir.types import (
     TypeKind,
     TypeRelation,
     TypeVar,
+    is_data,
     is_static,
+    leaf_types,
     map_leaves,
+    nest,
     scalar_type,
     substitute_dims,
     substitute_types,
@@ -173,11 +176,14 @@ __all__ = [
     "free_vars",
     "get_op",
     "graph_equal",
+    "is_data",
     "is_nonnegative",
     "is_static",
+    "leaf_types",
     "map_leaves",
     "merge_provenance",
     "named_dim",
+    "nest",
     "operands",
     "pattern_vars",
     "paused_gc",
@@ -186,6 +192,7 @@ __all__ = [
     "rewrite",
     "roots_of",
     "scalar_type",
+    "source_of",
     "structural_hash",
     "substitute",
     "substitute_dim",

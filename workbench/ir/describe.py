@@ -4,6 +4,7 @@ from workbench.ir.adt import Clause, Constructor, Match, PatternConstructor, Pat
 from workbench.ir.expr import (
     Call,
     Constant,
+    Expr,
     Function,
     GlobalVar,
     If,
@@ -72,3 +73,8 @@ def _describe(term: object, depth: int) -> str:
         case PatternConstructor():
             return f"{parts[0]}({', '.join(parts[1:])})" if term.patterns else parts[0]
     return f"{_KEYWORDS.get(type(term), type(term).__name__)}({', '.join(parts)})"
+
+
+def source_of(node: Expr) -> str:
+    """The ONNX nodes or the line that `node` came from, or nothing."""
+    return ", ".join(node.origin) or (f"line {node.span.line}" if node.span else "")

@@ -85,6 +85,11 @@ class Schedule:
         """The variables and shared nodes from outside `function` that it uses, its own let variable included."""
         return list(self._captures.get(function, ()))
 
+    def recursive_closures(self) -> set[Function]:
+        """The local functions that use the variable of their own let."""
+        bound = self.recursive_var.items()
+        return {each for each, variable in bound if isinstance(each, Function) and variable in self.captures(each)}
+
     def walk(self, block: Block | None = None) -> Iterator[tuple[Block, Step]]:
         """Every step in and under `block`, in the order of the text: a step's own blocks come just before it."""
         start = block or self.root

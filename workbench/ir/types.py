@@ -2,7 +2,7 @@
 
 import json
 import operator
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
 from typing import Any, ClassVar, Self
 
@@ -337,22 +337,34 @@ def without_values(root: Type) -> Type:
     )
 
 
-def tensor_types(root: Type) -> list[TensorType] | None:
-    """The tensors of a tensor or of nested tuples, in order. None if `root` holds anything else."""
-    if isinstance(root, TensorType):
-        return [root]
-    if not isinstance(root, TupleType):
-        return None
-    found: list[TensorType] = []
-    for field in root.fields:
-        if (inner := tensor_types(field)) is None:
-            return None
-        found += inner
-    return found
-
-
 def is_static(root: Type) -> bool:
     """Whether every tensor in `root` has a known dtype and shape."""
     if isinstance(root, TensorType):
         return root.is_static
     return all(part.is_static for part in types_within(root) if isinstance(part, TensorType))
+
+
+def is_data(root: Type | None) -> bool:
+    """Whether its values can be inputs and results: it is known, and holds no function and no reference."""
+    return root is not None and not any(isinstance(part, FuncType | RefType) for part in types_within(root))
+
+
+def leaf_types(types: Iterable[Type]) -> tuple[Type, ...]:
+    """The types in order, with tuples flattened."""
+    return tuple(
+        leaf for type_ in types for leaf in (leaf_types(type_.fields) if isinstance(type_, TupleType) else (type_,))
+    )
+
+
+def nest(type_: Type, leaves: Iterator[Any], join: Any = tuple) -> Any:
+    """The reverse of flattening: as many of `leaves` as `type_` has, in tuples made by `join`."""
+    return join([nest(each, leaves, join) for each in type_.fields]) if isinstance(type_, TupleType) else next(leaves)
+
+
+def tensor_types(root: Type) -> list[TensorType] | None:
+    """The tensors of a tensor or of nested tuples, in order. None if `root` holds anything else."""
+    if isinstance(root, TensorType):
+        return [root]
+    leaves = leaf_types([root])
+    tensors = [leaf for leaf in leaves if isinstance(leaf, TensorType)]
+    return tensors if len(tensors) == len(leaves) else None

@@ -10,6 +10,7 @@ from random import Random
 from typing import Any
 
 from workbench import ir, op
+from workbench.analysis.call_graph import reachable_functions
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, FuncType, RefType, TensorType, TupleType, Type, TypeCall, Var, const
 from workbench.prelude import Prelude
@@ -77,7 +78,7 @@ class _Generator:
         for number in range(count):
             type_ = self._any_type()
             value = self._expr(type_, place, is_new=True)
-            if self._rng.random() < 0.6 or not _is_data(type_):
+            if self._rng.random() < 0.6 or not ir.is_data(type_):
                 lets.append((Var(f"v{number}"), value))
                 value = lets[-1][0]
                 place = place.binding((value, type_))
@@ -151,7 +152,7 @@ class _Generator:
             (self._polymorphic_call, self._has("polymorphism", "closures")),
             (self._list_function, self._has("polymorphism", "closures", "data_types", "recursion")),
             (self._write, self._has("references")),
-            (self._read, self._has("references") and _is_data(type_)),
+            (self._read, self._has("references") and ir.is_data(type_)),
         ]
         known_calls = [self._known_call] * 3 if self._callees(type_, place) else []
         return [rule for rule, is_allowed in needs if is_allowed] + known_calls
@@ -283,19 +284,14 @@ class _Generator:
         return ir.RefRead(self._expr(RefType(type_), place))
 
 
-def _is_data(type_: Type) -> bool:
-    return not any(isinstance(part, FuncType | RefType) for part in ir.types_within(type_))
-
-
 def _reachable(module: ir.IRModule) -> ir.IRModule:
     """Only the functions that `main` needs, and the data types only if it uses any."""
-    names, has_data = ["main"], False
-    for name in names:
-        for term in ir.post_order(module[name]):
-            if isinstance(term, ir.GlobalVar) and term.name_hint not in names:
-                names.append(term.name_hint)
-            annotation = getattr(term, "type_annotation", None) or ir.UNIT
-            has_data = (
-                has_data or isinstance(term, ir.Constructor) or TypeCall in map(type, ir.types_within(annotation))
-            )
-    return ir.IRModule({name: module[name] for name in names}, module.type_definitions if has_data else {})
+    reached = reachable_functions(module, ["main"])
+    functions = {name: function for name, function in module.functions.items() if name in reached}
+    terms = (term for function in functions.values() for term in ir.post_order(function))
+    return ir.IRModule(functions, module.type_definitions if any(map(_mentions_a_data_type, terms)) else {})
+
+
+def _mentions_a_data_type(term: ir.Term) -> bool:
+    annotation = getattr(term, "type_annotation", None) or ir.UNIT
+    return isinstance(term, ir.Constructor) or TypeCall in map(type, ir.types_within(annotation))

@@ -2,13 +2,12 @@
 
 from functools import partial
 
-from workbench.analysis.call_graph import callees_first
-from workbench.ir import Atom, Call, Expr, Function, GlobalVar, IRModule, Var, clone, is_static, post_order
+from workbench.analysis.call_graph import call_graph, callees, callees_first, recursive_functions
+from workbench.ir import Atom, Call, Expr, Function, GlobalVar, IRModule, Var, clone, is_static
 from workbench.transform.instantiate import Instance
 from workbench.transform.lets import chain_lets, variable_for
 from workbench.transform.manager import Pass, PassContext, is_optimisable
 from workbench.transform.purity import Purity, unless_sizes_clash
-from workbench.transform.recursion import callees, recursive_globals
 from workbench.transform.walk import rebuild, unfused_terms
 
 
@@ -32,7 +31,8 @@ class Inline(Pass):
         }
         if not chosen:
             return module
-        chosen -= recursive_globals(module)
+        graph = call_graph(module)
+        chosen -= recursive_functions(graph)
         inlined: set[str] = set()
 
         def visit(old: Expr, new: Expr) -> Expr:
@@ -43,7 +43,7 @@ class Inline(Pass):
                 return _expanded(old, list(new.args), functions[name], purity)
             return new
 
-        for name in callees_first({name: post_order(function) for name, function in functions.items()}):
+        for name in callees_first(graph):
             if is_optimisable(functions[name]):
                 functions[name] = purity.rewrite_safely(functions[name], partial(rebuild, visit=visit))
         if not inlined:

@@ -8,8 +8,9 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from workbench.analysis import infer_types
-from workbench.errors import PassError, TypeCheckError, WorkbenchError
+from workbench.errors import PassError, TypeCheckError
 from workbench.ir import Function, IRModule, Program, as_module, paused_gc
+from workbench.wording import reason_of
 
 _contexts: ContextVar[tuple["PassContext", ...]] = ContextVar("pass_contexts", default=())
 
@@ -102,8 +103,7 @@ class Pass:
         except PassError:
             raise
         except Exception as error:
-            reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
-            raise PassError(f"{self.name} failed: {reason}") from error
+            raise PassError(f"{self.name} failed: {reason_of(error)}") from error
         if not isinstance(result, IRModule):
             raise PassError(f"{self.name} must return a module, not {type(result).__name__}")
         return result.snapshot().mark_typed() if self.keeps_types else result

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Any
 
+from workbench.analysis.call_graph import call_graph, recursive_functions
 from workbench.analysis.effects import OBSERVABLE
 from workbench.ir import (
     Binding,
@@ -39,7 +40,6 @@ from workbench.transform.instantiate import Instance
 from workbench.transform.manager import Pass, PassContext, is_optimisable, map_functions
 from workbench.transform.partial_values import Cell, Closure, Fields, Residual, Value, fits
 from workbench.transform.purity import Purity, unless_sizes_clash
-from workbench.transform.recursion import recursive_closures, recursive_globals
 
 
 class PartialEvaluate(Pass):
@@ -78,7 +78,7 @@ class _Frame:
 class _Evaluator:
     def __init__(self, module: IRModule) -> None:
         self._module, self._purity = module, Purity(module)
-        self._recursive_globals = recursive_globals(module)
+        self._recursive_globals = recursive_functions(call_graph(module))
         self._recursive_closures: set[Function] = set()
         self._globals: dict[str, Closure] = {}
         self._entered_at: dict[Function, list[int]] = {}  # The residual depth of each activation under way.
@@ -95,7 +95,7 @@ class _Evaluator:
         if name not in self._globals:
             function = self._module.functions[name]
             self._globals[name] = Closure(function, schedule := Schedule(function), name in self._recursive_globals)
-            self._recursive_closures |= recursive_closures(schedule)
+            self._recursive_closures |= schedule.recursive_closures()
         return self._globals[name]
 
     def _value(self, expr: Expr, frame: _Frame) -> Value:

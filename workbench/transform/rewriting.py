@@ -35,6 +35,7 @@ from workbench.transform.patterns import Found, root_keys
 from workbench.transform.purity import Purity
 from workbench.transform.rules import Rule
 from workbench.transform.walk import is_fused, unfused_terms
+from workbench.wording import reason_of
 
 # A rule set is taken never to settle once it has spent this much, for a start and for each node of the function.
 _REWRITES, _REWRITES_PER_NODE = 5_000, 20
@@ -172,10 +173,8 @@ class _Engine:
             try:
                 applied = self._apply(rule, node)
             except Exception as error:
-                reason = str(error) if isinstance(error, WorkbenchError) else repr(error)
-                where = f" ({node.span})" if node.span else ""
-                message = f"{self._step.name} failed in the rule {rule.name} at {describe(node)}{where}: {reason}"
-                raise PassError(message) from error
+                where = f"the rule {rule.name} at {describe(node)}" + (f" ({node.span})" if node.span else "")
+                raise PassError(f"{self._step.name} failed in {where}: {reason_of(error)}") from error
             if applied:
                 self._recent.append(rule.name)
                 self._rewrites_left -= 1

@@ -6,7 +6,6 @@ from typing import Any
 from workbench.ir import Atom, Binding, Expr, Function, Let, Schedule, use_counts
 from workbench.transform.dead_code import drop_dead_lets
 from workbench.transform.purity import LocalPass, Purity
-from workbench.transform.recursion import recursive_closures
 from workbench.transform.walk import is_alias, rebuild
 
 
@@ -21,7 +20,7 @@ class ToGraphNormalForm(LocalPass):
     def rewrite_function(self, function: Function, purity: Purity) -> Function:
         function = drop_dead_lets(function, purity.is_removable)
         schedule, uses = Schedule(function), use_counts(function)
-        used_in_loops = {each for loop in recursive_closures(schedule) for each in schedule.captures(loop)}
+        used_in_loops = {each for loop in schedule.recursive_closures() for each in schedule.captures(loop)}
         originals: dict[Expr, Expr] = {}
 
         def visit(old: Expr, new: Expr) -> Expr:

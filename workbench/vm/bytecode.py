@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from workbench.ir import Array, Call, Expr, IRModule, Type
+from workbench.ir import Array, Call, Expr, IRModule, Type, source_of
 from workbench.vm.layout import (
     CLOSURE,
     DATA,
@@ -188,7 +188,7 @@ class Bytecode:
                 parameters = ", ".join(f"r{index}" for index in range(function.arity))
                 closure = f" with closure r{function.arity}" if function.has_closure else ""
                 lines.append(f"\n{function.name}({parameters}){closure}:")
-            source = ", ".join(node.origin) or (f"line {node.span.line}" if node.span else "")
+            source = source_of(node)
             lines.append(f"{address:6}  {text:56} ; {source}" if source else f"{address:6}  {text}")
         return "\n".join(lines).lstrip("\n")
 

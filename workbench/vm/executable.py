@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench import transform
 from workbench.analysis import infer_types, specialize
-from workbench.analysis.call_graph import reachable_functions
+from workbench.analysis.call_graph import callees, reachable_functions
 from workbench.errors import PassError, WorkbenchError
 from workbench.interpreter.values import Value
 from workbench.ir import Constant, Function, GlobalVar, IRModule, Program, TensorType, as_module, post_order, substitute
@@ -148,5 +148,4 @@ class _Entry:
 
     def _calls_itself(self, name: str) -> bool:
         """Then it may do so with other sizes."""
-        terms = (term for function in self.module.functions.values() for term in post_order(function))
-        return any(isinstance(term, GlobalVar) and term.name_hint == name for term in terms)
+        return any(name in callees(function) for function in self.module.functions.values())

@@ -14,6 +14,7 @@ from workbench.vm.executable import SPECIALISATIONS_KEPT, Executable
 from workbench.vm.layout import Exit
 from workbench.vm.profile import Profile
 from workbench.vm.session import Session
+from workbench.wording import count_text
 
 if TYPE_CHECKING:
     from workbench.vm.runtime.core import Core
@@ -55,7 +56,7 @@ class VirtualMachine:
         self._stop_count += 1
 
     def __repr__(self) -> str:
-        return f"<VirtualMachine on {self.threads} thread{'s' * (self.threads > 1)}, for {self.executable!r}>"
+        return f"<VirtualMachine on {count_text(self.threads, 'thread')}, for {self.executable!r}>"
 
     def _prepare(self, name: str, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Bytecode, list[Value]]:
         if not isinstance(name, str):

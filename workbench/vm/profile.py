@@ -7,8 +7,9 @@ from typing import Self
 
 from workbench.analysis.cost import op_calls
 from workbench.interpreter.values import Value
-from workbench.ir import Array, Call, Expr, Function, IRModule
+from workbench.ir import Array, Call, Expr, Function, IRModule, source_of
 from workbench.vm.bytecode import Bytecode
+from workbench.wording import count_text
 
 _ROWS_SHOWN = 25
 _HEADINGS = ("kernel", "calls", "ms", "share", "GFLOP/s", "result", "from")
@@ -95,11 +96,11 @@ class Profile:
     def _summary(self) -> str:
         shown = f", of which the slowest {_ROWS_SHOWN} are shown" * (len(self.rows) > _ROWS_SHOWN)
         in_kernels = sum(row.seconds for row in self.rows)
-        count = f"{len(self.rows)} kernel{'s' * (len(self.rows) != 1)}"
+        count = count_text(len(self.rows), "kernel")
         return f"{self.seconds * 1e3:.3f} ms in all; {in_kernels * 1e3:.3f} ms in {count}{shown}"
 
 
 def _source(row: KernelProfile) -> str:
     if origin := row.origin:
         return origin[0] + f" and {len(origin) - 1} more" * (len(origin) > 1)
-    return f"line {row.node.span.line}" if row.node.span else ""
+    return source_of(row.node)

@@ -10,12 +10,12 @@ from workbench import vm
 from workbench.analysis.cost import op_calls
 from workbench.draw import Drawing, Mark
 from workbench.draw.inspector import Json
-from workbench.draw.labels import count_text, node_title, seconds_text, shape_text, shorten
+from workbench.draw.labels import node_title, seconds_text, shape_text, shorten
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.formats.tensors import read_tensors
 from workbench.interpreter.arguments import Inputs
 from workbench.interpreter.values import Value
-from workbench.ir import Call, Expr, Function, Program, as_module, post_order
+from workbench.ir import Call, Expr, Function, Program, as_module, post_order, source_of
 from workbench.transform import Pass
 from workbench.vm.bytecode import Bytecode
 from workbench.vm.profile import Profile
@@ -23,6 +23,7 @@ from workbench.vm.session import Session
 from workbench.widgets.base import action
 from workbench.widgets.inputs import InputChoices, value_sections
 from workbench.widgets.uploads import UploadingWidget
+from workbench.wording import count_text
 
 _QUICK_SECONDS = 0.2  # What ends sooner is never shown as running, so that stepping does not flicker.
 _MOST_FRAMES = 30
@@ -354,7 +355,7 @@ def _label(node: Expr) -> str:
 
 
 def _source(node: Expr) -> str:
-    return shorten(", ".join(node.origin), 60) or (f"line {node.span.line}" if node.span else "")
+    return shorten(source_of(node), 60)
 
 
 def _addresses(code: Bytecode, node: Expr | None) -> list[int]:

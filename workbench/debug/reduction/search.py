@@ -18,6 +18,7 @@ from workbench.errors import WorkbenchError
 from workbench.interpreter.values import Value, map_tensors
 from workbench.ir import Array
 from workbench.transform import Pass
+from workbench.wording import count_text
 
 Item = TypeVar("Item")
 NamedInputs = dict[str, Value]
@@ -121,8 +122,7 @@ def count_nodes(snapshot: Snapshot) -> int:
 
 
 def describe_size(snapshot: Snapshot, passes: Sequence[Pass]) -> str:
-    nodes = count_nodes(snapshot)
-    return f"{nodes} node{'' if nodes == 1 else 's'}, {len(passes)} pass{'' if len(passes) == 1 else 'es'}"
+    return f"{count_text(count_nodes(snapshot), 'node')}, {count_text(len(passes), 'pass')}"
 
 
 def minimise(items: list[Item], holds: Callable[[list[Item]], bool]) -> list[Item]:

@@ -26,19 +26,18 @@ from workbench.ir import (
     Constant,
     Expr,
     Function,
-    FuncType,
     GlobalTypeVar,
     IRModule,
     Let,
     Match,
     Op,
-    RefType,
     Schedule,
     TensorType,
     Term,
     Type,
     Var,
     clone,
+    is_data,
     map_leaves,
     post_order,
     rewrite,
@@ -116,10 +115,6 @@ def _pruned(module: IRModule) -> IRModule:
                 types += (field for constructor in module[part].constructors for field in constructor.inputs)
     definitions = {name: each for name, each in module.type_definitions.items() if name in names}
     return IRModule(functions, definitions)
-
-
-def is_data(type_: Type | None) -> bool:
-    return type_ is not None and not any(isinstance(part, FuncType | RefType) for part in types_within(type_))
 
 
 def _returning(module: IRModule, result: Expr) -> IRModule | None:

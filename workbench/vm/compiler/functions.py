@@ -36,6 +36,7 @@ from workbench.ir import (
     TupleType,
     Type,
     Var,
+    nest,
     paused_gc,
 )
 from workbench.vm.bytecode import Bytecode, Instruction, Routine, Site
@@ -43,7 +44,7 @@ from workbench.vm.compiler.buffers import plan_buffers
 from workbench.vm.compiler.draft import Draft
 from workbench.vm.compiler.registers import finish
 from workbench.vm.compiler.scalars import immediate, select_instruction
-from workbench.vm.compiler.sites import SitePlanner, nest
+from workbench.vm.compiler.sites import SitePlanner
 from workbench.vm.layout import CLOSURE, DATA, FLOAT32, REFERENCE, TUPLE, Opcode, make_tag
 
 

@@ -1,10 +1,9 @@
 """Deciding how each operator call runs: by a plan made now, by one made as it runs, or in NumPy."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable
 
 from workbench.analysis.cost import op_calls
-from workbench.ir import Call, Function, Op, TensorType, TupleType, Type
+from workbench.ir import Call, Function, Op, TensorType, Type, leaf_types
 from workbench.limits import limits
 from workbench.op.result_type import contents_key
 from workbench.vm.bytecode import Site
@@ -12,18 +11,6 @@ from workbench.vm.compiler.draft import is_scalar
 from workbench.vm.kernels import Planner
 from workbench.vm.kernels.operators import LOWERINGS
 from workbench.vm.plan import Plan
-
-
-def leaf_types(types: Iterable[Type]) -> tuple[Type, ...]:
-    """The types in order, with tuples flattened."""
-    return tuple(
-        leaf for type_ in types for leaf in (leaf_types(type_.fields) if isinstance(type_, TupleType) else (type_,))
-    )
-
-
-def nest(type_: Type, leaves: Iterator[Any], join: Any = tuple) -> Any:
-    """The reverse of flattening: as many of `leaves` as `type_` has, in tuples made by `join`."""
-    return join([nest(each, leaves, join) for each in type_.fields]) if isinstance(type_, TupleType) else next(leaves)
 
 
 def largest_tensor(types: Iterable[Type]) -> int | None:

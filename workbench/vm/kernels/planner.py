@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import Any
 
+from workbench.interpreter.values import flattened
 from workbench.ir import (
     Call,
     Constant,
@@ -13,12 +14,13 @@ from workbench.ir import (
     TensorType,
     Tuple,
     TupleGetItem,
-    TupleType,
     Type,
+    nest,
     post_order,
+    tensor_types,
 )
 from workbench.vm.kernels.codegen import jit
-from workbench.vm.kernels.lazy import Graph, Tensor
+from workbench.vm.kernels.lazy import Graph
 from workbench.vm.kernels.operators import LOWERINGS, Site
 from workbench.vm.kernels.operators.registry import require
 from workbench.vm.kernels.schedule import NoKernel, Schedule
@@ -67,7 +69,7 @@ def _plan(call: Call, graph: Graph) -> Plan:
         graph.check_unused()
         if not graph.schedule.finish(name).launches:
             return Plan(name, view_of=result.pointer.index)
-    for index, (tensor, type_) in enumerate(zip(_leaves(result), _tensor_types(call.checked_type), strict=True)):
+    for index, (tensor, type_) in enumerate(zip(flattened(result), _tensor_types(call.checked_type), strict=True)):
         graph.feed(tensor, Sink.plain(View.dense(Pointer(Space.OUTPUT, index), type_.dtype, type_.concrete_shape)))
     graph.check_unused()
     return graph.schedule.finish(name)
@@ -105,7 +107,7 @@ def _lower(graph: Graph, call: Call, arguments: list[Any], contents: list[tuple[
         return graph.schedule.scratch(types[0].dtype, shapes[0])
     result = LOWERINGS[name](Site(graph, name, call.attrs, shapes, types[0].dtype, contents), *arguments)
     # Raw pointers are about to be trusted with these shapes.
-    require([(each.shape, each.dtype) for each in _leaves(result)] == [(each.shape, each.dtype) for each in types])
+    require([(each.shape, each.dtype) for each in flattened(result)] == [(each.shape, each.dtype) for each in types])
     return result
 
 
@@ -115,26 +117,20 @@ def _contents(expr: Expr) -> tuple[Any, ...] | None:
 
 
 def _bind(type_: Type, numbers: Iterator[int]) -> Any:
-    if isinstance(type_, TupleType):
-        return tuple(_bind(field, numbers) for field in type_.fields)
-    (tensor,) = _tensor_types(type_)
-    return View.dense(Pointer(Space.INPUT, next(numbers)), tensor.dtype, tensor.concrete_shape)
+    tensors = _tensor_types(type_)
+    views = [View.dense(Pointer(Space.INPUT, next(numbers)), each.dtype, each.concrete_shape) for each in tensors]
+    return nest(type_, iter(views))
 
 
 def _tensor_types(type_: Type | None) -> list[TensorType]:
-    if isinstance(type_, TupleType):
-        return [leaf for field in type_.fields for leaf in _tensor_types(field)]
-    if isinstance(type_, TensorType) and type_.is_static and type_.rank <= _HIGHEST_RANK:
-        return [type_]
-    raise NoKernel
-
-
-def _leaves(value: Any) -> list[Tensor]:
-    return [leaf for item in value for leaf in _leaves(item)] if isinstance(value, tuple | list) else [value]
+    tensors = tensor_types(type_) if type_ else None
+    if tensors is None or not all(each.is_static and each.rank <= _HIGHEST_RANK for each in tensors):
+        raise NoKernel
+    return tensors
 
 
 def _is_reshape_of(result: Any, arguments: list[Any]) -> bool:
     if not (isinstance(result, View) and result.is_dense):
         return False
-    inputs = [leaf for leaf in _leaves(arguments) if isinstance(leaf, View)]
+    inputs = [leaf for leaf in flattened(tuple(arguments)) if isinstance(leaf, View)]
     return any((each.pointer, each.size) == (result.pointer, result.size) for each in inputs)

@@ -10,12 +10,25 @@ import numpy as np
 
 from workbench.analysis import node_cost
 from workbench.analysis.cost import op_calls
-from workbench.ir import Array, Call, Function, Fusion, Op, RelationError, TensorType, TupleType, Type, Var
+from workbench.ir import (
+    Array,
+    Call,
+    Function,
+    Fusion,
+    Op,
+    RelationError,
+    TensorType,
+    TupleType,
+    Type,
+    Var,
+    leaf_types,
+    nest,
+)
 from workbench.ir.types import MAX_TRACKED_ELEMENTS
 from workbench.limits import limits
 from workbench.op.result_type import result_type
 from workbench.vm.bytecode import Site
-from workbench.vm.compiler.sites import largest_result, leaf_types, nest
+from workbench.vm.compiler.sites import largest_result
 from workbench.vm.kernels import Planner
 from workbench.vm.layout import WORD, Binding
 from workbench.vm.plan import ALIGNMENT, Plan, Pointer, Space

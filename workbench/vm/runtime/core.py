@@ -10,10 +10,9 @@ import numpy as np
 from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter.operators import apply_op, located
 from workbench.interpreter.values import Value
-from workbench.ir import Array, TupleType, Type, dtype_name
+from workbench.ir import Array, TupleType, Type, dtype_name, nest
 from workbench.limits import limits
 from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, Instruction, Site
-from workbench.vm.compiler.sites import nest
 from workbench.vm.layout import CELL_HEADER, COUNTED, SLOT, WORD, CallFrame, Counter, Exit, Opcode, Request, State
 from workbench.vm.runtime.bindings import Binder, Bound, known_flops
 from workbench.vm.runtime.encoding import Encoding
