@@ -30,3 +30,11 @@ def test_a_limit_can_be_changed_for_a_while():
     assert wb.limits.call_depth == before
     with pytest.raises(wb.WorkbenchError, match="no limit named depth"), wb.limits.override(depth=1):
         pass
+
+
+@pytest.mark.parametrize("value", ["1G", None, -1, float("inf")])
+def test_a_limit_must_be_a_number(value):
+    before = wb.limits.call_depth, wb.limits.file_bytes
+    with pytest.raises(wb.WorkbenchError, match="must be a number"), wb.limits.override(call_depth=7, file_bytes=value):
+        pass
+    assert (wb.limits.call_depth, wb.limits.file_bytes) == before

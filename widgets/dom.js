@@ -35,6 +35,11 @@ export function fill(parent, ...children) {
   return parent;
 }
 
+/** Paths, formulas and fused kernels' names have no spaces, and would otherwise break in the middle of a word. */
+export function breakable(text) {
+  return text.split(/(?<=[/*×+])/).map((piece) => [piece, el("wbr")]);
+}
+
 export function icon(name) {
   const make = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
   const [svg, path] = [make("svg"), make("path")];

@@ -1,5 +1,5 @@
 // What is known of the selected node. workbench/draw/inspector.py decides what to say.
-import { el, fill, iconButton } from "./dom.js";
+import { breakable, el, fill, iconButton } from "./dom.js";
 
 /** A side panel that is there while something is selected in the pane. */
 export function inspector(ui, pane) {
@@ -45,11 +45,6 @@ export function facts({ rows, histogram: bins, text, is_code: isCode }, choose) 
     bins && histogram(bins),
     text ? el("pre", { class: isCode ? "wb-code" : "wb-values" }, text) : null,
   ];
-}
-
-/** Paths and formulas have no spaces, and would otherwise break in the middle of a word. */
-function breakable(text) {
-  return text.split(/(?<=[/*×])/).map((piece) => [piece, el("wbr")]);
 }
 
 function histogram({ counts, low, high }) {

@@ -1,5 +1,5 @@
 // The VM panel's bytecode listing and profile table. A row of either selects its node in the graph.
-import { el, fill } from "./dom.js";
+import { breakable, el, fill } from "./dom.js";
 import { clickable, hint, scrollToRow } from "./parts.js";
 
 const COLUMNS = [
@@ -45,11 +45,6 @@ export function listing(ui) {
 function highlighted(text) {
   const [, results = "", opcode, operands] = text.match(/^(r[\d@, r]+ = )?(\S*)(.*)$/s);
   return [el("span", { class: "wb-muted" }, results), el("b", {}, opcode), breakable(operands)];
-}
-
-/** A fused kernel's name may wrap after any of its operators. */
-function breakable(text) {
-  return text.split(/(?<=\+)/).map((part) => [part, el("wbr")]);
 }
 
 export function profileTable(ui) {

@@ -67,6 +67,12 @@ from workbench.ir.scope_builder import ScopeBuilder
 from workbench.ir.visitors import ExprFunctor, ExprMutator, ExprVisitor, TypeFunctor, TypeMutator, TypeVisitor
 from workbench.limits import limits
 
+if _typing.TYPE_CHECKING:
+    from workbench import backends, debug, draw, formats, prelude, testing, vm, widgets
+    from workbench.debug import assert_same_program, compare, fuzz, load_trace, onnx_pass, optimizers, reduce, trace
+    from workbench.formats import parse
+    from workbench.formats.onnx import from_onnx, to_onnx
+
 __version__ = "0.1.0"
 
 # Imported on first use, so that `import workbench` loads neither numba, onnx nor ipywidgets.
@@ -148,17 +154,36 @@ __all__ = [
     "Var",
     "WorkbenchError",
     "analysis",
+    "assert_same_program",
+    "backends",
     "bind",
+    "compare",
     "const",
+    "debug",
+    "draw",
+    "formats",
+    "from_onnx",
+    "fuzz",
     "limits",
     "load",
+    "load_trace",
+    "onnx_pass",
     "op",
+    "optimizers",
+    "parse",
+    "prelude",
+    "reduce",
     "reflection",
     "run",
     "save",
     "scalar_type",
+    "testing",
+    "to_onnx",
+    "trace",
     "transform",
     "var",
+    "vm",
+    "widgets",
 ]
 
 
@@ -174,7 +199,7 @@ def __getattr__(name: str) -> _typing.Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, *_LAZY, *dir(op.operators)]
+    return [*__all__, *dir(op.operators)]
 
 
 def load_ipython_extension(shell: _typing.Any) -> None:

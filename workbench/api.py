@@ -22,7 +22,7 @@ def load(
 
     `dims` fixes named dimensions, and `shapes` whole inputs. Either changes only the parameters' types.
     """
-    from workbench.formats import load_module
+    from workbench.formats.files import load_module
 
     return load_module(path, dims, shapes)
 
@@ -30,7 +30,7 @@ def load(
 def save(subject: "Program | Trace", path: str | os.PathLike[str]) -> None:
     """Write a module or a trace in the format that the extension names. A failure leaves the old file whole."""
     if isinstance(subject, IRModule | Expr):
-        from workbench.formats import save_module
+        from workbench.formats.files import save_module
 
         return save_module(as_module(subject), path)
     from workbench.debug import Trace

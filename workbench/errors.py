@@ -2,8 +2,6 @@
 
 from typing import Protocol
 
-__all__ = ["ExecutionError", "FormatError", "ParseError", "PassError", "TypeCheckError", "WorkbenchError"]
-
 
 class Location(Protocol):
     @property

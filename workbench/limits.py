@@ -1,15 +1,15 @@
 """Bounds on what a file or a program may ask for. Set one by assignment, or for a while with `override`."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
+from numbers import Real
 
 import psutil
 
 from workbench.errors import WorkbenchError
-
-__all__ = ["limits"]
 
 MIB, GIB = 2**20, 2**30
 # JupyterHub, and so Binder, says how much of its host's memory a session may have.
@@ -18,9 +18,9 @@ _MEMORY = int(os.environ.get("MEM_LIMIT") or psutil.virtual_memory().total)
 
 @dataclass(slots=True)
 class Limits:
-    file_bytes: int = 8 * GIB
-    """A file that is opened, with its external weights."""
-    archive_bytes: int = 16 * GIB
+    file_bytes: int = min(8 * GIB, _MEMORY // 2)
+    """A file that is opened, with its external weights. Opening one takes twice its size in memory."""
+    archive_bytes: int = min(16 * GIB, _MEMORY * 2 // 3)
     """The unpacked contents of a `.wbir` archive."""
     nesting: int = 100
     """The depth of a type, a pattern, an attribute value or ONNX subgraphs. Expressions may nest to any depth."""
@@ -36,19 +36,24 @@ class Limits:
     """Steps of a program that is run on the user's input to check a pass. A made-up input gets a hundredth."""
     check_bytes: int = 8 * GIB
     """All the tensors of dynamic shape or in loops that such a run makes. A made-up input gets a sixteenth."""
-    layout_seconds: int = 20
+    layout_seconds: float = 20
     """The time that Graphviz may take over one picture."""
 
-    @contextmanager
-    def override(self, **values: int) -> Iterator[None]:
-        """Change some limits until the end of a `with` block."""
+    def __setattr__(self, name: str, value: float) -> None:
         known = [field.name for field in fields(self)]
-        if unknown := values.keys() - set(known):
-            raise WorkbenchError(f"there is no limit named {min(unknown)}; the limits are {', '.join(known)}")
-        before = {name: getattr(self, name) for name in values}
-        for name, value in values.items():
-            setattr(self, name, value)
+        if name not in known:
+            raise WorkbenchError(f"there is no limit named {name}; the limits are {', '.join(known)}")
+        if not (isinstance(value, Real) and 0 <= value < math.inf):
+            raise WorkbenchError(f"the limit {name} must be a number that is finite and not negative, not {value!r}")
+        object.__setattr__(self, name, value if name == "layout_seconds" else int(value))
+
+    @contextmanager
+    def override(self, **values: float) -> Iterator[None]:
+        """Change some limits until the end of a `with` block."""
+        before = {name: getattr(self, name) for name in values if hasattr(self, name)}
         try:
+            for name, value in values.items():
+                setattr(self, name, value)
             yield
         finally:
             for name, value in before.items():
@@ -56,7 +61,7 @@ class Limits:
 
     def explain(self, name: str) -> str:
         """The tail of a refusal: which limit, its value, and how to raise it."""
-        return f"the limit is {getattr(self, name):,}; set workbench.limits.{name} to raise it"
+        return f"the limit is {getattr(self, name):,}; set workbench.limits.{name}, or --limit {name}=N, to raise it"
 
 
 limits = Limits()

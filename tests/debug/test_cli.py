@@ -26,6 +26,13 @@ def files(tmp_path, monkeypatch):
     onnx.save(residual_net(2), "net.onnx")
     Path("empty.onnx").touch()
     Path("ill.relay").write_text("def @main(%x: int32) { %x + 1f }")
+    Path("exits.py").write_text("raise SystemExit(0)")
+    Path("utf16.relay").write_text("def @main() { 1 }", encoding="utf-16")
+    np.savez("matrix.npz", x=np.ones((2, 2), "float32"))
+    np.savez("only_x.npz", x=np.ones(2, "float32"))
+    newer = residual_net(1)
+    newer.ir_version = 99
+    onnx.save(newer, "newer.onnx")
 
 
 def cli(*args):
@@ -63,6 +70,15 @@ def test_exit_status(args, status):
         ("trace net.onnx --inputs sum.relay", "not a .npy"),
         ("trace . --passes FuseOps", "a trace already"),
         ("run sum.relay x=[1]", "the input y is missing"),
+        ("trace net.onnx --passes exits.py:mine", "cannot import exits.py: SystemExit"),
+        ("trace newer.onnx --optimizer onnxruntime", "newer.onnx is from a newer version of ONNX"),
+        ("show utf16.relay", "save it as UTF-8"),
+        ("show sum.relay -o picture.pdf", ".svg .png .dot .relay"),
+        ("show sum.relay --limit file_bytes=10", "--limit file_bytes=N"),
+        ("show sum.relay --limit file_bytes=1G", "NAME=NUMBER"),
+        ("show sum.relay --limit size=1", "no limit named size"),
+        ("run sum.relay --inputs only_x.npz --inputs matrix.npz", "matrix.npz: "),
+        ("diff sum.relay swapped.relay --inputs only_x.npz", "only_x.npz: the input y is missing"),
         ("run sum.relay x=oops", "NAME=VALUE"),
         ("run fails1.relay x=1 y=1 --executor interpreter", "by zero"),
     ],
@@ -123,3 +139,21 @@ def test_python_m_is_the_same_command():
     )
     assert done.returncode == 1
     assert b"add became subtract" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("args", "words"),
+    [
+        ("run own.relay x=2 --import Own.PY", "6"),
+        ("show own.relay --passes Own.PY:idle", "cli_test.triple(%x)"),
+        ("diff own.relay own.relay --import Own.PY", "alpha_equal"),
+    ],
+)
+def test_a_users_operator_comes_from_their_file(args, words):
+    Path("own.relay").write_text("def @main(%x: int32) { cli_test.triple(%x) }")
+    Path("Own.PY").write_text(
+        "import workbench as wb\n"
+        "wb.op.register('cli_test.triple')(lambda data: 3 * data)\n"
+        "idle = wb.transform.function_pass(lambda function: function)"
+    )
+    assert words in subprocess.check_output([sys.executable, "-m", "workbench", *args.split()], text=True)

@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.debug.programs import LIST, choke_on_tanh, floats, fold_pad_into_pool, residual_net
+from workbench.widgets.project import Project
 
 FIXTURE = Path(__file__).parent / "fixtures/trace-v1.wbir"
 
@@ -111,3 +112,25 @@ def test_what_is_no_trace_is_refused(tmp_path):
             wb.load_trace(tmp_path / name)
     with pytest.raises(wb.FormatError, match=r"\.wbir"):
         wb.trace(floats("%x"), []).save(tmp_path / "trace.json")
+
+
+@pytest.mark.parametrize("lost", [4, 30, 48])
+def test_a_log_that_is_cut_short_keeps_its_whole_steps_and_says_so(lost, tmp_path):
+    log = report("sequential", "add(%x, add(1f, 2f))", "Before") + report("FoldConstant", "add(%x, 3f)")
+    (tmp_path / "run.log").write_text(log + report("SimplifyExpr", "subtract(%x, 3f)")[:-lost])
+    trace = wb.load_trace(tmp_path / "run.log")
+    assert kinds(trace) == [("FoldConstant", "tested"), ("SimplifyExpr", "unchecked")]
+    assert trace.steps[-1].verdict.reason.endswith("run.log is cut short")
+
+
+@pytest.mark.parametrize(("lost", "words"), [(0, "no step to check"), (10, "cut short")])
+def test_a_log_with_no_step_is_refused(lost, words, tmp_path):
+    text = report("InferType", "exp(%x)")
+    (tmp_path / "run.log").write_text(text[: len(text) - lost])
+    with pytest.raises(wb.FormatError, match=rf"run\.log.*{words}"):
+        wb.load_trace(tmp_path / "run.log")
+
+
+def test_the_workbench_knows_a_log_by_its_contents(tmp_path):
+    (tmp_path / "run.txt").write_text(report("sequential", "exp(%x)", "Before") + report("Drop", "%x"))
+    assert kinds(Project.open([tmp_path / "run.txt"]).saved_trace) == [("Drop", "differs")]

@@ -1,7 +1,9 @@
+import re
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from typing import Literal
 
 import numpy as np
 import onnx
@@ -20,6 +22,7 @@ from tests.debug.programs import (
     swap_subtract,
 )
 from workbench import transform
+from workbench.debug.reduction.repro import write_script
 from workbench.debug.reduction.search import minimise
 from workbench.debug.second_opinion import has_runtime
 
@@ -185,3 +188,54 @@ def test_a_fault_that_changes_an_inner_shape_is_cut_out_alone():
     case = wb.reduce(wb.trace(program, [wb.onnx_pass(drop_transpose)]))
     assert case.verdict.kind == "differs"
     assert [node.op_type for node in case.model.graph.node] == ["Transpose"]
+
+
+def test_a_pass_with_a_class_inside_it_still_starts_the_script(tmp_path):
+    @transform.function_pass
+    def drop_sigmoid(function):
+        class Dropper(wb.ExprMutator):
+            def visit_call(self, call):
+                call = super().visit_call(call)
+                return call.args[0] if call.op_name == "sigmoid" else call
+
+        return Dropper().visit(function)
+
+    done = run_repro(wb.reduce(wb.trace(floats("tanh(sigmoid(%x))"), drop_sigmoid)), tmp_path)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "The first bad step is drop_sigmoid" in done.stdout
+
+
+@pytest.mark.parametrize("is_in_the_program", [True, False])
+def test_a_users_operator_is_copied_into_the_script(is_in_the_program, tmp_path):
+    @wb.op.register("reduce_test.shift", lambda attrs, data: data, fusion=wb.op.Fusion.ELEMENTWISE)
+    def shift(data: np.ndarray, *, by: tuple[float, ...] | None = None, how: Literal["up", "down"] = "up"):
+        return data + sum(by) * {"up": 1, "down": -1}[how]
+
+    @transform.function_pass
+    def fault(function):
+        x = function.params[0]
+        return function.replace(body=shift(x, by=[1], how="down") if function.body.op_name == "exp" else x)
+
+    program = floats("reduce_test.shift(%x, by=[1, 2])" if is_in_the_program else "exp(%x)")
+    done = run_repro(wb.reduce(wb.trace(program, fault)), tmp_path)
+    assert (done.returncode, done.stderr) == (1, "")
+    assert "differs: the results differ" in done.stdout
+
+
+def test_an_operator_that_cannot_be_copied_is_asked_for(tmp_path):
+    lost = wb.op.register("reduce_test.lost")(eval("lambda data: data + 1"))
+    fault = transform.function_pass(lambda function: function.replace(body=function.params[0]))
+    done = run_repro(wb.reduce(wb.trace(lost(wb.var("x", shape=(2,))), fault)), tmp_path)
+    assert done.stderr.startswith("Register the operator reduce_test.lost")
+
+
+def test_built_in_passes_are_named_and_not_copied():
+    """Or the script would go on failing after the pass was mended."""
+    passes = [*wb.vm.pipeline()[:1], transform.SimplifyExpr(exact_only=True), transform.FuseOps(), wb.vm.pipeline()[-1]]
+    script, _ = write_script(passes, [], {}, False, None)
+    assert re.findall(r"^    (workbench.*),$", script, re.MULTILINE) == [
+        "workbench.transform.SimplifyInference(keep=tuple(['nn.group_norm', 'nn.instance_norm', 'nn.layer_norm']))",
+        "workbench.transform.SimplifyExpr(exact_only=True)",
+        "workbench.transform.FuseOps()",
+        "workbench.vm.passes.FuseKernels()",
+    ]

@@ -35,7 +35,7 @@ def section(title, lead, names):
 
 
 def operators_table():
-    built_in = [op for op in wb.op.all_ops() if op.definition.reference.__module__.startswith("workbench.op.")]
+    built_in = [op for op in wb.op.all_ops() if op.definition.is_built_in]
     converted = {".".join(filter(None, key)) for key in CONVERTERS}
     heading = "## ONNX operators\n\n[ONNX](onnx.md) says how they are imported."
     return (

@@ -1,5 +1,8 @@
 """What a backend is, and finding one by name."""
 
+import importlib
+import pkgutil
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -46,6 +49,8 @@ class Backend:
 
 def create(name: str, **options: Any) -> Backend:
     """A new backend of the class that has this `name`, one of ours or a user's own."""
+    for file in pkgutil.iter_modules(sys.modules["workbench.backends"].__path__, "workbench.backends."):
+        importlib.import_module(file.name)  # So that a new backend is one new file.
     if name not in Backend._classes:
         raise WorkbenchError(f"there is no backend named {name}; there are: {', '.join(sorted(Backend._classes))}")
     try:

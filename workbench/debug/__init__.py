@@ -1,8 +1,8 @@
 """The pass debugger: which pass broke the program, at which node, on which input, in the smallest case."""
 
 from workbench.debug.differences import Diff
-from workbench.debug.experiment import valid_inputs
 from workbench.debug.fuzzing import fuzz
+from workbench.debug.inputs import valid_inputs
 from workbench.debug.loading import load_trace
 from workbench.debug.outside import onnx_pass
 from workbench.debug.reduction import ReducedCase, reduce

@@ -6,9 +6,10 @@ from workbench.analysis import alpha_equal
 from workbench.analysis.call_graph import reachable_functions
 from workbench.debug.culprit import CulpritSearch
 from workbench.debug.differences import Diff
-from workbench.debug.experiment import Experiment, Settings
+from workbench.debug.experiment import Experiment
 from workbench.debug.proof import is_proved
 from workbench.debug.second_opinion import checker_complaint, has_runtime, run_in_runtime
+from workbench.debug.settings import Settings
 from workbench.debug.signature import Alignment, IncompatibleSignature, align
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.verdict import Verdict

@@ -1,36 +1,33 @@
 """Running both sides of a step on one input after another, and telling rounding from wrong answers."""
 
-import hashlib
 import itertools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from workbench.analysis import infer_types
 from workbench.debug.differences import name_node
 from workbench.debug.distance import Distance, magnitude, measure, tensors_in
 from workbench.debug.flow import Flow
 from workbench.debug.probe import Budget, Probe, Run, StandInProbe, WideProbe, has_floats
-from workbench.debug.roles import find_numbers, find_roles
 from workbench.debug.samples import STYLES, NoInputs, Sample, Sampler
 from workbench.debug.second_opinion import has_runtime, run_in_runtime
+from workbench.debug.settings import MOST_FAILED_TRIALS, Settings
 from workbench.debug.signature import Alignment
-from workbench.debug.sizes import find_forced_sizes, find_lengths
 from workbench.debug.snapshot import Snapshot
-from workbench.errors import LimitError, WorkbenchError
+from workbench.errors import LimitError
 from workbench.interpreter.values import Value
-from workbench.ir import Call, Effect, Expr, Op, Program, tensor_types
+from workbench.ir import Call, Effect, Expr, Op, tensor_types
+from workbench.ir.dtypes import array_digest
 from workbench.limits import limits
 from workbench.wording import first_line
 
 ROUNDING_NOTE = "Rounding is the cause, but the error is more than rounding excuses."
-_FEWEST_TRIALS, _MOST_TRIALS = 6, 120
+_FEWEST_TRIALS = 6
 _WORK_ALLOWED = 10**9  # See `Run.work`.
-_MOST_FAILED_TRIALS = 24
 _PATIENCE = 2
 _NOISE_MARGIN = 4
 _NEAR_OVERFLOW = 1e-3
@@ -38,21 +35,6 @@ _SMALLEST_SCALE = 1e-2  # Of a result's usual size: near zero, a relative error 
 _LARGEST_RESULT_KEPT = 2**20
 _STAND_INS = (101, -101, 0)
 _RANDOM_OPERATORS = ("Random", "Bernoulli", "Multinomial", "Dropout")
-
-
-@dataclass(frozen=True)
-class Settings:
-    given: Sequence[Mapping[str, Value]] = ()
-    """The user's samples, by the names of the first program's inputs and in their order."""
-    tolerance: float | None = None
-    most_trials: int = _MOST_TRIALS
-    """Of made-up inputs."""
-    budget: Budget | None = None
-    """For every input, in place of what the limits allow."""
-
-    def samples_for(self, snapshot: Snapshot) -> list[Sample]:
-        found = ((sample, snapshot.sources_among(list(sample))) for sample in self.given)
-        return [Sample([sample[name] for name in names], "given") for sample, names in found if names is not None]
 
 
 @dataclass
@@ -88,9 +70,7 @@ class Experiment:
 
     def run(self) -> Findings:
         findings = Findings()
-        flows = [self._before.flow, self._after.flow]
-        hints = find_roles(flows[0]), find_numbers(flows), find_forced_sizes(flows[0]), find_lengths(flows)
-        sampler = Sampler(self._before.module, self._alignment.input_types, *hints)
+        sampler = Sampler(self._before.flow, self._alignment.input_types, edges_of=self._flows)
         given = self._settings.samples_for(self._before)
         usable = None
         try:
@@ -125,7 +105,7 @@ class Experiment:
         if findings.undecided and not findings.agreed:
             return made_up >= _FEWEST_TRIALS
         has_enough = made_up >= _FEWEST_TRIALS and findings.agreed >= _FEWEST_TRIALS
-        return self._work > _WORK_ALLOWED and (has_enough or made_up >= _MOST_FAILED_TRIALS)
+        return self._work > _WORK_ALLOWED and (has_enough or made_up >= MOST_FAILED_TRIALS)
 
     def _record(self, findings: Findings, sample: Sample, trial: Trial) -> None:
         if trial.note:
@@ -304,29 +284,6 @@ class Experiment:
         return self._before.flow, self._after.flow
 
 
-def ordinary_inputs(snapshot: Snapshot, settings: Settings) -> list[Value]:
-    """The first of the user's samples, or else of the made-up ones, on which the program returns."""
-    module, probe = snapshot.module, Probe(snapshot.module)
-    types = [param.checked_type for param in module["main"].params]
-    sampler = Sampler(module, types, find_roles(snapshot.flow), [], find_forced_sizes(snapshot.flow))
-    given = settings.samples_for(snapshot)
-    try:
-        for sample in itertools.islice(sampler.samples(given), len(given) + _MOST_FAILED_TRIALS):
-            if (error := probe.probe(sample.values, Budget.in_full()).error) is None:
-                return sample.values
-            if isinstance(error, LimitError):
-                break
-        raise WorkbenchError(f"no inputs were found on which the program returns ({error}); pass some")
-    except NoInputs as reason:
-        raise WorkbenchError(f"{reason}; pass inputs") from None
-
-
-def valid_inputs(program: Program) -> dict[str, Value]:
-    """Seeded inputs on which `main` returns, with valid values for token ids, variances and dynamic sizes."""
-    snapshot = Snapshot(infer_types(program))
-    return dict(zip(snapshot.input_names(), ordinary_inputs(snapshot, Settings()), strict=True))
-
-
 def _discards_the_meaningless(probe: Probe, sample: Sample, budget: Budget, run: Run) -> bool:
     """Whether what lies outside a domain has no bearing on the result, as in `where(x > 0, log(x), 0)`."""
     if any(np.isnan(each).any() for each in tensors_in(run.result) if each.dtype.kind == "f"):
@@ -359,4 +316,4 @@ def _key(values: list[Value]) -> Hashable:
     """Equal for equal tensors. None for inputs of other kinds, whose programs are cheap to run."""
     if not all(isinstance(each, np.ndarray) for each in values):
         return None
-    return tuple((each.dtype.str, each.shape, hashlib.sha256(each.tobytes()).digest()) for each in values)
+    return tuple(map(array_digest, values))

@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from workbench.debug.settings import Samples, settings_for
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import Event
 from workbench.debug.storage import SavedTrace
 from workbench.debug.stored_model import WeightPool
-from workbench.debug.tracing import Samples, Trace, settings_for
+from workbench.debug.tracing import Trace
 from workbench.debug.tvm_log import is_log, read_log
 from workbench.errors import FormatError, ParseError
 from workbench.formats import load_archive
@@ -25,6 +26,8 @@ def load_trace(path: str | os.PathLike[str], inputs: Samples = None, *, toleranc
         return _open_archive(path, inputs, tolerance)
     notes: list[str] = []
     names, snapshots = zip(*(_read_folder(path) if path.is_dir() else read_log(path, notes)), strict=True)
+    if len(snapshots) < 2:
+        raise FormatError(f"{path} holds only one version of the program, so there is no step to check")
     settings = settings_for(snapshots[0], inputs, tolerance)
     return Trace(path.name, snapshots, [Event(name) for name in names[1:]], settings, notes=notes)
 

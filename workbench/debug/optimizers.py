@@ -13,7 +13,7 @@ from workbench.errors import PassError
 from workbench.extras import import_extra
 from workbench.transform import Pass
 
-__all__ = ["NAMES", "onnxoptimizer", "onnxruntime", "onnxscript", "onnxslim"]
+__all__ = ["onnxoptimizer", "onnxruntime", "onnxscript", "onnxslim"]
 
 
 def onnxoptimizer(steps: Iterable[str] | None = None) -> list[Pass]:

@@ -12,7 +12,19 @@ from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter import Interpreter
 from workbench.interpreter.operators import apply_op, concrete_result_type, located
 from workbench.interpreter.values import Value, map_tensors
-from workbench.ir import FLOAT_DTYPES, INTEGER_DTYPES, Array, Call, Effect, Expr, IRModule, Op, is_static, tensor_types
+from workbench.ir import (
+    FLOAT_DTYPES,
+    INTEGER_DTYPES,
+    UNKNOWN_DTYPE,
+    Array,
+    Call,
+    Effect,
+    Expr,
+    IRModule,
+    Op,
+    is_static,
+    tensor_types,
+)
 from workbench.limits import limits
 
 _JITTER = 4  # In units of the last place.
@@ -115,7 +127,7 @@ class WideProbe(Probe):
             except ExecutionError:  # Some operators are defined for narrow floats only.
                 result = apply_op(call, _narrowed(call, args))
         dtypes = iter(each.dtype for each in tensor_types(call.checked_type) or ())
-        return _map_leaves(result, lambda leaf: self._finish(leaf, next(dtypes, "?"), is_external))
+        return _map_leaves(result, lambda leaf: self._finish(leaf, next(dtypes, UNKNOWN_DTYPE), is_external))
 
     def _result_type(self, call: Call, args: list[Value]) -> Any:
         return concrete_result_type(call, _narrowed(call, args))
@@ -190,7 +202,7 @@ def _narrowed(call: Call, args: list[Value]) -> list[Value]:
     dtypes = iter(each.dtype for arg in call.args for each in tensor_types(arg.checked_type) or ())
 
     def narrow(leaf: Array) -> Array:
-        dtype = next(dtypes, "?") if isinstance(leaf, np.ndarray) else "?"
+        dtype = next(dtypes, UNKNOWN_DTYPE) if isinstance(leaf, np.ndarray) else UNKNOWN_DTYPE
         with np.errstate(all="ignore"):
             return leaf.astype(dtype if dtype in FLOAT_DTYPES else "float32", copy=False) if _is_float(leaf) else leaf
 

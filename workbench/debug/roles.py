@@ -1,5 +1,6 @@
 """What a program's text says about the inputs that make sense for it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -55,7 +56,7 @@ def find_roles(flow: Flow) -> list[Role]:
     return list(roles.values())
 
 
-def find_numbers(flows: list[Flow]) -> list[int | float]:
+def find_numbers(flows: Sequence[Flow]) -> list[int | float]:
     """The finite numbers written in the programs, those that something is compared with first."""
     compared: list[int | float] = []
     others: list[int | float] = []

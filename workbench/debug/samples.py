@@ -2,18 +2,19 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from workbench.debug.roles import Role
+from workbench.debug.flow import Flow
+from workbench.debug.roles import Role, find_numbers, find_roles
+from workbench.debug.sizes import find_forced_sizes, find_lengths
 from workbench.interpreter.values import ConstructorValue, Value
 from workbench.ir import (
     UNKNOWN_DTYPE,
     Array,
-    IRModule,
     SymbolicDim,
     TensorType,
     TupleType,
@@ -40,6 +41,7 @@ _MANY_INPUTS = 8
 _NUMBERS_TRIED = 32
 _DATA_NODES = 12
 _GIVEN_SHAPES = 2
+_WORKING_BYTES = 8  # Of an element while it is being made up.
 
 
 class NoInputs(Exception):
@@ -77,17 +79,12 @@ class Sample:
 
 
 class Sampler:
-    def __init__(
-        self,
-        module: IRModule,
-        types: Sequence[Type],
-        roles: Sequence[Role],
-        numbers: list[Any],
-        forced: Mapping[str, int],
-        lengths: Sequence[int] = (),
-    ) -> None:
-        self._forced, self._lengths = forced, lengths
-        self._module, self._types, self._roles, self._numbers = module, types, roles, numbers or [1]
+    """Inputs of these `types` for a program. It aims at the numbers and lengths written in the programs `edges_of`."""
+
+    def __init__(self, flow: Flow, types: Sequence[Type], edges_of: Sequence[Flow] = ()) -> None:
+        self._module, self._types = flow.module, types
+        self._roles, self._forced = find_roles(flow), find_forced_sizes(flow)
+        self._numbers, self._lengths = find_numbers(edges_of) or [1], find_lengths(edges_of)
         self._seeds = itertools.count()
         self._random = np.random.default_rng(0)
         tensors = [part for each in types for part in types_within(each) if isinstance(part, TensorType)]
@@ -165,8 +162,8 @@ class Sampler:
             tensor = type_ if isinstance(type_, TensorType) else scalar_type("int32")
             dtype = np.dtype("float32" if tensor.dtype == UNKNOWN_DTYPE else tensor.dtype)
             shape = self._shape(tensor, sizes)
-            if math.prod(shape) * 8 > limits.tensor_bytes:
-                raise NoInputs(f"an input of type {type_} is too large: {limits.explain('tensor_bytes')}")
+            if (size := math.prod(shape) * _WORKING_BYTES) > limits.tensor_bytes:
+                raise NoInputs(f"making up {type_} takes {size:,} bytes: {limits.explain('tensor_bytes')}")
             return self._tensor(shape, dtype, self._random.choice(STYLES) if style is None else style, role)
         if isinstance(type_, TupleType):
             return tuple(self._value(field, sizes, style, Role(), nodes_left) for field in type_.fields)

@@ -1,5 +1,7 @@
 """What a program's text says about the dynamic sizes that are worth trying."""
 
+from collections.abc import Sequence
+
 from workbench.debug.flow import Flow
 from workbench.ir import (
     Call,
@@ -19,7 +21,7 @@ _LENGTHS_WORTH_TRYING = range(5, 4098)  # Less is tried anyway, and more usually
 _ACCOMMODATING = 20_160  # Larger than any window, and a multiple of the usual strides.
 
 
-def find_lengths(flows: list[Flow]) -> list[int]:
+def find_lengths(flows: Sequence[Flow]) -> list[int]:
     """The sizes at which the programs' slices of dynamic axes begin to cut, the smallest first."""
     found: set[int] = set()
     for node in (node for flow in flows for node in flow.nodes):

@@ -12,7 +12,7 @@ from workbench.debug.flow import Flow
 from workbench.debug.probe import Run
 from workbench.debug.stored_model import StoredModel, WeightPool
 from workbench.errors import TypeCheckError, WorkbenchError
-from workbench.formats import load_module
+from workbench.formats.files import load_module
 from workbench.ir import Expr, IRModule, TupleWrapper, as_module
 from workbench.wording import reason_of
 

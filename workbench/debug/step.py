@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from workbench.analysis import op_counts, total_cost
 from workbench.debug.check import check
 from workbench.debug.differences import Diff
-from workbench.debug.experiment import Settings, ordinary_inputs
+from workbench.debug.inputs import ordinary_inputs
+from workbench.debug.settings import Settings
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.verdict import Kind, Verdict
 from workbench.errors import WorkbenchError

@@ -1,20 +1,19 @@
 """A trace as registered nodes, for a `.wbir` archive. Verdicts are not stored: they are worked out again."""
 
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from workbench.debug.experiment import Settings
+from workbench.debug.settings import Settings
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import Event, Failure
 from workbench.debug.stored_model import StoredModel
 from workbench.errors import FormatError
-from workbench.formats import atomic_write, save_archive
+from workbench.formats import save_archive
 from workbench.interpreter.values import ConstructorValue, Value, fold_value
-from workbench.ir import Array, Call, Constant, Constructor, Expr, IRModule, Op, Term, Tuple, post_order
+from workbench.ir import Call, Constant, Constructor, Expr, IRModule, Op, Term, Tuple, post_order
 from workbench.ir.node import Node, node
 
 
@@ -84,14 +83,6 @@ def save_trace(
 
 def _converted(failure: Failure | SavedFailure | None, twin: type[Any]) -> Any:
     return None if failure is None else twin(**vars(failure))
-
-
-def write_tensors(path: Path, arrays: Mapping[str, Array]) -> None:
-    """As `np.savez` does, but for any names: it would take one called "file" for its own argument."""
-    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
 
 
 def expression_of(value: Value) -> Expr:

@@ -1,27 +1,22 @@
 """A trace: every version of a program on its way through some passes."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from workbench.debug.experiment import Settings
 from workbench.debug.running import Progress, run_passes
+from workbench.debug.settings import Samples, Settings, settings_for
 from workbench.debug.snapshot import Snapshot, Subject
 from workbench.debug.step import Event, Step
 from workbench.debug.storage import save_trace
 from workbench.debug.stored_model import WeightPool
 from workbench.debug.verdict import Verdict
 from workbench.errors import WorkbenchError
-from workbench.interpreter.arguments import Inputs, bind_arguments
-from workbench.interpreter.values import Value, map_tensors
 from workbench.ir import Expr, IRModule
 from workbench.transform import Pass
 from workbench.transform.manager import flatten_passes
 
-Samples = Inputs | Sequence[Inputs] | None
 Passes = Pass | Iterable[Pass | Iterable[Pass]]
 
 
@@ -216,30 +211,6 @@ def flat_passes(passes: Passes) -> list[Pass]:
     if not isinstance(passes, Iterable) or isinstance(passes, str):
         return flatten_passes([passes])
     return [step for each in passes for step in flat_passes(each)]
-
-
-def settings_for(first: Snapshot, inputs: Samples, tolerance: float | None) -> Settings:
-    if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
-        raise WorkbenchError(f"the tolerance must be a number that is not negative, not {tolerance!r}")
-    samples = [] if inputs is None else _samples(first.module, inputs)
-    return Settings([dict(zip(first.input_names(), sample, strict=True)) for sample in samples], tolerance)
-
-
-def _samples(module: IRModule, inputs: Any) -> list[list[Value]]:
-    """A list is read as one sample by position if it can be, and otherwise as several."""
-
-    def bound(sample: Any) -> list[Value]:
-        values = bind_arguments(module, module["main"], sample)
-        return [
-            map_tensors(value, lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf) for value in values
-        ]
-
-    try:
-        return [bound(inputs)]
-    except WorkbenchError:
-        if not isinstance(inputs, list | tuple) or not all(isinstance(each, Mapping | list | tuple) for each in inputs):
-            raise
-    return [bound(sample) for sample in inputs]
 
 
 def _name_of(subject: Subject, otherwise: str) -> str:

@@ -25,6 +25,7 @@ class _Entry(NamedTuple):
     name: str
     is_before: bool
     text: str
+    is_cut: bool
 
 
 def is_log(text: str) -> bool:
@@ -36,6 +37,7 @@ def read_log(path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
     entries = list(_entries(read_text(path)))
     if not entries:
         raise FormatError(f"{path} is not a trace: it holds no output of TVM's PrintIR or PrintAfterAll")
+    cut = entries.pop() if entries[-1].is_cut else None
     whole = [entry for entry in entries if not _SCRATCH.search(entry.text)]
     previous, last_text, set_aside = None, "", len(entries) - len(whole)
     for entry, following in zip(whole, [*whole[1:], None], strict=False):
@@ -61,7 +63,10 @@ def read_log(path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
         previous, last_text = snapshot, entry.text
         yield f"before {entry.name}" if entry.is_before else entry.name, snapshot
     if previous is None:
-        raise FormatError(f"{path} holds no module that can be read. {' '.join(notes[:1])}".strip())
+        reason = "It is cut short." if cut else " ".join(notes[:1])
+        raise FormatError(f"{path} holds no module that can be read. {reason}".strip())
+    if cut:  # As when TVM crashed. The steps before it are still worth having.
+        yield cut.name, Snapshot(previous.module, read_error=f"{path.name} is cut short")
     if set_aside:
         notes.append(f"{set_aside} snapshots of scratch modules, which passes make for their own use, were set aside.")
 
@@ -73,8 +78,9 @@ def _entries(log: str) -> Iterator[_Entry]:
         # Whatever else the script printed comes after the last line that closes a definition or the metadata.
         end = max((index for index, line in enumerate(lines) if line.startswith("}")), default=-1)
         start = next((index for index, line in enumerate(lines) if line.startswith(_STARTS_PROGRAM)), 0)
+        is_cut = not following and (end < 0 or any(line.startswith(_STARTS_PROGRAM) for line in lines[end + 1 :]))
         name = header["name"] or re.sub(r"^[Aa]fter ", "", header["label"] or "") or "PrintIR"
-        yield _Entry(name, header["moment"] == "Before", "\n".join(lines[start : end + 1]))
+        yield _Entry(name, header["moment"] == "Before", "\n".join(lines[start : end + 1]), is_cut)
 
 
 def _is_inner_inference(entry: _Entry, following: _Entry) -> bool:

@@ -1,10 +1,9 @@
 """Pictures of programs and of what passes did to them. None of it needs a notebook."""
 
 from workbench.draw.coloring import Mark
-from workbench.draw.display import to_svg
 from workbench.draw.drawing import Drawing
 from workbench.draw.listings import text_diff
 from workbench.draw.report import html_report
 from workbench.draw.step_view import StepView
 
-__all__ = ["Drawing", "Mark", "StepView", "html_report", "text_diff", "to_svg"]
+__all__ = ["Drawing", "Mark", "StepView", "html_report", "text_diff"]

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from workbench.draw.graph import Graph, Item, items_of
+from workbench.draw.graph import Graph
+from workbench.draw.parts import Item, items_of
 from workbench.ir import Expr, IRModule, paused_gc
 
 if TYPE_CHECKING:

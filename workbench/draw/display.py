@@ -1,11 +1,11 @@
-"""Still pictures of a module: for a notebook cell, and for a file."""
+"""How a module shows itself in a notebook's cell."""
 
 from html import escape
 from typing import Any
 
 from workbench.draw.drawing import Drawing
 from workbench.errors import WorkbenchError
-from workbench.ir import IRModule, Program
+from workbench.ir import IRModule
 
 _MOST_LINES = 200
 _COLUMN = "flex:1 1 280px;min-width:0;max-height:440px;overflow:auto;margin:0"
@@ -15,13 +15,8 @@ _THEME = (
 )
 
 
-def to_svg(program: Program) -> str:
-    """The program's graph as an SVG document, with a large one folded into layers."""
-    return Drawing(program).svg()
-
-
 def module_bundle(module: IRModule) -> dict[str, Any]:
-    """How a module shows itself in a cell: its text beside its graph."""
+    """Its text beside its graph."""
     lines = str(module).rstrip().split("\n")
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES:] = [f"… {len(lines) - _MOST_LINES:,} more lines; print(module) gives them all"]

@@ -10,9 +10,10 @@ from workbench.draw import labels
 from workbench.draw.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint
 from workbench.draw.dot import labelled_dot
 from workbench.draw.folding import FocusFolding, LayerFolding
-from workbench.draw.graph import Graph, Group, Item, Part
+from workbench.draw.graph import Graph
 from workbench.draw.inspector import Json, inspect_group, inspect_node, row
 from workbench.draw.layout import graphviz, lay_out, run_graphviz
+from workbench.draw.parts import Group, Item, Part
 from workbench.draw.scene import Scene
 from workbench.draw.svg import render, standalone
 from workbench.errors import FormatError, WorkbenchError

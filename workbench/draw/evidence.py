@@ -72,7 +72,7 @@ def compare_values(before: Value | None, after: Value | None) -> Json:
     olds, news = _tensors(before), _tensors(after)
     if not _have_same_shapes(before, after):
         if isinstance(before, np.ndarray) and isinstance(after, np.ndarray) and before.shape != after.shape:
-            return {"summary": f"{_shape_text(before)} → {_shape_text(after)}", "rows": []}
+            return {"summary": f"{labels.array_shape_text(before)} → {labels.array_shape_text(after)}", "rows": []}
         return {"summary": "", "rows": [["", _whole_text(before), _whole_text(after)]]}
     worst: list[tuple[float, str, str, str]] = []
     differing = 0
@@ -116,11 +116,7 @@ def _whole_text(value: Value | None) -> str:
     if value is None:
         return "no value"
     is_large = isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS
-    return _shape_text(value) if is_large else shorten(show_value(value), 160)
-
-
-def _shape_text(array: Array) -> str:
-    return f"⟨{'×'.join(map(str, array.shape))}⟩"
+    return labels.array_shape_text(value) if is_large else shorten(show_value(value), 160)
 
 
 def _value_summary(value: Value) -> Json:

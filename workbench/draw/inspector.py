@@ -8,8 +8,9 @@ import numpy as np
 
 from workbench.analysis import node_cost
 from workbench.draw import labels
-from workbench.draw.graph import Graph, Group, Item, items_of
+from workbench.draw.graph import Graph
 from workbench.draw.labels import amount_text, number_text, shorten
+from workbench.draw.parts import Group, Item, items_of
 from workbench.ir import Array, Attrs, Call, Constant, Effect, Expr, Op, Term, describe
 from workbench.ir.reflection import get_attr, list_attr_names, type_key
 from workbench.wording import count_text
@@ -70,9 +71,7 @@ def inspect_group(group: Group) -> Json:
 def tensor_summary(array: Array) -> Json:
     """Statistics as rows, the first values as text, and a histogram of the finite ones."""
     flat = array.reshape(-1)
-    rows = [
-        row("shape", f"⟨{'×'.join(map(str, array.shape))}⟩ {array.dtype}" if array.ndim else f"{array.dtype} scalar")
-    ]
+    rows = [row("shape", f"{labels.array_shape_text(array)} {array.dtype}" if array.ndim else f"{array.dtype} scalar")]
     first = ", ".join(str(each) for each in flat[:_FIRST_VALUES]) + (", …" if flat.size > _FIRST_VALUES else "")
     summary: Json = {"rows": rows, "text": shorten(first, 400)}
     if flat.size <= 1 or not np.can_cast(array.dtype, np.float64):

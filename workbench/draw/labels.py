@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.draw.graph import Graph, Group, Item
+from workbench.draw.graph import Graph
 from workbench.draw.kinds import importance
+from workbench.draw.parts import Group, Item
 from workbench.ir import (
+    Array,
     Atom,
     Call,
     Constant,
@@ -173,3 +175,7 @@ def seconds_text(seconds: float) -> str:
     if seconds >= 0.9995:
         return f"{seconds:.1f} s"
     return f"{seconds * 1e3:.3g} ms" if seconds >= 0.9995e-3 else f"{seconds * 1e6:.3g} µs"
+
+
+def array_shape_text(array: Array) -> str:
+    return f"⟨{'×'.join(map(str, array.shape))}⟩"

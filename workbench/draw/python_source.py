@@ -151,7 +151,7 @@ def _is_default(node: Node, name: str, value: Any) -> bool:
 
 def _has_plain_builder(call: Call, op: Op) -> bool:
     """Whether `wb.<name>(...)` builds this very call. Some of Relay's functions differ from their operators."""
-    if not op.definition.reference.__module__.startswith("workbench.op.") or op.name.startswith("onnx."):
+    if not op.definition.is_built_in:
         return False
     if op.name not in BUILDERS:
         return not any(map(keyword.iskeyword, op.name.split(".")))

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from workbench.draw.assets import linked_script, script_json
 from workbench.draw.changes import Side
 from workbench.draw.evidence import partings_of
-from workbench.draw.graph import groups_around
 from workbench.draw.inspector import Json
+from workbench.draw.parts import groups_around
 from workbench.draw.step_view import StepView
 from workbench.draw.stepping import Stepping
 from workbench.draw.svg import page_styles

@@ -6,8 +6,9 @@ from typing import Literal, NamedTuple
 
 from workbench.draw import labels
 from workbench.draw.folding import Sight
-from workbench.draw.graph import Graph, Group, Input, Item, Part, items_of
+from workbench.draw.graph import Graph
 from workbench.draw.labels import shorten
+from workbench.draw.parts import Group, Input, Item, Part, items_of
 from workbench.ir import Call, Constant, Expr, If, Match, MissingConstant, Op
 from workbench.wording import count_text
 

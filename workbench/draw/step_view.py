@@ -8,10 +8,10 @@ from workbench.draw.changes import SIDES, Comparison, Side, compare_graphs, pagi
 from workbench.draw.coloring import Mark
 from workbench.draw.drawing import Drawing
 from workbench.draw.evidence import partings_of
-from workbench.draw.graph import items_of
 from workbench.draw.inspector import Json
 from workbench.draw.labels import shorten
 from workbench.draw.listings import Numbered, near_changes, paired_lines
+from workbench.draw.parts import items_of
 from workbench.draw.svg import side_by_side
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, paused_gc

@@ -7,9 +7,9 @@ from html import escape
 
 from workbench.draw.assets import read_asset
 from workbench.draw.coloring import TONES, Mark, Paint
-from workbench.draw.graph import Group
 from workbench.draw.labels import shorten
 from workbench.draw.layout import Layout, Point, Rect
+from workbench.draw.parts import Group
 from workbench.draw.scene import (
     BOX_HEAD,
     BOX_MARGIN,

@@ -2,14 +2,6 @@
 
 from workbench.formats.archive import load_archive, save_archive
 from workbench.formats.atomic import atomic_write
-from workbench.formats.files import load_module, save_module
 from workbench.formats.text import parse
 
-__all__ = [
-    "atomic_write",
-    "load_archive",
-    "load_module",
-    "parse",
-    "save_archive",
-    "save_module",
-]
+__all__ = ["atomic_write", "load_archive", "parse", "save_archive"]

@@ -1,6 +1,5 @@
 """The `.wbir` archive of any registered nodes: a zip of one JSON table and `.npy` members. See docs/files.md."""
 
-import hashlib
 import json
 import math
 import struct
@@ -16,6 +15,7 @@ from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import FilePath, atomic_write
 from workbench.formats.reading import open_checked
 from workbench.ir import Array, Node, paused_gc
+from workbench.ir.dtypes import array_digest
 from workbench.ir.serialize import VERSION, decode_graph, encode_graph
 from workbench.limits import limits
 
@@ -34,18 +34,13 @@ def save_archive(node: Node, path: FilePath) -> None:
     """Store `node` and all that it holds. Equal tensors are stored once, and the file holds no time stamp."""
     document, arrays = encode_graph(node)
     members: dict[object, tuple[str, Array]] = {}
-    names = [members.setdefault(_digest(array), (f"arrays/{len(members)}.npy", array))[0] for array in arrays]
+    names = [members.setdefault(array_digest(array), (f"arrays/{len(members)}.npy", array))[0] for array in arrays]
     table = json.dumps({"format": _FORMAT, **document, "arrays": names}, separators=(",", ":"))
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_TABLE), table, zipfile.ZIP_DEFLATED)
         for name, array in members.values():  # Weights hardly compress, so they are stored as they are.
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, np.asarray(array, order="C"), allow_pickle=False)
-
-
-def _digest(array: Array) -> object:
-    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return array.dtype.str, array.shape, hashlib.sha256(raw.data).digest()
 
 
 @paused_gc()
@@ -60,8 +55,6 @@ def load_archive(path: FilePath, programs_only: bool = False) -> Any:
                 return _read(archive, programs_only)
         except WorkbenchError as error:
             raise FormatError(f"{path}: {error}") from error
-        except MemoryError as error:
-            raise FormatError(f"{path} does not fit in memory") from error
         except _DAMAGE as error:
             raise FormatError(f"{path} is damaged, cut short, or not a .wbir archive: {error}") from error
 
@@ -75,14 +68,15 @@ def _read(archive: zipfile.ZipFile, programs_only: bool) -> Any:
     table = archive.getinfo(_TABLE)
     if table.file_size > _GREATEST_RATIO * table.compress_size + limits.archive_bytes // 256:
         raise FormatError(
-            f"its table unpacks to {table.file_size:,} bytes, over {_GREATEST_RATIO} times its packed size"
+            f"its table unpacks to {table.file_size:,} bytes, over {_GREATEST_RATIO} times its packed size. "
+            f"The excess may be 1/256 of what an archive unpacks to: {limits.explain('archive_bytes')}"
         )
     with archive.open(table) as member:
         document = json.loads(b"".join(iter(lambda: member.read(_CHUNK_BYTES), b"")))
     if document["format"] != _FORMAT:
         raise FormatError("this zip is not a .wbir archive")
     if programs_only and document["version"] <= VERSION and document["nodes"][-1]["type"] == _TRACE_KEY:
-        raise FormatError("it holds a trace, not a module; open it with load_trace")
+        raise FormatError("it holds a trace, not a module; open it with load_trace, or `workbench trace`")
     return decode_graph(document, _Arrays(archive, document))
 
 

@@ -27,7 +27,7 @@ def load_module(
     """Open `.onnx`, `.wbir`, `.json` from TVM's or our `save_json`, or Relay text under any other extension."""
     extension = _extension(path)
     if extension == ".onnx":
-        from workbench.formats.onnx import load_onnx
+        from workbench.formats.onnx.files import load_onnx
 
         with open_checked(path):
             return load_onnx(os.path.expanduser(path), dims, shapes)
@@ -44,7 +44,7 @@ def save_module(module: IRModule, path: FilePath) -> None:
     """Write `.relay` or `.txt`, `.wbir`, `.json` or `.onnx`. A failure leaves the old file whole."""
     extension = _extension(path)
     if extension == ".onnx":
-        from workbench.formats.onnx import save_onnx
+        from workbench.formats.onnx.files import save_onnx
 
         save_onnx(module, os.path.expanduser(path))
     elif extension == ".wbir":

@@ -30,6 +30,8 @@ def open_checked(path: FilePath) -> Iterator[BinaryIO]:
                 raise FormatError(f"{path} is a Git LFS pointer, not the file itself; run `git lfs pull` to fetch it")
             file.seek(0)
             yield file
+    except MemoryError:
+        raise FormatError(f"{path} does not fit in memory") from None
     except OSError as error:
         raise FormatError(f"cannot read {path}: {error.strerror or error}") from error
 
@@ -41,4 +43,5 @@ def read_text(path: FilePath) -> str:
             with io.TextIOWrapper(file, encoding="utf-8-sig") as text:
                 return text.read()
         except UnicodeDecodeError as error:
-            raise FormatError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}") from error
+            advice = "If it is text in UTF-16, as PowerShell's > writes it, or in another encoding, save it as UTF-8"
+            raise FormatError(f"{path} is not UTF-8 text: {error.reason} at byte {error.start}. {advice}") from error

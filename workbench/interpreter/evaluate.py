@@ -64,6 +64,7 @@ class Interpreter:
     def run(self, inputs: Inputs = (), entry: str = "main") -> Value:
         """The entry's result, which belongs to the caller."""
         args = bind_arguments(self.module, self.module[GlobalVar(entry)], inputs)
+        self._memory.start()
         return owned_result(self.call(self.function(entry), args))
 
     def call(self, closure: Closure, args: list[Value]) -> Value:
@@ -79,6 +80,7 @@ class Interpreter:
                 stack.pop()
                 value = stop.value
                 continue
+            self._memory.count_block()
             is_call = isinstance(block.owner, Function)
             if is_tail:
                 stack.pop()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import ExecutionError, LimitError
+from workbench.interpreter.memory import out_of_memory
 from workbench.interpreter.values import Value, type_of_value
 from workbench.ir import (
     UNKNOWN_DTYPE,
@@ -77,9 +78,7 @@ def concrete_result_type(call: Call, args: Sequence[Value], held_bytes: int = 0)
             LimitError(f"{op.name} would make {found}, of {size:,} bytes: {limits.explain('tensor_bytes')}"), call
         )
     if held_bytes + size > limits.memory_bytes:
-        raise located(
-            LimitError(f"the program needs more memory than it can have: {limits.explain('memory_bytes')}"), call
-        )
+        raise located(out_of_memory(), call)
     return found
 
 
@@ -107,7 +106,14 @@ def _conformed(result: Any, expected: Type, op: Op) -> Value:
         return tuple(_conformed(*pair, op) for pair in zip(result, expected.fields, strict=True))
     if not isinstance(expected, TensorType):
         return result
-    array = np.asarray(result, dtype=None if expected.dtype == UNKNOWN_DTYPE else expected.dtype)
+    is_cast = expected.dtype != UNKNOWN_DTYPE and (op.definition.is_built_in or _is_like(result, expected.dtype))
+    array = np.asarray(result, dtype=expected.dtype if is_cast else None)
     if not expected.admits(array):
         raise ExecutionError(f"{op.name} gave {TensorType.of(array)}, but its type relation says {expected}")
     return array
+
+
+def _is_like(result: Any, dtype: str) -> bool:
+    """NumPy widens freely, which a cast undoes. But floats as integers, or bools as numbers, mean a wrong relation."""
+    given, wanted = np.asarray(result).dtype.kind, np.dtype(dtype).kind
+    return given == wanted or (given in "iu" and wanted in "iuf")

@@ -1,5 +1,6 @@
 """Element types, named as NumPy names them."""
 
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -27,3 +28,9 @@ def dtype_name(dtype: Any) -> str:
     except (TypeError, KeyError, ValueError, SyntaxError):
         pass
     raise WorkbenchError(f"{dtype} is not an element type; they are {', '.join(DTYPES)}")
+
+
+def array_digest(array: Array) -> tuple[str, tuple[int, ...], bytes]:
+    """Equal for two arrays just when they are equal bit for bit."""
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return array.dtype.str, array.shape, bytes(raw) if len(raw) < 32 else hashlib.sha256(raw).digest()

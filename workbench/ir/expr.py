@@ -1,6 +1,5 @@
 """Relay's expressions. They are immutable, `==` on them is identity, and a node used twice runs once."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from types import MappingProxyType
@@ -11,7 +10,7 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import Attrs
 from workbench.ir.dims import Dim
-from workbench.ir.dtypes import FLOAT_DTYPES, INTEGER_DTYPES, Array, dtype_name
+from workbench.ir.dtypes import FLOAT_DTYPES, INTEGER_DTYPES, Array, array_digest, dtype_name
 from workbench.ir.node import Term, binder, derived, hint, node, note
 from workbench.ir.provenance import Provenance, Span, current_provenance
 from workbench.ir.types import TensorType, Type, TypeVar
@@ -168,12 +167,7 @@ class Constant(Atom):
     @cached_property
     def digest(self) -> tuple[str, tuple[int, ...], bytes]:
         """Equal for two constants just when they are equal bit for bit."""
-        raw = self.data.reshape(-1).view(np.uint8).data
-        return (
-            dtype_name(self.data.dtype),
-            self.data.shape,
-            bytes(raw) if len(raw) < 32 else hashlib.sha256(raw).digest(),
-        )
+        return array_digest(self.data)
 
     def equality_token(self) -> object:
         return self.digest

@@ -1,7 +1,7 @@
 """The operator node and its registry. The operators themselves are defined in `workbench.op`."""
 
 import difflib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Flag, IntEnum, auto
 from typing import Any
@@ -59,6 +59,12 @@ class OpDefinition:
     weight_shape: Callable[..., Any] | None
     is_foldable: bool
     doc: str
+    options: Mapping[str, Any]
+    """What `register` was given, by name, so that the definition can be written out again."""
+
+    @property
+    def is_built_in(self) -> bool:
+        return (getattr(self.reference, "__module__", None) or "").startswith("workbench.")
 
 
 @node("relay.Op")

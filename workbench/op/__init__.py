@@ -12,6 +12,7 @@ from workbench.op import (  # noqa: F401 (importing them defines the operators)
     layers,
     linear,
     onnx,
+    packed,
     pooling,
     reductions,
     resample,
@@ -36,6 +37,9 @@ class Namespace:
         if name in dir(self):
             return Namespace(f"{full_name}.")
         raise AttributeError(f"there is no operator {full_name}")
+
+    def __str__(self) -> str:
+        return self._prefix.removesuffix(".")
 
     def __dir__(self) -> list[str]:
         names = (op.name.removeprefix(self._prefix) for op in all_ops() if op.name.startswith(self._prefix))

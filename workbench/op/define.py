@@ -45,12 +45,13 @@ def register(
     - `moves_data` declares that it only rearranges elements: it costs no FLOPs, and `values` comes for free.
     - `is_foldable=False` keeps it from being evaluated ahead of time.
     """
+    options = {key: value for key, value in locals().items() if key != "name"}
 
     def define(reference: Callable[..., Any]) -> Op:
         earlier = find_op(name)
         if not all(part.isidentifier() for part in name.split(".")):
             raise WorkbenchError(f"an operator's name is identifiers joined by dots, not {name!r}")
-        if earlier and _is_built_in(earlier.definition.reference):
+        if earlier and earlier.definition.is_built_in:
             raise WorkbenchError(f"{name} is a built-in operator, and cannot be defined again")
         parameters = inspect.signature(reference, eval_str=True).parameters.values()
         inputs = [each for each in parameters if each.kind is not each.KEYWORD_ONLY]
@@ -69,14 +70,11 @@ def register(
             weight_shape=weight_shape,
             is_foldable=is_foldable and not effect,
             doc=inspect.getdoc(reference) or "",
+            options=options,
         )
         return add_op(name, definition)
 
     return define
-
-
-def _is_built_in(reference: Callable[..., Any]) -> bool:
-    return (getattr(reference, "__module__", None) or "").startswith("workbench.")
 
 
 def _no_flops(*ignored: object) -> Dim:

@@ -1,32 +1,34 @@
 """The pass manager, the passes, and the language of rewrite rules."""
 
-from workbench.transform.combine_parallel_dense import CombineParallelDense
-from workbench.transform.common_subexpr import EliminateCommonSubexpr
-from workbench.transform.dead_code import DeadCodeElimination
-from workbench.transform.fold_constant import FoldConstant
-from workbench.transform.fold_scale_axis import FoldScaleAxis
-from workbench.transform.fuse_ops import FuseOps
-from workbench.transform.inline import Inline
-from workbench.transform.lambda_lift import LambdaLift
+from typing import Any
+
+from workbench.transform.catalogue import built_in_passes
+from workbench.transform.decorators import function_pass, module_pass
 from workbench.transform.manager import (
     FunctionPass,
-    InferType,
     Pass,
     PassContext,
     Sequential,
-    function_pass,
-    module_pass,
 )
-from workbench.transform.partial_evaluate import PartialEvaluate
+from workbench.transform.passes.combine_parallel_dense import CombineParallelDense
+from workbench.transform.passes.common_subexpr import EliminateCommonSubexpr
+from workbench.transform.passes.dead_code import DeadCodeElimination
+from workbench.transform.passes.fold_constant import FoldConstant
+from workbench.transform.passes.fold_scale_axis import FoldScaleAxis
+from workbench.transform.passes.fuse_ops import FuseOps
+from workbench.transform.passes.infer_type import InferType
+from workbench.transform.passes.inline import Inline
+from workbench.transform.passes.lambda_lift import LambdaLift
+from workbench.transform.passes.partial_evaluate import PartialEvaluate
+from workbench.transform.passes.remove_unused_functions import RemoveUnusedFunctions
+from workbench.transform.passes.simplify_expr import SimplifyExpr
+from workbench.transform.passes.simplify_inference import SimplifyInference
+from workbench.transform.passes.to_a_normal_form import ToANormalForm
+from workbench.transform.passes.to_graph_normal_form import ToGraphNormalForm
 from workbench.transform.patterns import ExprPattern, is_constant, is_op, is_tuple, is_tuple_get_item, is_var, wildcard
 from workbench.transform.pipeline import default_pipeline
-from workbench.transform.remove_unused_functions import RemoveUnusedFunctions
 from workbench.transform.rewriting import Rewrite, RulePass
 from workbench.transform.rules import Rule, rule
-from workbench.transform.simplify_expr import SimplifyExpr
-from workbench.transform.simplify_inference import SimplifyInference
-from workbench.transform.to_a_normal_form import ToANormalForm
-from workbench.transform.to_graph_normal_form import ToGraphNormalForm
 
 __all__ = [
     "CombineParallelDense",
@@ -63,3 +65,10 @@ __all__ = [
     "rule",
     "wildcard",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """A pass works as soon as its file is there. It is public, and kept for ever, once it is listed above."""
+    if name not in built_in_passes():
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return built_in_passes()[name]

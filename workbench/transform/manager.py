@@ -1,9 +1,6 @@
 """Passes, sequences of them, and the context that they run in."""
 
-import inspect
-import pkgutil
-import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -148,13 +145,6 @@ def map_functions(module: IRModule, fn: Callable[[str, Function], Function]) -> 
     return module if functions == module.functions else module.with_functions(functions)
 
 
-class InferType(Pass):
-    """Give every node its `checked_type`, or raise `TypeCheckError`."""
-
-    def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
-        return module
-
-
 class Sequential(Pass):
     """The passes that the context enables, in order."""
 
@@ -187,79 +177,3 @@ def _checked_pass(step: object) -> Pass:
     if not isinstance(step, Pass):
         raise PassError(f"{step!r} is not a pass; make one with function_pass, module_pass or onnx_pass")
     return step
-
-
-class _UserFunctionPass(FunctionPass):
-    def __init__(self, fn: Callable[..., Function]) -> None:
-        self.fn = fn
-
-    def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        return self.fn(*(function, module, context)[: _arity(self.fn)])
-
-    def __reduce__(self) -> Any:
-        return _reduce_user_pass(self, self.fn)
-
-
-class _UserModulePass(Pass):
-    def __init__(self, fn: Callable[..., IRModule]) -> None:
-        self.fn = fn
-
-    def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
-        return self.fn(*(module, context)[: _arity(self.fn)])
-
-    def __reduce__(self) -> Any:
-        return _reduce_user_pass(self, self.fn)
-
-
-def _arity(fn: Callable[..., Any]) -> int | None:
-    parameters = inspect.signature(fn).parameters.values()
-    if any(each.kind is each.VAR_POSITIONAL for each in parameters):
-        return None
-    return sum(each.kind <= each.POSITIONAL_OR_KEYWORD and each.default is each.empty for each in parameters)
-
-
-def _reduce_user_pass(step: Pass, fn: Callable[..., Any]) -> Any:
-    """A decorated function's name now means the pass, so pickle cannot find the function by it."""
-    module, name = getattr(fn, "__module__", ""), getattr(fn, "__name__", "")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is step:
-        return pkgutil.resolve_name, (f"{module}:{name}",)
-    return type(step), (fn,), vars(step)
-
-
-def _decorator(
-    base: type[Pass], wrapper: Callable[[Any], Pass], subject: Any, opt_level: int, name: str | None, is_exact: bool
-) -> Any:
-    def decorate(subject: Any) -> Any:
-        settings = {"name": name or getattr(subject, "__name__", "pass"), "opt_level": opt_level, "is_exact": is_exact}
-        if isinstance(subject, type):
-            return type(subject.__name__, (subject, base), {**settings, "__module__": subject.__module__})
-        step = wrapper(subject)
-        vars(step).update(settings, __doc__=subject.__doc__)
-        return step
-
-    return decorate if subject is None else decorate(subject)
-
-
-def function_pass(
-    pass_func: Any = None,
-    opt_level: int = 0,
-    name: str | None = None,
-    required: Sequence[str] | None = None,
-    is_exact: bool = True,
-) -> Any:
-    """Make a pass of `fn(function, module, context) -> function`, or of a class with `transform_function`.
-
-    The function may leave out its last parameters. `required` is accepted as in Relay; types are always inferred.
-    """
-    return _decorator(FunctionPass, _UserFunctionPass, pass_func, opt_level, name, is_exact)
-
-
-def module_pass(
-    pass_func: Any = None,
-    opt_level: int = 0,
-    name: str | None = None,
-    required: Sequence[str] | None = None,
-    is_exact: bool = True,
-) -> Any:
-    """Make a pass of `fn(module, context) -> module`, or of a class with `transform_module`."""
-    return _decorator(Pass, _UserModulePass, pass_func, opt_level, name, is_exact)

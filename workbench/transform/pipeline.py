@@ -1,13 +1,13 @@
 """The passes that run before a program is compiled."""
 
-from workbench.transform.common_subexpr import EliminateCommonSubexpr
-from workbench.transform.dead_code import DeadCodeElimination
-from workbench.transform.fold_constant import FoldConstant
-from workbench.transform.fold_scale_axis import FoldScaleAxis
-from workbench.transform.fuse_ops import FuseOps
 from workbench.transform.manager import Pass
-from workbench.transform.simplify_expr import SimplifyExpr
-from workbench.transform.simplify_inference import SimplifyInference
+from workbench.transform.passes.common_subexpr import EliminateCommonSubexpr
+from workbench.transform.passes.dead_code import DeadCodeElimination
+from workbench.transform.passes.fold_constant import FoldConstant
+from workbench.transform.passes.fold_scale_axis import FoldScaleAxis
+from workbench.transform.passes.fuse_ops import FuseOps
+from workbench.transform.passes.simplify_expr import SimplifyExpr
+from workbench.transform.passes.simplify_inference import SimplifyInference
 
 
 def default_pipeline() -> list[Pass]:

@@ -1,13 +1,13 @@
 """Named rewrite rules."""
 
 import inspect
-import pkgutil
 import sys
 from collections.abc import Callable
 from typing import Any
 
 from workbench.errors import PassError
 from workbench.ir import Expr
+from workbench.transform.decorators import pickled_by_name
 from workbench.transform.patterns import ExprPattern, Found, Uses
 
 
@@ -35,13 +35,10 @@ class Rule:
         return f"<rule {self.name}>"
 
     def __reduce__(self) -> Any:
-        # A decorated function's name now means the rule, so pickle cannot find the function by it.
-        module, name = getattr(self.build, "__module__", ""), getattr(self.build, "__name__", "")
-        if getattr(sys.modules.get(module), name, None) is self:
-            if module != "__main__":
-                return pkgutil.resolve_name, (f"{module}:{name}",)
+        name = getattr(self.build, "__name__", "")
+        if getattr(sys.modules["__main__"], name, None) is self:  # So that pickle finds the function inside the rule.
             self.build.__qualname__ = f"{name}.build"
-        return Rule, (self.pattern, self.build, self.name, self.is_exact)
+        return pickled_by_name(self, self.build) or (Rule, (self.pattern, self.build, self.name, self.is_exact))
 
 
 def rule(

@@ -4,6 +4,8 @@ import functools
 import os
 from dataclasses import dataclass
 
+from llvmlite import binding
+
 from workbench.errors import ExecutionError
 
 
@@ -40,8 +42,6 @@ def current_target() -> Target:
 
 @functools.cache
 def _target(build: str) -> Target:
-    from llvmlite import binding  # Slow to load, and not needed to open a lowered module.
-
     features = binding.get_host_cpu_features()
     is_arm = binding.get_process_triple().startswith(("aarch64", "arm64"))
     widest = 64 if features.get("avx512vl") else 32 if features.get("avx2") and features.get("fma") else 16

@@ -11,7 +11,7 @@ import ipywidgets
 import traitlets
 
 from workbench.errors import WorkbenchError
-from workbench.formats import save_module
+from workbench.formats.files import save_module
 from workbench.ir import IRModule, Program, as_module
 from workbench.widgets.base import Widget, action
 from workbench.widgets.builder import Builder

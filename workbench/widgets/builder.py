@@ -333,7 +333,7 @@ def _field(name: str, text: str, **more: Any) -> Json:
 
 
 def _type_fields(type_: TensorType) -> list[Json]:
-    return [_field("shape", forms.shape_text(type_), hint="a scalar"), _field("dtype", type_.dtype, choices=DTYPES)]
+    return [_field("shape", forms.write_shape(type_), hint="a scalar"), _field("dtype", type_.dtype, choices=DTYPES)]
 
 
 def _tensor_fields(type_: TensorType, values: str) -> list[Json]:

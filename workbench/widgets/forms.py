@@ -96,7 +96,7 @@ def read_shape(text: str) -> list[int | str | None]:
     return shape
 
 
-def shape_text(type_: TensorType) -> str:
+def write_shape(type_: TensorType) -> str:
     return ", ".join(map(str, type_.shape or ()))
 
 

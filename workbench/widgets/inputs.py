@@ -6,9 +6,7 @@ import numpy as np
 
 from workbench.analysis import infer_types
 from workbench.debug.flow import Flow
-from workbench.debug.roles import find_roles
 from workbench.debug.samples import NoInputs, Sampler
-from workbench.debug.sizes import find_forced_sizes
 from workbench.draw.inspector import Json, tensor_summary
 from workbench.errors import WorkbenchError
 from workbench.interpreter.arguments import Inputs, bind_arguments, order_arguments
@@ -94,8 +92,7 @@ class InputChoices:
         """The checker's own, which know an index from a weight, and so keep a real model in its working range."""
         if self._sampler is None:
             types = [map_leaves(param.checked_type, self._sized) for param in self._params]
-            flow = Flow(self._module)
-            self._sampler = Sampler(self._module, types, find_roles(flow), [], find_forced_sizes(flow))
+            self._sampler = Sampler(Flow(self._module), types)
         if self._random is None:
             try:
                 self._random = next(self._sampler.samples([])).values

@@ -17,7 +17,7 @@ def operator_palette() -> list[dict[str, Any]]:
     entries = [
         {"name": op.name, "family": "common" if op.name in _COMMON else _family(op), "doc": summary(op)}
         for op in all_ops()
-        if op.name != "opaque"
+        if op.name != "opaque" and _family(op) != "packed"  # Only the importer and the VM's passes can make these.
     ]
     first = {name: rank for rank, name in enumerate(_COMMON)}
     return sorted(entries, key=lambda entry: (first.get(entry["name"], len(first)), entry["family"]))

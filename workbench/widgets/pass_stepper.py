@@ -20,7 +20,7 @@ from workbench.errors import WorkbenchError
 from workbench.formats.atomic import atomic_write
 from workbench.ir import Expr
 from workbench.transform import Pass
-from workbench.transform.catalogue import built_in_passes
+from workbench.transform.catalogue import built_in_passes, with_default_options
 from workbench.widgets.base import Widget, action
 
 _REDUCED = "Reduced case"
@@ -58,8 +58,7 @@ class PassStepper(Widget):
         elif passes is not None or inputs is not None:
             raise WorkbenchError("a trace has its passes and inputs already; use trace.retrace(passes) for others")
         self._levels = [("", Stepping(subject, step))]  # The trace, then rewrites or reduced cases opened from it.
-        built_in = [kind() for kind in built_in_passes().values()]
-        self._offered = {each.name: each for each in (*built_in, *(subject.passes or ()), *more_passes)}
+        self._offered = built_in_passes() | {each.name: each for each in (*(subject.passes or ()), *more_passes)}
         self._lock = threading.RLock()
         self._checker: threading.Thread | None = None
         self._is_watched, self._notice = False, ""
@@ -156,7 +155,8 @@ class PassStepper(Widget):
         """Add a pass, or an offered one by its name, at `index` or at the end."""
         if isinstance(new, str) and new not in self._offered:
             raise WorkbenchError(f"there is no pass named {new}; there are {', '.join(self._offered)}")
-        entries, added = self._entries(), Entry(self._offered[new] if isinstance(new, str) else new)
+        entries = self._entries()
+        added = Entry(with_default_options(self._offered[new]) if isinstance(new, str) else new)
         entries.insert(len(entries) if index is None else index, added)
         with self._changing() as stepping:
             stepping.retrace(entries, show=added)

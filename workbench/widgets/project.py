@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from workbench.debug import Trace, load_trace, optimizers, trace
-from workbench.debug.storage import SavedTrace
+from workbench.debug.loading import holds_trace
 from workbench.errors import FormatError, WorkbenchError
-from workbench.formats import load_archive, load_module
+from workbench.formats.files import load_module
 from workbench.ir import IRModule
 from workbench.transform import default_pipeline
 from workbench.vm import pipeline
@@ -49,7 +49,7 @@ class Project:
         if len(programs) != 1:
             raise FormatError(f"choose one program, or two to compare, named {', '.join(_PROGRAM_SUFFIXES)}")
         path, suffix = programs[0], programs[0].suffix.lower()
-        if suffix == ".log" or path.is_dir() or (suffix == ".wbir" and isinstance(load_archive(path), SavedTrace)):
+        if suffix == ".log" or holds_trace(path):
             return cls._of_trace(load_trace(path))
         module = load_module(path)
         if suffix != ".onnx":

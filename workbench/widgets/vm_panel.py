@@ -7,15 +7,14 @@ from typing import Any
 import traitlets
 
 from workbench import vm
-from workbench.analysis.cost import op_calls
 from workbench.draw import Drawing, Mark
 from workbench.draw.inspector import Json
-from workbench.draw.labels import node_title, seconds_text, shape_text, shorten
+from workbench.draw.labels import seconds_text
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.formats.tensors import read_tensors
 from workbench.interpreter.arguments import Inputs
 from workbench.interpreter.values import Value
-from workbench.ir import Call, Expr, Function, Program, as_module, post_order, source_of
+from workbench.ir import Expr, Program, as_module
 from workbench.transform import Pass
 from workbench.vm.bytecode import Bytecode
 from workbench.vm.profile import Profile
@@ -23,10 +22,10 @@ from workbench.vm.session import Session
 from workbench.widgets.base import action
 from workbench.widgets.inputs import InputChoices, value_sections
 from workbench.widgets.uploads import UploadingWidget
+from workbench.widgets.vm_tables import linked_addresses, listing_rows, profile_table, stack_table
 from workbench.wording import count_text
 
 _QUICK_SECONDS = 0.2  # What ends sooner is never shown as running, so that stepping does not flicker.
-_MOST_FRAMES = 30
 
 
 class VMPanel(UploadingWidget):
@@ -214,9 +213,7 @@ class VMPanel(UploadingWidget):
             return
         with self._lock:
             self._code, self.breakpoints, self._profile = code, set(), {}
-            self._listing = [
-                {"text": line.text, "function": line.function, "source": _source(line.node)} for line in code.listing()
-            ]
+            self._listing = listing_rows(code)
             self.show(Drawing(code.module))
 
     def _perform(self, activity: str, work: Callable[[], Any]) -> Any:
@@ -256,7 +253,7 @@ class VMPanel(UploadingWidget):
         with self._lock:
             drawing = self.drawings["graph"]
             drawing.times, drawing.color_by = profile.seconds_by_node(), "time"
-            self._profile = _profile_table(profile, self.bytecode)
+            self._profile = profile_table(profile, self.bytecode)
         return profile
 
     def _begin_session(self) -> Session:
@@ -314,8 +311,8 @@ class VMPanel(UploadingWidget):
                 "canStep": bool(session and session.state == "paused"),
                 "isOptimised": self._is_optimised,
                 "breakpoints": sorted(self.breakpoints),
-                "linked": _addresses(code, drawing.selection),
-                "stack": self._stack(session) if session else None,
+                "linked": linked_addresses(code, drawing.selection),
+                "stack": stack_table(session, self._frame, self._register) if session else None,
                 "result": self._result_sections(),
             }
 
@@ -323,64 +320,3 @@ class VMPanel(UploadingWidget):
         if self.result is None or self._activity:
             return None
         return value_sections(self.result, self.module.attrs.get("output_names") or ())
-
-    def _stack(self, session: Session) -> Json:
-        frames = session.frames(_MOST_FRAMES)
-        registers = frames[self._frame].registers if self._frame < len(frames) else []
-        is_chosen = any(each.index == self._register for each in registers)
-        return {
-            "address": session.address,
-            "depth": session.depth,
-            "frames": [{"function": frame.function, "address": frame.address} for frame in frames],
-            "frame": self._frame,
-            "registers": [
-                {"index": each.index, "name": each.name or _label(each.node), "type": each.type, "text": each.text}
-                for each in registers
-            ],
-            "register": self._register,
-            "value": self._register_sections(session) if is_chosen else None,
-        }
-
-    def _register_sections(self, session: Session) -> list[Json]:
-        try:
-            return value_sections(session.read(self._register, self._frame))
-        except WorkbenchError as error:  # A closure or a reference has no value in Python.
-            return [{"title": "", "rows": [], "text": str(error)}]
-
-
-def _label(node: Expr) -> str:
-    """A fused call goes by the last of its operators."""
-    is_fused = isinstance(node, Call) and isinstance(node.op, Function)
-    return shorten(node_title([node, *(op_calls(node.op) if is_fused else ())][-1]), 24)  # type: ignore[attr-defined]
-
-
-def _source(node: Expr) -> str:
-    return shorten(source_of(node), 60)
-
-
-def _addresses(code: Bytecode, node: Expr | None) -> list[int]:
-    """The instructions of a node, or of the fused call that it is a part of."""
-    if node is None:
-        return []
-    holders = (
-        site.call for site in code.sites if isinstance(site.call.op, Function) and node in post_order(site.call.op.body)
-    )
-    return code.addresses_of(node) or code.addresses_of(next(holders, node))
-
-
-def _profile_table(profile: Profile, code: Bytecode) -> Json:
-    rows = [
-        {
-            "kernel": row.name + " (NumPy)" * row.is_fallback,
-            "detail": f"{shape_text(row.node.known_type)}  {_source(row.node)}".strip(),
-            "calls": row.calls,
-            "time": row.seconds,
-            "timeText": seconds_text(row.seconds),
-            "gflops": row.gflops,
-            "address": code.addresses_of(row.node)[0],
-        }
-        for row in profile.rows
-    ]
-    in_kernels = seconds_text(sum(row.seconds for row in profile.rows))
-    summary = f"{seconds_text(profile.seconds)} in all, of which {in_kernels} in {count_text(len(rows), 'kernel')}"
-    return {"rows": rows, "seconds": profile.seconds, "summary": summary}

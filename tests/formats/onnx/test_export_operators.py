@@ -5,6 +5,7 @@ import pytest
 
 import workbench as wb
 from tests.formats.onnx.support import assert_exports, exported, ints, judge, noise
+from workbench.formats.onnx.exporters import EXPORTERS
 from workbench.ir import DTYPES, Fusion, RelationError
 from workbench.op.result_type import result_type
 
@@ -192,19 +193,19 @@ def test_operator_exports(name, inputs, attrs, is_dynamic):
     assert_exports(module, inputs, tolerance=1e-4)
 
 
-BUILT_IN = [op for op in wb.op.all_ops() if op.definition.reference.__module__.startswith("workbench.op.")]
+EXPORTED = [wb.op.get(name) for name in sorted(EXPORTERS)]
 POINTWISE = [
     op.name
-    for op in BUILT_IN
+    for op in EXPORTED
     if op.fusion <= Fusion.BROADCAST
     and not op.attrs_class.declared_fields
     and op.name not in {each.values[0] for each in CASES}
 ]
 
 
-def test_no_operator_is_left_out():
+def test_every_exporter_has_a_case():
     tested = {each.values[0] for each in CASES} | {*POINTWISE, "random_normal", "random_uniform", "opaque"}
-    assert {op.name for op in BUILT_IN} <= tested
+    assert {op.name for op in EXPORTED} <= tested
 
 
 @pytest.mark.parametrize("name", POINTWISE)

@@ -14,7 +14,7 @@ from tests.vm.kernels.guarded import (
     tensor,
 )
 from workbench.ir import DTYPES
-from workbench.vm.passes.kinds import POINTWISE
+from workbench.vm.kernels.operators import POINTWISE
 from workbench.vm.plan import Status
 
 DIVISIONS = {"divide", "floor_divide", "mod", "floor_mod"}

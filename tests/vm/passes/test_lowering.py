@@ -157,6 +157,11 @@ def test_lowering_twice_changes_nothing(rng):
     wb.analysis.assert_alpha_equal(lowered(once), once)
 
 
-def test_the_passes_load_no_compiler():
-    script = "import sys, workbench.vm.passes; assert not {'numba', 'llvmlite'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+def test_a_lowered_trace_opens_in_a_new_process_with_no_compiler(tmp_path):
+    wb.trace(wb.testing.with_weights(wb.testing.mlp.get_net()), wb.vm.pipeline()).save(tmp_path / "lowered.wbir")
+    script = (
+        "import sys, workbench as wb; lowered = wb.load_trace(sys.argv[1]).modules[-1]\n"
+        "print(wb.analysis.op_counts(lowered)['packed.dense'], 'llvmlite' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script, tmp_path / "lowered.wbir"])
+    assert printed.split() == [b"3", b"False"]

@@ -7,19 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from workbench.debug.experiment import Settings, ordinary_inputs
+from workbench.debug.inputs import ordinary_inputs
 from workbench.debug.reduction import shrink_relay
 from workbench.debug.reduction.repro import write_script
 from workbench.debug.reduction.search import NamedInputs, Search, counterexample_by, describe_size, failure_key
 from workbench.debug.running import Progress
+from workbench.debug.settings import Settings
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.step import Step
-from workbench.debug.storage import write_tensors
 from workbench.debug.tracing import Trace
 from workbench.debug.verdict import Verdict
 from workbench.errors import FormatError, WorkbenchError
-from workbench.formats import atomic_write, save_module
-from workbench.ir import Expr, IRModule
+from workbench.formats import atomic_write
+from workbench.formats.files import save_module
+from workbench.formats.tensors import write_tensors
+from workbench.ir import Expr, IRModule, Op
 from workbench.transform import Pass
 
 if TYPE_CHECKING:
@@ -60,7 +62,10 @@ class ReducedCase:
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write `model.onnx` or `model.relay`, `inputs.npz`, and a `repro.py` that fails while the fault lasts."""
         folder = Path(folder).expanduser()
-        script, arrays = write_script(self.passes, self.inputs, self._first.model is not None, self.tolerance)
+        operators = [expr for expr in self._first.flow.exprs if isinstance(expr, Op)]
+        script, arrays = write_script(
+            self.passes, operators, self.inputs, self._first.model is not None, self.tolerance
+        )
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:

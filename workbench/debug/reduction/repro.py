@@ -2,18 +2,19 @@
 
 import ast
 import importlib.metadata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from workbench.debug.outside import FunctionOnModel, OnnxPass, OptimizerStep
+from workbench.debug.reduction.introspection import Unwritable
 from workbench.debug.reduction.search import NamedInputs
-from workbench.debug.reduction.source_code import SourceWriter, Unwritable
+from workbench.debug.reduction.source_code import SourceWriter
 from workbench.debug.worker import STANDALONE
 from workbench.errors import FormatError
 from workbench.interpreter.values import Value, fold_value
-from workbench.ir import Array
-from workbench.transform import FunctionPass, Pass
+from workbench.ir import Array, Op
+from workbench.transform import Pass
 
 _WORKBENCH_MAIN = """def reproduce():
     folder = pathlib.Path(__file__).parent
@@ -25,7 +26,7 @@ _WORKBENCH_MAIN = """def reproduce():
 
 
 def write_script(
-    passes: Sequence[Pass], inputs: NamedInputs, is_onnx: bool, tolerance: float | None
+    passes: Sequence[Pass], operators: Iterable[Op], inputs: NamedInputs, is_onnx: bool, tolerance: float | None
 ) -> tuple[str, dict[str, Array]]:
     """The script, and the arrays that it loads. If all the passes are on ONNX models, it needs nothing of ours."""
     writer = SourceWriter()
@@ -39,6 +40,8 @@ def write_script(
         _include(writer, "reproduce")
         main, needs = f"reproduce(PASSES, run_model, {tolerance!r})", ["onnx", "onnxruntime", *tools]
     else:
+        for op in operators:
+            _define_operator(writer, op)
         listed = [_written(_workbench_pass, writer, each) for each in passes]
         writer.imports.update(dict.fromkeys(["import pathlib", "import numpy", "import workbench"]))
         writer.definitions.append(_workbench_main(inputs, arrays, is_onnx, tolerance))
@@ -83,9 +86,21 @@ def _written(write: Callable[[SourceWriter, Pass], str], writer: SourceWriter, a
         return write(writer, applied)
     except (Unwritable, RecursionError) as error:
         del writer.definitions[count:]
-        writer.imports["import sys"] = None
-        reason = error if isinstance(error, Unwritable) else "it refers to itself"
-        return f"sys.exit({f'Put the pass {applied.name} in PASSES. It could not be copied: {reason}.'!r})"
+        return _asking(writer, f"Put the pass {applied.name} in PASSES", error)
+
+
+def _define_operator(writer: SourceWriter, op: Op) -> None:
+    count = len(writer.definitions)
+    try:
+        writer.define_operator(op)
+    except (Unwritable, RecursionError) as error:
+        writer.definitions[count:] = [_asking(writer, f"Register the operator {op} in place of this line", error)]
+
+
+def _asking(writer: SourceWriter, request: str, error: Exception) -> str:
+    writer.imports["import sys"] = None
+    reason = error if isinstance(error, Unwritable) else "it refers to itself"
+    return f"sys.exit({f'{request}. It could not be copied: {reason}.'!r})"
 
 
 def _model_function(writer: SourceWriter, applied: Pass) -> str:
@@ -101,9 +116,6 @@ def _workbench_pass(writer: SourceWriter, applied: Pass) -> str:
         return f"workbench.optimizers.{applied.tool}({applied.step!r})"
     if isinstance(applied, FunctionOnModel):
         return f"workbench.onnx_pass({writer.expression(applied.fn)}, {applied.name!r})"
-    if "fn" in vars(applied) and type(applied).__module__ == Pass.__module__:
-        maker = "function_pass" if isinstance(applied, FunctionPass) else "module_pass"
-        return f"workbench.transform.{maker}({writer.expression(vars(applied)['fn'])}, name={applied.name!r})"
     return writer.expression(applied)
 
 

@@ -6,10 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.debug.experiment import ROUNDING_NOTE, Settings
+from workbench.debug.experiment import ROUNDING_NOTE
 from workbench.debug.probe import Budget, Probe, Run
 from workbench.debug.running import Progress, run_passes
 from workbench.debug.second_opinion import checker_complaint
+from workbench.debug.settings import Settings
 from workbench.debug.snapshot import Snapshot, Subject
 from workbench.debug.step import Event, judge
 from workbench.debug.stored_model import WeightPool

@@ -1,6 +1,5 @@
 """Cutting a smaller model out of the user's own ONNX graph, with its names kept."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from workbench.debug.reduction.search import (
 )
 from workbench.errors import WorkbenchError
 from workbench.formats.onnx import from_onnx, node_names
+from workbench.formats.onnx.graphs import used_names
 from workbench.ir import Array, TensorType, TupleType
 
 
@@ -64,7 +64,7 @@ class _Cutter:
     def __init__(self, model: onnx.ModelProto, inputs: NamedInputs | None) -> None:
         self.model, graph = model, model.graph
         self._inputs = inputs
-        self.reads = [list(dict.fromkeys(_names_read(node))) for node in graph.node]
+        self.reads = [list(dict.fromkeys(used_names(node))) for node in graph.node]
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._declared = {value.name: value for value in graph.input}
         self._producers = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
@@ -110,18 +110,6 @@ class _Cutter:
         graph.output.extend(_declaration(name, self._values[name], is_dynamic) for name in outputs)
         graph.value_info.extend(each for each in source.value_info if each.name in made and each.name not in outputs)
         return model, None if self._inputs is None else {**self._inputs, **self._values}
-
-
-def _names_read(node: onnx.NodeProto) -> Iterator[str]:
-    """Those that its subgraphs capture too. The subgraphs' own names match nothing outside."""
-    pending = [node]
-    while pending:
-        current = pending.pop()
-        yield from filter(None, current.input)
-        for attribute in current.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from (value.name for value in graph.output)
-                pending += graph.node
 
 
 def _forget_sizes(graph: onnx.GraphProto) -> None:

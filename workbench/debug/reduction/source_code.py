@@ -1,32 +1,31 @@
 """Python text that makes a pass again in a fresh process, with whatever the user's own code needs copied in."""
 
 import ast
-import dis
 import enum
 import functools
 import inspect
-import sys
-import sysconfig
 import textwrap
 import types
-from collections.abc import Iterator
-from pathlib import Path
+import typing
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-_LIBRARIES = [Path(sysconfig.get_path(name)).resolve() for name in ("stdlib", "purelib", "platlib")]
+from workbench.debug.reduction.introspection import Unwritable, changed_options, global_names, import_path, syntax_of
+from workbench.ir import Op
+from workbench.op import Namespace, register
+from workbench.transform import FunctionPass, Pass, Rule, function_pass, module_pass
+from workbench.transform.decorators import DecoratedPass
+
 _MOST_OBJECTS = 5000
+_MADE_FROM_ATTRIBUTES = ("workbench.transform.", "workbench.vm.passes.")  # These keep each option under its name.
 _LARGEST_ARRAY = 4096
 _SET_BY_PYTHON = ("__module__", "__dict__", "__weakref__", "__doc__", "__annotations__", "_abc_impl")
 _REBUILD = """def rebuild(cls, fields):
     instance = object.__new__(cls)
     vars(instance).update(fields)
     return instance"""
-
-
-class Unwritable(Exception):
-    """Its text names what has no source."""
 
 
 class SourceWriter:
@@ -36,6 +35,7 @@ class SourceWriter:
         self.imports: dict[str, None] = {}
         self.definitions: list[str] = []
         self._bound: dict[str, Any] = {}
+        self._operators: dict[Op, None] = {}
         self._written = 0
 
     def expression(self, value: Any) -> str:
@@ -55,20 +55,58 @@ class SourceWriter:
         if isinstance(value, np.ndarray | np.generic) and value.size <= _LARGEST_ARRAY and value.dtype.kind in "biuf":
             return f"{self.expression(np.array)}({self.expression(value.tolist())}, {str(value.dtype)!r})"
         if isinstance(value, types.ModuleType):
-            self.imports[f"import {value.__name__}"] = None
-            return value.__name__
-        return self._importable(value) or self._copied(value)
+            return self._package(value.__name__)
+        return self._importable(value) or self._ours(value) or self._copied(value)
+
+    def define_operator(self, op: Op) -> None:
+        """Register a user's own operator in the script."""
+        if op.definition.is_built_in or op in self._operators:
+            return
+        reference, self._operators[op] = op.definition.reference, None
+        if not (source := self._importable(reference)):
+            if not isinstance(reference, types.FunctionType) or reference.__name__ == "<lambda>":
+                raise Unwritable(f"the operator {op} is not a function made with def")
+            source = f"operator{len(self._operators)}"
+            self.definitions.append(self._code(reference, as_operator=source))
+        options = changed_options(register, {"name": op.name, **op.definition.options}) or {}
+        self.definitions.append(f"{self._call(register, options)}({source})")
+
+    def _package(self, name: str) -> str:
+        self.imports[f"import {name}"] = None
+        return name
 
     def _importable(self, value: Any) -> str | None:
-        """From the standard library, an installed package, or us."""
-        if name := getattr(value, "global_key", None) if type(value).__name__ == "Op" else None:
-            self.imports["import workbench"] = None
-            return f"workbench.op.get({name!r})"
-        for owner in (value, getattr(value, "function", None), getattr(value, "fn", None)):
-            module, name = sys.modules.get(getattr(owner, "__module__", "")), getattr(owner, "__name__", None)
-            if module and isinstance(name, str) and getattr(module, name, None) is value and _is_installed(module):
-                return name if module.__name__ == "builtins" else f"{self.expression(module)}.{name}"
-        return None
+        if (found := import_path(value)) is None:
+            return None
+        module, name = found
+        return name if module.__name__ == "builtins" else f"{self.expression(module)}.{name}"
+
+    def _ours(self, value: Any) -> str | None:
+        """As a user would write it, so that the script runs whichever version of our code is installed."""
+        if isinstance(value, Op):
+            self.define_operator(value)
+            return f"{self._package('workbench')}.op.get({value.name!r})"
+        if isinstance(value, Namespace):
+            return f"{self._package('workbench')}.op.{value}".removesuffix(".")
+        if isinstance(value, DecoratedPass):
+            maker = function_pass if isinstance(value, FunctionPass) else module_pass
+            options = {"pass_func": value.fn, "name": value.name, "is_exact": value.is_exact}
+            return self._call(maker, options)
+        is_ours = isinstance(value, Pass | Rule) and type(value).__module__.startswith(_MADE_FROM_ATTRIBUTES)
+        changed = changed_options(type(value), vars(value)) if is_ours else None
+        return None if changed is None else self._call(type(value), changed)
+
+    def _call(self, function: Callable[..., Any], options: Mapping[str, Any]) -> str:
+        arguments = ", ".join(f"{name}={self.expression(value)}" for name, value in options.items())
+        return f"{self.expression(function)}({arguments})"
+
+    def _annotation(self, annotation: Any) -> str:
+        origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+        if origin in (typing.Union, types.UnionType):
+            return f"{self.expression(typing)}.Union[{', '.join(map(self._annotation, parts))}]"
+        if origin in (tuple, typing.Literal):
+            return f"{self.expression(origin)}[{', '.join(map(self._annotation, parts))}]"
+        return {...: "...", types.NoneType: "None"}.get(annotation) or self.expression(origin or annotation)
 
     def _copied(self, value: Any) -> str:
         if isinstance(value, types.FunctionType):
@@ -87,8 +125,6 @@ class SourceWriter:
             or inspect.getattr_static(type(value), "__new__") is not vars(object)["__new__"]
         ):
             raise Unwritable(f"it holds a {type(value).__name__}")
-        if _is_made_by_default(value):
-            return f"{self.expression(type(value))}()"
         if self._claim("rebuild", _REBUILD):
             self.definitions.append(_REBUILD)
         fields = {name: field for name, field in vars(value).items() if name != "__doc__"}
@@ -129,22 +165,27 @@ class SourceWriter:
             self.definitions.append(f"class {cls.__name__}({bases}):\n{body}")
         return cls.__name__
 
-    def _code(self, function: types.FunctionType) -> str:
-        """The function's own text, without decorators or annotations, once all that it refers to is defined."""
-        tree = _syntax_of(function)
+    def _code(self, function: types.FunctionType, as_operator: str = "") -> str:
+        """The function's own text without decorators, once all that it refers to is defined.
+
+        Only one that is written `as_operator`, under that name, keeps its annotations: they type its attributes.
+        """
+        tree = syntax_of(function)
+        kept = inspect.get_annotations(function, eval_str=True) if as_operator else {}
         for argument in ast.walk(tree.args):
             if isinstance(argument, ast.arg):
-                argument.annotation = None
+                text = self._annotation(kept[argument.arg]) if argument.arg in kept else None
+                argument.annotation = ast.parse(text, mode="eval").body if text else None
         tree.args.defaults = [self._syntax(value) for value in function.__defaults__ or ()]
         named = function.__kwdefaults__ or {}
         tree.args.kw_defaults = [self._syntax(named[a.arg]) if a.arg in named else None for a in tree.args.kwonlyargs]
         if isinstance(tree, ast.FunctionDef):
-            tree.decorator_list, tree.returns = [], None
+            tree.decorator_list, tree.returns, tree.name = [], None, as_operator or tree.name
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         used = {
             name: function.__globals__[name]
-            for name in _global_names(function.__code__)
-            if name in function.__globals__
+            for name in global_names(function.__code__)
+            if name in function.__globals__ and name != "__name__"  # The script has its own, which starts it.
         }
         for name, value in {
             **used,
@@ -173,57 +214,3 @@ class SourceWriter:
         if is_exact and self._bound[name] is not value:
             raise Unwritable(f"two things are named {name}")
         return False
-
-
-def _is_installed(module: types.ModuleType) -> bool:
-    if module.__name__.partition(".")[0] in ("workbench", *sys.builtin_module_names):
-        return True
-    file = getattr(module, "__file__", None)
-    return (
-        module.__name__ != "__main__"
-        and bool(file)
-        and any(Path(str(file)).resolve().is_relative_to(each) for each in _LIBRARIES)
-    )
-
-
-def _is_made_by_default(value: Any) -> bool:
-    if not type(value).__module__.startswith("workbench."):
-        return False
-    try:
-        return bool(vars(type(value)()) == vars(value))
-    except (TypeError, ValueError):
-        return False
-
-
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    yield from (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _global_names(constant)
-
-
-def _syntax_of(function: types.FunctionType) -> ast.FunctionDef | ast.Lambda:
-    code = function.__code__
-    try:
-        module = ast.parse("".join(inspect.findsource(code)[0]))
-    except (OSError, SyntaxError) as error:
-        raise Unwritable(f"the source of {function.__name__} cannot be found") from error
-    found: list[ast.FunctionDef | ast.Lambda] = [
-        node
-        for node in ast.walk(module)
-        if isinstance(node, ast.Lambda if code.co_name == "<lambda>" else ast.FunctionDef)
-        and isinstance(node, ast.Lambda | ast.FunctionDef)
-        and min(each.lineno for each in (node, *getattr(node, "decorator_list", ()))) == code.co_firstlineno
-    ]
-    if len(found) > 1:  # Several lambdas on one line.
-        starts = {(line, column) for line, _, column, _ in code.co_positions()}
-        found = [node for node in found if isinstance(node.body, ast.expr) and starts & set(_starts(node.body))]
-    if not found:
-        raise Unwritable(f"the source of {function.__name__} cannot be found")
-    if any(isinstance(node, ast.Nonlocal) for node in ast.walk(found[0])) and code.co_freevars:
-        raise Unwritable(f"{function.__name__} assigns to a variable of the function around it")
-    return found[0]
-
-
-def _starts(tree: ast.expr) -> Iterator[tuple[int, int]]:
-    return ((each.lineno, each.col_offset) for each in ast.walk(tree) if isinstance(each, ast.expr))

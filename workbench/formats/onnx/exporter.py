@@ -7,12 +7,12 @@ from onnx import ModelProto, defs, helper
 
 from workbench.analysis import infer_types
 from workbench.analysis.cost import op_calls
-from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer
+from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer, value_infos
 from workbench.formats.onnx.functions import opsets_of
-from workbench.formats.onnx.graphs import nested_nodes, subgraphs, unique_names
+from workbench.formats.onnx.graphs import live_nodes, nested_nodes, subgraphs, unique_names
 from workbench.formats.onnx.opaque import IR_VERSION, carried_model
 from workbench.formats.onnx.types import ELEMENT_CODES
-from workbench.formats.onnx.unfolding import leaves, live_nodes, refusal, unfold, value_infos
+from workbench.formats.onnx.unfolding import leaves, refusal, unfold
 from workbench.ir import (
     UNKNOWN_DTYPE,
     Call,

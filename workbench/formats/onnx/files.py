@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import IR_VERSION, ModelProto, TensorProto, defs
 from tqdm.auto import tqdm
 
 from workbench.errors import FormatError, TypeCheckError
 from workbench.formats.atomic import FilePath, atomic_write
 from workbench.formats.onnx.exporter import to_onnx
+from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import stored_tensors
 from workbench.formats.onnx.importer import from_onnx
 from workbench.formats.reading import open_checked
@@ -45,6 +46,12 @@ def read_model(path: FilePath) -> ModelProto:
         allowance = limits.file_bytes - file.tell()
     if not model.HasField("graph") or not model.opset_import:
         raise FormatError(f"{path} is not an ONNX model, or is cut short")
+    opset, known = opsets_of(model).get("", 0), defs.onnx_opset_version()
+    if model.ir_version > IR_VERSION or opset > known:
+        raise FormatError(
+            f"{path} is from a newer version of ONNX: it has IR version {model.ir_version} and opset {opset}, "
+            f"and the installed onnx knows up to {IR_VERSION} and {known}; upgrade it"
+        )
     external = [tensor for tensor in stored_tensors(model) if tensor.data_location == TensorProto.EXTERNAL]
     for tensor in tqdm(external, "Reading weights", unit="tensor", delay=2, leave=False):
         try:

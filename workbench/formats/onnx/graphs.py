@@ -118,3 +118,13 @@ def layer_scope(node: NodeProto) -> tuple[str, ...]:
         return tuple(filter(None, str(node.name).split("/")[:-1]))
     # Each layer is named by its whole dotted path.
     return tuple(name.removeprefix(f"{outer}.") for outer, name in zip(["", *layers], layers, strict=False) if name)
+
+
+def live_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> tuple[list[NodeProto], set[str]]:
+    """The nodes that the outputs depend on, and all the names that those use."""
+    needed, kept = set(outputs), []
+    for node in reversed(nodes):
+        if needed.intersection(node.output):
+            kept.append(node)
+            needed.update(used_names(node))
+    return kept[::-1], needed

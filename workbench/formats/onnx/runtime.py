@@ -11,7 +11,7 @@ from workbench.errors import ExecutionError
 from workbench.extras import import_extra
 from workbench.formats.onnx.opaque import carried_model
 from workbench.ir import UNKNOWN_TENSOR, OpaqueType, TensorType
-from workbench.op.onnx.external import evaluators, stated_type
+from workbench.op.onnx.external import stated_type
 
 
 def run_opaque(inputs: Sequence[Any], name: str, results: Sequence[str], model: str) -> tuple[Any, ...]:
@@ -69,6 +69,3 @@ def _session(name: str, encoded: str, input_types: tuple[bytes, ...]) -> Any:
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-
-
-evaluators["opaque"] = run_opaque

@@ -10,9 +10,8 @@ from typing import Any
 from onnx import GraphProto, NodeProto, helper
 
 from workbench.errors import FormatError
-from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer
-from workbench.formats.onnx.graphs import used_names
-from workbench.formats.onnx.types import type_to_proto
+from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer, value_infos
+from workbench.formats.onnx.graphs import live_nodes
 from workbench.interpreter.evaluate import fits
 from workbench.interpreter.values import Closure, ConstructorValue, flattened
 from workbench.ir import (
@@ -116,16 +115,6 @@ def _is_alike(left: Value, right: Value) -> bool:
 
 def _covering(left: Type, right: Type) -> Type:
     return common_tensor_type(left, right) if isinstance(left, TensorType) and isinstance(right, TensorType) else left
-
-
-def live_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> tuple[list[NodeProto], set[str]]:
-    """The nodes that the outputs depend on, and all the names that those use."""
-    needed, kept = set(outputs), []
-    for node in reversed(nodes):
-        if needed.intersection(node.output):
-            kept.append(node)
-            needed.update(used_names(node))
-    return kept[::-1], needed
 
 
 def unfold(module: IRModule, args: Sequence[Value], new_writer: Callable[[], Writer]) -> tuple[Writer, Value]:
@@ -329,10 +318,6 @@ class _Unfolder:
             results.append(replace(output, name=name))
         kept, _ = live_nodes(nodes, [each.name for each in results])
         return helper.make_graph(kept, self._g.fresh("graph"), value_infos(inputs), value_infos(results))
-
-
-def value_infos(tensors: Sequence[Tensor]) -> list[Any]:
-    return [helper.make_value_info(each.name, type_to_proto(each.type)) for each in tensors]
 
 
 def _is_same_closure(left: Closure, right: Closure) -> bool:

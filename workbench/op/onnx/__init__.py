@@ -9,6 +9,3 @@ from workbench.op.onnx import (  # noqa: F401 (importing them defines the operat
     recurrent,
     scattering,
 )
-from workbench.op.onnx.static_forms import static_form
-
-__all__ = ["static_form"]

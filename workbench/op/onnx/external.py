@@ -1,8 +1,8 @@
 """Operators whose results do not follow from their inputs alone: random numbers, and the opaque call."""
 
-import importlib
+import pkgutil
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -87,9 +87,7 @@ def stated_type(text: str, args: Sequence[Type]) -> Type:
     return TensorType(None if sizes is None else [size(word) for word in sizes.split(", ") if word], dtype)
 
 
-evaluators: dict[str, Callable[..., tuple[Any, ...]]] = {}
-"""Filled from above, by the module that is named here and imported when an opaque call first runs."""
-_EVALUATOR_MODULE = "workbench.formats.onnx.runtime"
+_EVALUATOR = "workbench.formats.onnx.runtime:run_opaque"  # It lies in a higher layer, and loads onnx.
 
 
 @register(
@@ -101,5 +99,4 @@ _EVALUATOR_MODULE = "workbench.formats.onnx.runtime"
 )
 def opaque(*inputs: Any, name: str, results: tuple[str, ...], model: str) -> tuple[Any, ...]:
     """An ONNX node that is carried along and run by ONNX Runtime. `model` holds the node and its opsets, in base64."""
-    importlib.import_module(_EVALUATOR_MODULE)
-    return evaluators["opaque"](inputs, name, results, model)
+    return tuple(pkgutil.resolve_name(_EVALUATOR)(inputs, name, results, model))

@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.ir import ANY, FLOAT_DTYPES, Array, Attrs, DType, Fusion, TensorType
+from workbench.ir import ANY, FLOAT_DTYPES, UNKNOWN_DTYPE, Array, Attrs, DType, Fusion, TensorType
 from workbench.op.define import register
 from workbench.op.elementwise import unary
 from workbench.op.linear import accumulating
@@ -30,7 +30,7 @@ unary("round_even", np.rint)
 
 
 def _reinterpret_type(attrs: Attrs, data: TensorType) -> TensorType:
-    if data.dtype != "?":
+    if data.dtype != UNKNOWN_DTYPE:
         agree(np.dtype(data.dtype).itemsize, np.dtype(attrs.dtype).itemsize, "the bytes of the two dtypes")
     return TensorType(data.shape, attrs.dtype)
 

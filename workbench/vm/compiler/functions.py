@@ -1,14 +1,11 @@
 """Writing the instructions of each function, in the order that its schedule gives."""
 
-from collections.abc import Generator, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
 
 from workbench.errors import ExecutionError
 from workbench.interpreter.evaluate import missing_data_error
 from workbench.interpreter.operators import located
 from workbench.ir import (
-    Array,
     Binding,
     Block,
     Call,
@@ -30,7 +27,6 @@ from workbench.ir import (
     RefCreate,
     RefRead,
     RefWrite,
-    Schedule,
     Tuple,
     TupleGetItem,
     TupleType,
@@ -39,41 +35,23 @@ from workbench.ir import (
     nest,
     paused_gc,
 )
+from workbench.ir.trampoline import Task, run_task
 from workbench.vm.bytecode import Bytecode, Instruction, Routine, Site
 from workbench.vm.compiler.buffers import plan_buffers
 from workbench.vm.compiler.draft import Draft
 from workbench.vm.compiler.registers import finish
 from workbench.vm.compiler.scalars import immediate, select_instruction
-from workbench.vm.compiler.sites import SitePlanner
-from workbench.vm.layout import CLOSURE, DATA, FLOAT32, REFERENCE, TUPLE, Opcode, make_tag
+from workbench.vm.compiler.tables import EmptyCell, Operand, Source, Tables
+from workbench.vm.layout import CLOSURE, FLOAT32, REFERENCE, TUPLE, Opcode, make_tag
 
-
-@dataclass(eq=False)
-class _Source:
-    """A function that is compiled only if something calls it or stores it."""
-
-    name: str
-    function: Function
-    schedule: Schedule
-    captures: list[Expr] = field(default_factory=list)
-    known: dict[Expr, "_Value"] = field(default_factory=dict)  # What it uses from outside that needs no capturing.
-
-
-class _EmptyCell(NamedTuple):
-    tag: int
-
-
-# A register, or something known now, which is loaded only where a register is needed.
-_Value = int | Constant | _EmptyCell | _Source
-# To compile a block, a writer yields it to `_drive`, which keeps the stack: branches may nest to any depth.
-# It gives None once it has left the function.
-_Writing = Generator["_Writing", Any, _Value | None]
+# Branches may nest to any depth. A task gives None once it has left the function.
+_Writing = Task[Operand | None]
 
 
 @paused_gc()
 def compile_bytecode(module: IRModule, entry: str) -> Bytecode:
     """The bytecode of a typed module's `entry` and of all that it uses, with its kernels linked."""
-    tables = _Tables(module)
+    tables = Tables(module)
     tables.function_index(tables.global_source(entry))
     instructions: list[Instruction] = []
     functions: list[Routine] = []
@@ -90,68 +68,15 @@ def compile_bytecode(module: IRModule, entry: str) -> Bytecode:
     return Bytecode(module, instructions, functions, tables.constants, tables.sites, workspace)
 
 
-class _Tables:
-    """What the functions of one program share."""
-
-    def __init__(self, module: IRModule) -> None:
-        self.sources: list[_Source] = []
-        self.constants: list[Array | int] = []
-        self.sites: list[Site] = []
-        self.planner = SitePlanner()
-        self.tags = {each.name_hint: make_tag(DATA, index) for index, each in enumerate(module.constructors)}
-        self._module = module
-        self._named: dict[str, _Source] = {}
-        self._function_indices: dict[_Source, int] = {}
-        self._constant_indices: dict[object, int] = {}
-
-    def global_source(self, name: str) -> _Source:
-        return self._source(f"@{name}", self._module.functions[name])
-
-    def constructor_source(self, constructor: Constructor) -> _Source:
-        """A constructor that is passed around is a function that applies it."""
-        fields = [Var(f"field{index}") for index in range(len(self._module.constructor(constructor.name_hint).inputs))]
-        return self._source(constructor.name_hint, Function(fields, Call(constructor, fields)))
-
-    def function_index(self, source: _Source) -> int:
-        if source not in self._function_indices:
-            self._function_indices[source] = len(self.sources)
-            self.sources.append(source)
-        return self._function_indices[source]
-
-    def constant_index(self, value: Constant | _EmptyCell | _Source) -> int:
-        if isinstance(value, _Source):
-            value = _EmptyCell(make_tag(CLOSURE, self.function_index(value)))
-        if value not in self._constant_indices:
-            self._constant_indices[value] = len(self.constants)
-            self.constants.append(value.data if isinstance(value, Constant) else value.tag)
-        return self._constant_indices[value]
-
-    def _source(self, name: str, function: Function) -> _Source:
-        if name not in self._named:
-            self._named[name] = _Source(name, function, Schedule(function))
-        return self._named[name]
-
-
-def _drive(writing: _Writing) -> None:
-    stack, value = [writing], None
-    while stack:
-        try:
-            stack.append(stack[-1].send(value))
-            value = None
-        except StopIteration as stop:
-            stack.pop()
-            value = stop.value
-
-
 class _Writer:
     """The draft of one function."""
 
-    def __init__(self, tables: _Tables, source: _Source) -> None:
+    def __init__(self, tables: Tables, source: Source) -> None:
         self._tables, self._source, self._schedule = tables, source, source.schedule
         self._draft = Draft()
-        self._values: dict[Expr, _Value] = dict(source.known)
-        self._fields: dict[int, Sequence[_Value]] = {}  # Of the tuples made here.
-        self._loaded: dict[int, _Value] = {}
+        self._values: dict[Expr, Operand] = dict(source.known)
+        self._fields: dict[int, Sequence[Operand]] = {}  # Of the tuples made here.
+        self._loaded: dict[int, Operand] = {}
 
     def write(self) -> Draft:
         draft, function = self._draft, self._source.function
@@ -164,15 +89,15 @@ class _Writer:
                 self._bind(itself, closure)
             for index, captured in enumerate(self._source.captures):
                 self._bind(captured, draft.compute(Opcode.GET_FIELD, captured, [closure], index))
-        _drive(self._block(self._schedule.body(function), is_tail=True))
+        run_task(self._block(self._schedule.body(function), is_tail=True))
         return draft
 
-    def _bind(self, expr: Expr, value: _Value) -> None:
+    def _bind(self, expr: Expr, value: Operand) -> None:
         self._values[expr] = value
         if isinstance(expr, Var) and isinstance(value, int):
             self._draft.names.setdefault(value, f"%{expr.name_hint}")
 
-    def _value(self, expr: Expr) -> _Value:
+    def _value(self, expr: Expr) -> Operand:
         if expr in self._values:
             return self._values[expr]
         if isinstance(expr, GlobalVar):
@@ -184,7 +109,7 @@ class _Writer:
         assert isinstance(expr, Constant)
         return expr
 
-    def _register(self, value: _Value, user: Expr) -> int:
+    def _register(self, value: Operand, user: Expr) -> int:
         if isinstance(value, int):
             return value
         register = self._draft.compute(Opcode.LOAD, user, (), self._tables.constant_index(value))
@@ -217,7 +142,7 @@ class _Writer:
         self._draft.emit(Opcode.RETURN, block.result, self._registers([block.result], block.result))
         return None
 
-    def _plain_step(self, step: Expr) -> _Value:
+    def _plain_step(self, step: Expr) -> Operand:
         draft = self._draft
         match step:
             case Let():
@@ -234,29 +159,29 @@ class _Writer:
                 return draft.compute(Opcode.GET_FIELD, step, self._registers([step.ref], step), 0)
             case RefWrite():
                 draft.emit(Opcode.WRITE_REFERENCE, step, self._registers([step.ref, step.value], step))
-                return _EmptyCell(TUPLE)
+                return EmptyCell(TUPLE)
         raise located(ExecutionError(f"a {type(step).__name__} cannot be compiled"), step)
 
-    def _make(self, tag: int, fields: Sequence[_Value], node: Expr) -> _Value:
+    def _make(self, tag: int, fields: Sequence[Operand], node: Expr) -> Operand:
         if not fields:
-            return _EmptyCell(tag)
+            return EmptyCell(tag)
         register = self._draft.compute(Opcode.MAKE, node, [self._register(each, node) for each in fields], tag)
         self._draft.counted.add(register)
         if tag == TUPLE:
             self._fields[register] = fields
         return register
 
-    def _field(self, value: _Value, index: int, node: Expr, type_: Type | None) -> _Value:
+    def _field(self, value: Operand, index: int, node: Expr, type_: Type | None) -> Operand:
         if isinstance(value, int) and value in self._fields:
             return self._fields[value][index]
         register = self._draft.new_register(node, type_)
         self._draft.emit(Opcode.GET_FIELD, node, [self._register(value, node)], (index,), [register])
         return register
 
-    def _closure(self, function: Function) -> _Value:
+    def _closure(self, function: Function) -> Operand:
         itself = self._schedule.recursive_var.get(function)
         name = f"%{itself.name_hint}" if itself else f"{self._source.name.partition('.')[0]}.fn"
-        source = _Source(name, function, self._schedule)
+        source = Source(name, function, self._schedule)
         for used in self._schedule.captures(function):
             if used is not itself:
                 if isinstance(self._values[used], int):
@@ -282,11 +207,11 @@ class _Writer:
                 return self._invoke(site, args)
             assert isinstance(call.op, Function)
             self._values.update(zip(call.op.params, args, strict=True))
-            inlined: _Value | None = yield self._block(self._schedule.body(call.op), is_tail=False)
+            inlined: Operand | None = yield self._block(self._schedule.body(call.op), is_tail=False)
             return inlined
         callee, inputs = self._value(call.op), [self._register(arg, call) for arg in args]
         arguments: tuple[int, ...] = ()
-        if isinstance(callee, _Source):
+        if isinstance(callee, Source):
             opcode, arguments = Opcode.TAIL_CALL if is_tail else Opcode.CALL, (self._tables.function_index(callee),)
         else:
             opcode = Opcode.TAIL_CALL_CLOSURE if is_tail else Opcode.CALL_CLOSURE
@@ -296,7 +221,7 @@ class _Writer:
         self._draft.emit(opcode, call, inputs, arguments)
         return None
 
-    def _scalar(self, call: Call, args: list[_Value], opcode: Opcode, arguments: tuple[int, ...]) -> int:
+    def _scalar(self, call: Call, args: list[Operand], opcode: Opcode, arguments: tuple[int, ...]) -> int:
         if opcode is Opcode.ADD and not isinstance(args[0], int):
             args = args[::-1]
         if opcode in (Opcode.ADD, Opcode.SUBTRACT) and (number := immediate(args[1], arguments[0])) is not None:
@@ -306,7 +231,7 @@ class _Writer:
         is_unary = opcode is Opcode.ARITHMETIC and len(inputs) == 1
         return self._draft.compute(opcode, call, inputs * 2 if is_unary else inputs, *arguments)
 
-    def _invoke(self, site: Site, args: list[_Value]) -> _Value:
+    def _invoke(self, site: Site, args: list[Operand]) -> Operand:
         call = site.call
         inputs = [
             register
@@ -316,10 +241,10 @@ class _Writer:
         outputs = [self._draft.new_register(call, type_) for type_ in site.output_types]
         self._draft.emit(Opcode.INVOKE, call, inputs, (len(self._tables.sites),), outputs)
         self._tables.sites.append(site)
-        result: _Value = nest(call.checked_type, iter(outputs), lambda fields: self._make(TUPLE, fields, call))
+        result: Operand = nest(call.checked_type, iter(outputs), lambda fields: self._make(TUPLE, fields, call))
         return result
 
-    def _leaves(self, value: _Value, type_: Type, user: Expr) -> Iterator[int]:
+    def _leaves(self, value: Operand, type_: Type, user: Expr) -> Iterator[int]:
         if not isinstance(type_, TupleType):
             yield self._register(value, user)
             return
@@ -364,7 +289,7 @@ class _Writer:
 
     def _test_pattern(self, root: Pattern, subject: int, otherwise: int, node: Match) -> bool:
         """Bind the pattern's variables, or jump to `otherwise`. Says whether it can jump."""
-        pending: list[tuple[Pattern, _Value]] = [(root, subject)]
+        pending: list[tuple[Pattern, Operand]] = [(root, subject)]
         can_fail = False
         for pattern, value in pending:
             if isinstance(pattern, PatternVar):
@@ -372,7 +297,7 @@ class _Writer:
             elif isinstance(pattern, PatternTuple | PatternConstructor):
                 holders = [each.var if isinstance(each, PatternVar) else None for each in pattern.patterns]
                 types = [holder.known_type if holder else None for holder in holders]
-                fields: Sequence[_Value]
+                fields: Sequence[Operand]
                 if isinstance(pattern, PatternTuple):
                     fields = [self._field(value, index, node, type_) for index, type_ in enumerate(types)]
                 else:

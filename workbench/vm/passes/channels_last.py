@@ -8,9 +8,9 @@ import numpy as np
 
 from workbench.ir import Call, Constant, Expr, Function, IRModule, Tuple, get_op
 from workbench.transform.manager import FunctionPass, PassContext
+from workbench.vm.kernels.operators import POINTWISE
 from workbench.vm.passes.kinds import (
     PER_CHANNEL,
-    POINTWISE,
     POOLS,
     REDUCTIONS,
     RESHAPES,

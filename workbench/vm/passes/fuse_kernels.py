@@ -10,17 +10,13 @@ from workbench.ir import (
     Expr,
     Function,
     IRModule,
-    Op,
-    TensorType,
     Tuple,
-    Var,
-    building_from,
-    merge_provenance,
     post_order,
-    rewrite,
 )
 from workbench.transform.manager import FunctionPass, PassContext
-from workbench.vm.passes.kinds import PER_CHANNEL, POINTWISE, POOLS, REDUCTIONS, RESHAPES, fused_parts, ranked_type
+from workbench.transform.outline import outline_groups
+from workbench.vm.kernels.operators import POINTWISE
+from workbench.vm.passes.kinds import PER_CHANNEL, POOLS, REDUCTIONS, RESHAPES, fused_parts, ranked_type
 
 _LARGEST_GROUP = 64
 
@@ -37,7 +33,7 @@ class _Role(Enum):
 _ROLES = {
     name: role
     for role, names in {
-        _Role.POINTWISE: POINTWISE | PER_CHANNEL,
+        _Role.POINTWISE: PER_CHANNEL,
         _Role.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to"},
         _Role.JOIN: {"concatenate"},
         _Role.PRODUCT: {"matmul", "nn.dense", "nn.matmul", "nn.batch_matmul", "packed.dense", "packed.conv2d"},
@@ -65,21 +61,15 @@ class FuseKernels(FunctionPass):
     """
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        groups = {group[0]: group for group in _groups(function) if sum(isinstance(each, Call) for each in group) > 1}
-        rewritten: dict[Expr, Expr] = {}
-
-        def fuse(old: Expr, new: Expr) -> Expr:
-            rewritten[old] = _fused_call(groups[old], rewritten) if old in groups else new
-            return rewritten[old]
-
-        result: Function = rewrite(function, fuse)
-        return result
+        found = (group for group in _groups(function) if sum(isinstance(each, Call) for each in group) > 1)
+        return outline_groups(function, {group[0]: group[::-1] for group in found}, lambda constant: False)
 
 
 def _role(term: Any) -> _Role | None:
-    if not isinstance(term, Call) or term.op_name not in _ROLES:
+    name = term.op_name if isinstance(term, Call) else None
+    if (role := _Role.POINTWISE if name in POINTWISE else _ROLES.get(name or "")) is None:
         return None
-    result, role = ranked_type(term), _ROLES[term.op_name]
+    result = ranked_type(term)
     operands = term.args[0].children() if role is _Role.JOIN and isinstance(term.args[0], Tuple) else term.args
     if result is None or result.value is not None or not all(map(ranked_type, operands)):  # type: ignore[arg-type]
         return None
@@ -118,22 +108,3 @@ def _after_joining(loop: _Loop, role: _Role) -> _Loop:
     loop.accepts &= {_Role.POINTWISE, _Role.VIEW}
     accepted = {_Role.JOIN: set(_Role), _Role.PRODUCT: {_Role.VIEW}, _Role.REDUCTION: {_Role.POINTWISE}}
     return _Loop(loop.group, accepted.get(role, set()))
-
-
-def _fused_call(group: list[Expr], rewritten: dict[Expr, Expr]) -> Call:
-    members = set(group)
-    outside = {child for member in group for child in member.children() if child not in members}
-    inner: dict[Any, Any] = {}
-    params: dict[Any, Var] = {}
-    with building_from(merge_provenance(member.provenance for member in reversed(group))):
-        for term in post_order(group[0], stop_at=outside):
-            if term in members:
-                inner[term] = term.with_children([inner[child] for child in term.children()])
-            elif isinstance(term, Op):
-                inner[term] = term
-            else:
-                type_ = ranked_type(term)  # type: ignore[arg-type]
-                assert type_ is not None
-                inner[term] = params[term] = Var(f"p{len(params)}", TensorType(type_.shape, type_.dtype))
-        function = Function(list(params.values()), inner[group[0]], attrs={"Primitive": 1})
-        return Call(function, [rewritten[operand] for operand in params])

@@ -5,17 +5,6 @@ from typing import Any
 
 from workbench.ir import Expr, Function, TensorType, post_order, rewrite
 
-POINTWISE = frozenset(
-    """
-    abs acos acosh add asin asinh atan atanh bitwise_and bitwise_not bitwise_or bitwise_xor cast ceil clip copy cos
-    cosh divide equal erf exp expm1 floor floor_divide floor_mod greater greater_equal isinf isnan left_shift less
-    less_equal log log1p logical_and logical_not logical_or logical_xor maximum minimum mod multiply negative
-    nn.leaky_relu nn.relu not_equal power right_shift round round_even rsqrt sigmoid sign sin sinh sqrt subtract tan
-    tanh trunc where
-    """.split()  # noqa: SIM905
-)
-"""Each element of the result depends on the same element of each input, after broadcasting."""
-
 PER_CHANNEL = frozenset({"nn.bias_add", "nn.prelu"})
 RESHAPES = frozenset({"reshape", "squeeze", "expand_dims", "nn.batch_flatten"})
 REDUCTIONS = frozenset({"sum", "mean", "prod", "max", "min", "any", "all"})

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import Array, Call, Constant, Expr, Function, IRModule, TensorType
+from workbench.op import packed
 from workbench.op.window import both_sides, layout_order
 from workbench.transform.manager import FunctionPass, PassContext
-from workbench.vm.passes import operators
 from workbench.vm.passes.kinds import ranked_type, rewrite_unfused
-from workbench.vm.plan import ALIGNMENT
+from workbench.vm.runtime.memory import aligned_bytes
 from workbench.vm.target import current_target
 
 # Costs in multiply-adds of the tile, as measured: transforming one number, and fetching a weight from main memory.
@@ -55,7 +55,7 @@ class _Packer:
             return new
         panels = self._once((new.args[1], attrs.kernel_layout, span), lambda: _transformed(filters, span))
         padding = both_sides(attrs.padding, 2)
-        return operators.winograd_conv2d(new.args[0], panels, channels=filters.shape[-1], padding=padding)
+        return packed.winograd_conv2d(new.args[0], panels, channels=filters.shape[-1], padding=padding)
 
     def pack(self, old: Expr, new: Any) -> Any:
         if _is_convolution(old):
@@ -75,7 +75,7 @@ class _Packer:
         by_group = np.moveaxis(filters.reshape(*filters.shape[:3], attrs.groups, -1), 3, 0)
         panels = self._once(key, lambda: _panels(by_group, axis=1))
         window = {name: getattr(attrs, name) for name in ("strides", "padding", "dilation")}
-        return operators.conv2d(call.args[0], panels, channels=channels, **window)
+        return packed.conv2d(call.args[0], panels, channels=channels, **window)
 
     def _product(self, call: Any) -> Any:
         if getattr(call.attrs, "transpose_a", False):
@@ -83,7 +83,7 @@ class _Packer:
         is_transposed = call.op_name == "nn.dense" or getattr(call.attrs, "transpose_b", False)
         matrix = call.args[1].data.T if is_transposed else call.args[1].data
         panels = self._once((call.args[1], is_transposed), lambda: _panels(matrix, axis=0))
-        return operators.dense(call.args[0], panels, units=matrix.shape[1])
+        return packed.dense(call.args[0], panels, units=matrix.shape[1])
 
     def _once(self, key: object, make: Callable[[], Array]) -> Constant:
         if key not in self._packed:
@@ -122,13 +122,13 @@ def _best_span(result: TensorType, inputs: int, outputs: int) -> int | None:
         products = max(patches, 2 * _WEIGHT_COST) * inputs * outputs
         return span**2 * (products + patches * transformed * _TRANSFORM_COST)
 
-    best = min(operators.WINOGRAD_FILTER_TRANSFORMS, key=cost)
+    best = min(packed.WINOGRAD_FILTER_TRANSFORMS, key=cost)
     direct = 9 * max(images * height * width, 2 * _WEIGHT_COST) * inputs * outputs
     return best if cost(best) < _WORTH_THE_ROUNDING * direct else None
 
 
 def _transformed(filters: Array, span: int) -> Array:
-    transform = operators.WINOGRAD_FILTER_TRANSFORMS[span]
+    transform = packed.WINOGRAD_FILTER_TRANSFORMS[span]
     panels = np.ascontiguousarray(_panels(filters, axis=0))
     count, _, _, inputs, width = panels.shape
     spectra: Array = np.kron(transform, transform).astype(np.float32) @ panels.reshape(count, 9, inputs * width)
@@ -146,9 +146,7 @@ def _panels(weight: Array, axis: int) -> Array:
 
 def _aligned(array: Array) -> Array:
     """A read-only copy in which no vector straddles two cache lines."""
-    memory = np.empty(array.nbytes + ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % ALIGNMENT
-    result = memory[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
+    result = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
     result[...] = array
     result.flags.writeable = False
     return result

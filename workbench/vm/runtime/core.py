@@ -8,16 +8,29 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import ExecutionError, LimitError
+from workbench.interpreter.memory import out_of_memory
 from workbench.interpreter.operators import apply_op, located
 from workbench.interpreter.values import Value
 from workbench.ir import Array, TupleType, Type, dtype_name, nest
 from workbench.limits import limits
 from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, Instruction, Site
-from workbench.vm.layout import CELL_HEADER, COUNTED, SLOT, WORD, CallFrame, Counter, Exit, Opcode, Request, State
+from workbench.vm.layout import (
+    CELL_HEADER,
+    COUNTED,
+    SLOT,
+    TENSOR_HEADER,
+    WORD,
+    CallFrame,
+    Counter,
+    Exit,
+    Opcode,
+    Request,
+    State,
+)
 from workbench.vm.runtime.bindings import Binder, Bound, known_flops
 from workbench.vm.runtime.encoding import Encoding
 from workbench.vm.runtime.jitted import machine_code
-from workbench.vm.runtime.memory import address_of, aligned_bytes, out_of_memory, read_words, words
+from workbench.vm.runtime.memory import address_of, aligned_bytes, read_words, refused, words
 from workbench.vm.runtime.threads import Workers, python_function
 from workbench.vm.runtime.values import Slot, Values, is_tensor
 
@@ -246,7 +259,10 @@ class Core:
             case Exit.INDEX_OUT_OF_RANGE:
                 return ExecutionError(f"an index is out of range in {self.code.sites[instruction.arguments[0]].name}")
             case Exit.OUT_OF_MEMORY:
-                return out_of_memory()
+                bound = self._bound[instruction.arguments[0]]
+                size = bound.binding.largest if bound else 0
+                is_allowed = self.state.memory_used + size + TENSOR_HEADER <= self.state.memory_limit
+                return refused(size) if is_allowed else out_of_memory()
             case Exit.FAILED:
                 return ExecutionError(f"no clause matches {self.values.describe(self.slot(instruction.inputs[0]))}")
         wanted = _wanted_type(instruction)

@@ -7,7 +7,6 @@ import numpy as np
 
 from workbench.errors import LimitError
 from workbench.ir import Array
-from workbench.limits import limits
 from workbench.vm.plan import ALIGNMENT
 
 
@@ -29,10 +28,10 @@ def aligned_bytes(size: int) -> Array:
     try:
         raw = np.empty(size + ALIGNMENT, np.uint8)
     except MemoryError:
-        raise out_of_memory() from None
+        raise refused(size) from None
     start = -address_of(raw) % ALIGNMENT
     return raw[start : start + size]
 
 
-def out_of_memory() -> LimitError:
-    return LimitError(f"the program needs more memory than it can have: {limits.explain('memory_bytes')}")
+def refused(size: int) -> LimitError:
+    return LimitError(f"the program ran out of memory: the system refused {size:,} bytes")

@@ -25,9 +25,9 @@ from workbench.ir import (
     get_op,
     map_leaves,
 )
-from workbench.op.onnx import static_form
 from workbench.op.onnx.dynamic import known_axes
 from workbench.op.result_type import result_type
+from workbench.op.static_forms import static_form
 
 Typed = TypeVar("Typed", bound=Expr)
 TO_THE_END = 2**63 - 1

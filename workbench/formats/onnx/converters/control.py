@@ -27,6 +27,7 @@ from workbench.formats.onnx.converters.registry import Body, Site, converts
 from workbench.formats.onnx.graphs import captured_names
 from workbench.ir import (
     ANY,
+    UNKNOWN_DTYPE,
     Atom,
     Call,
     Constant,
@@ -50,7 +51,7 @@ _LENGTH = -1
 
 def _covering(left: Type, right: Type) -> Type:
     if isinstance(left, TensorType) and isinstance(right, TensorType):
-        if len({left.dtype, right.dtype} - {"?"}) > 1:
+        if len({left.dtype, right.dtype} - {UNKNOWN_DTYPE}) > 1:
             raise Unsupported
         return common_tensor_type(left, right)
     if left != right:

@@ -22,7 +22,7 @@ from workbench.formats.onnx.converters.build import (
 )
 from workbench.formats.onnx.converters.registry import Site, converts, wants_output
 from workbench.formats.onnx.converters.shapes import flatten
-from workbench.ir import Expr
+from workbench.ir import UNKNOWN_DTYPE, Expr
 from workbench.op.onnx.recurrent import OPTIONAL_INPUTS
 from workbench.op.relations import axis_of
 
@@ -45,9 +45,9 @@ def gemm(
         result = scaled(call("nn.matmul", a, b, transpose_a=bool(transA), transpose_b=bool(transB)), alpha)
     if c is not None and beta != 0:
         terms = [result, scaled(c, beta)]
-        is_mixed = len({tensor(term).dtype for term in terms} - {"?"}) > 1
+        is_mixed = len({tensor(term).dtype for term in terms} - {UNKNOWN_DTYPE}) > 1
         result = call("add", *(cast(term, "float64") if is_mixed else term for term in terms))
-    return result if tensor(a).dtype == "?" else cast(result, dtype_of(a))
+    return result if tensor(a).dtype == UNKNOWN_DTYPE else cast(result, dtype_of(a))
 
 
 def _over_an_axis(apply: Callable[[Expr, int], Expr], /, x: Expr, *, site: Site, axis: int | None = None) -> Expr:
@@ -72,7 +72,7 @@ def _moments(x: Expr, axes: Sequence[int], keepdims: bool) -> tuple[Expr, Expr]:
 
 
 def _like(value: Expr, like: Expr) -> Expr:
-    return value if tensor(like).dtype == "?" else cast(value, dtype_of(like))
+    return value if tensor(like).dtype == UNKNOWN_DTYPE else cast(value, dtype_of(like))
 
 
 @converts("BatchNormalization")

@@ -8,6 +8,6 @@ from workbench.formats.onnx.exporters import (  # noqa: F401 (importing them reg
     shapes,
     windows,
 )
-from workbench.formats.onnx.exporters.writer import EXPORTERS, Inexpressible, Tensor, Writer
+from workbench.formats.onnx.exporters.writer import EXPORTERS, Inexpressible, Tensor, Writer, value_infos
 
-__all__ = ["EXPORTERS", "Inexpressible", "Tensor", "Writer"]
+__all__ = ["EXPORTERS", "Inexpressible", "Tensor", "Writer", "value_infos"]

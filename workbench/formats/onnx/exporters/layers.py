@@ -73,9 +73,8 @@ exports("nn.log_softmax")(partial(_softmax, "LogSoftmax"))
 
 @exports("nn.dropout")
 def dropout(g: Writer, attrs: Attrs, x: Tensor) -> Any:
-    return g.node("Dropout", x, g.constant(attrs.rate, "float32")) if x.is_float and attrs.rate < 1 else x, g.op(
-        "ones_like", x
-    )
+    kept = g.node("Dropout", x, g.constant(attrs.rate, "float32")) if x.is_float and attrs.rate < 1 else x
+    return kept, g.op("ones_like", x)
 
 
 def _scale_and_shift(g: Writer, attrs: Attrs, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Tensor]:

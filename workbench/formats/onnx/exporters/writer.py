@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import FunctionProto, NodeProto, defs, helper
 
-from workbench.formats.onnx.types import ELEMENT_CODES, element_name
+from workbench.formats.onnx.types import ELEMENT_CODES, element_name, type_to_proto
 from workbench.ir import (
     UNKNOWN_DTYPE,
     Array,
@@ -284,3 +284,7 @@ def _working_dtype(op_type: str, schema: Any, position: int, dtype: str) -> str:
         if f"tensor({element_name(ELEMENT_CODES[candidate])})" in schema.inputs[position].types:
             return candidate
     raise Inexpressible(f"ONNX's {op_type} does not take {dtype}")
+
+
+def value_infos(tensors: Sequence[Tensor]) -> list[Any]:
+    return [helper.make_value_info(each.name, type_to_proto(each.type)) for each in tensors]

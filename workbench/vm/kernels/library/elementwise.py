@@ -9,7 +9,7 @@ import numpy as np
 from workbench.vm.kernels.codegen.builder import Builder
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Lanes, Value
 from workbench.vm.kernels.schedule import Schedule, Words
-from workbench.vm.kernels.sinks import Access, Cursor, Sink, SinkLayout, view_words
+from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, view_words
 from workbench.vm.kernels.views import View
 
 _SHORT_LOOP = 8
@@ -92,7 +92,7 @@ def pour(schedule: Schedule, source: View, sink: Sink) -> None:
     lanes = 1
     has_tiny_rows = sink.shape[-1] <= _TINY_ROW and sink.output.size >= _WORTH_GATHERING
     if sink.layout.vectorises and Access.of(source) is not Access.STRIDED and not has_tiny_rows:
-        lanes = min(16, schedule.target.lanes(max(ITEMSIZE[dtype] for dtype in sink.formula.dtypes)))
+        lanes = formula_lanes(schedule, sink.formula)
     elif sink.shape[-1] < _SHORT_LOOP:
         longer = max(range(len(sink.shape))[-2:], key=sink.shape.__getitem__)
         source, sink = source.moved(longer, -1), sink.rearranged(lambda view: view.moved(longer, -1))
@@ -164,3 +164,8 @@ def _transpose(schedule: Schedule, source: View, output: View) -> bool:
     words = view_words("side", [source, output]) | extent_words(source.shape)
     schedule.launch(Transpose(len(source.shape), source.dtype, rows, columns), words, cycles=source.size / 2)
     return True
+
+
+def formula_lanes(schedule: Schedule, formula: Formula) -> int:
+    """As many as one register holds of its widest dtype."""
+    return min(16, schedule.target.lanes(max(ITEMSIZE[dtype] for dtype in formula.dtypes)))

@@ -4,8 +4,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from workbench.vm.kernels.codegen.builder import Builder
-from workbench.vm.kernels.codegen.values import ITEMSIZE, SCALAR
-from workbench.vm.kernels.library.elementwise import extent_words
+from workbench.vm.kernels.codegen.values import SCALAR
+from workbench.vm.kernels.library.elementwise import extent_words, formula_lanes
 from workbench.vm.kernels.schedule import Schedule
 from workbench.vm.kernels.sinks import Access, Cursor, Sink, SinkLayout, view_words
 from workbench.vm.kernels.views import View
@@ -40,7 +40,7 @@ def gather(schedule: Schedule, data: View, offsets: View, sink: Sink) -> None:
     accesses = tuple(map(Access.of, sources))
     lanes = 1
     if accesses == (Access.DENSE, Access.REPEATED) and sink.layout.vectorises:
-        lanes = min(16, schedule.target.lanes(max(ITEMSIZE[dtype] for dtype in sink.formula.dtypes)))
+        lanes = formula_lanes(schedule, sink.formula)
     words = sink.words | view_words("source", sources) | extent_words(sink.shape)
     cycles = sink.output.size * (3 + sink.formula.cycles) / lanes
     schedule.launch(Gather(len(sink.shape), lanes, accesses, sink.layout), words, cycles)

@@ -10,8 +10,8 @@ import numpy as np
 
 from workbench.vm.kernels.codegen import maths
 from workbench.vm.kernels.codegen.builder import Builder, Variable
-from workbench.vm.kernels.codegen.values import ITEMSIZE, SCALAR, Lanes, Value, is_float
-from workbench.vm.kernels.library.elementwise import extent_words
+from workbench.vm.kernels.codegen.values import SCALAR, Lanes, Value, is_float
+from workbench.vm.kernels.library.elementwise import extent_words, formula_lanes
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, Writer, view_words
 from workbench.vm.kernels.views import View, coalesce
@@ -117,7 +117,7 @@ def reduce(schedule: Schedule, kind: str, formula: Formula, sources: Sequence[Vi
     def vector_length(views: Sequence[View]) -> int:
         return 1 if Access.STRIDED in map(Access.of, views) or not formula.vectorises else views[0].shape[-1]
 
-    lanes = min(16, schedule.target.lanes(max(ITEMSIZE[dtype] for dtype in formula.dtypes)))
+    lanes = formula_lanes(schedule, formula)
     kept_length = vector_length(outer) if sink.layout.vectorises else 1
     along_kept = vector_length(inner) < min(lanes, kept_length)
     if not along_kept and vector_length(inner) == 1:

@@ -10,6 +10,6 @@ from workbench.vm.kernels.operators import (  # noqa: F401
     reductions,
     resample,
 )
-from workbench.vm.kernels.operators.registry import LOWERINGS, Site
+from workbench.vm.kernels.operators.registry import LOWERINGS, POINTWISE, Site
 
-__all__ = ["LOWERINGS", "Site"]
+__all__ = ["LOWERINGS", "POINTWISE", "Site"]

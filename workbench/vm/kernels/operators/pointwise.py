@@ -8,19 +8,19 @@ from workbench.vm.kernels.lazy import Tensor
 from workbench.vm.kernels.operators.registry import Site, along, lowers, require
 
 
-@lowers(*arithmetic.names() - {"floor_divide", "power", "at_least", "at_most", "checked_index"})
+@lowers(*arithmetic.names() - {"floor_divide", "power", "at_least", "at_most", "checked_index"}, is_pointwise=True)
 def _primitive(site: Site, *operands: Tensor) -> Tensor:
     return site.graph.apply(site.name, *operands, dtype=site.dtype)
 
 
-@lowers("floor_divide")
+@lowers("floor_divide", is_pointwise=True)
 def _floor_divide(site: Site, dividend: Tensor, divisor: Tensor) -> Tensor:
     if is_float(site.dtype):
         return site.graph.apply("floor", site.graph.apply("divide", dividend, divisor))
     return site.graph.apply("floor_divide", dividend, divisor)
 
 
-@lowers("power")
+@lowers("power", is_pointwise=True)
 def _power(site: Site, base: Tensor, exponent: Tensor) -> Tensor:
     graph = site.graph
     if base.shape == site.shape and site.contents[1] == (2,):
@@ -30,22 +30,23 @@ def _power(site: Site, base: Tensor, exponent: Tensor) -> Tensor:
     return graph.apply("power", base, exponent)
 
 
-@lowers("where")
+@lowers("where", is_pointwise=True)
 def _where(site: Site, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     return site.graph.apply("where", condition, chosen, otherwise, dtype=site.dtype)
 
 
-@lowers("cast", "cast_like", "copy")
+@lowers("cast", "copy", is_pointwise=True)
+@lowers("cast_like")
 def _cast(site: Site, data: Tensor, *_: Tensor) -> Tensor:
     return site.graph.cast(data, site.dtype)
 
 
-@lowers("nn.relu")
+@lowers("nn.relu", is_pointwise=True)
 def _relu(site: Site, data: Tensor) -> Tensor:
     return site.graph.apply("at_least", data, 0)
 
 
-@lowers("clip")
+@lowers("clip", is_pointwise=True)
 def _clip(site: Site, data: Tensor) -> Tensor:
     bounds = [site.attrs.a_min, site.attrs.a_max]
     require(not np.isnan(bounds).any())
@@ -63,7 +64,7 @@ def _leak(site: Site, data: Tensor, slope: Tensor | float) -> Tensor:
     return graph.apply("where", positive, data, graph.apply("multiply", data, slope), dtype=site.dtype)
 
 
-@lowers("nn.leaky_relu")
+@lowers("nn.leaky_relu", is_pointwise=True)
 def _leaky_relu(site: Site, data: Tensor) -> Tensor:
     return _leak(site, data, site.attrs.alpha)
 

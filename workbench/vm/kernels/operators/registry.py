@@ -31,14 +31,20 @@ class Site:
 
 Lowering = Callable[..., Tensor | tuple[Tensor, ...]]
 LOWERINGS: dict[str, Lowering] = {}
+POINTWISE: set[str] = set()
 _Registered = TypeVar("_Registered", bound=Lowering)
 
 
-def lowers(*names: str) -> Callable[[_Registered], _Registered]:
-    """Register `fn(site, *arguments)`, which gives the call's result as a lazy tensor, or raises `NoKernel`."""
+def lowers(*names: str, is_pointwise: bool = False) -> Callable[[_Registered], _Registered]:
+    """Register `fn(site, *arguments)`, which gives the call's result as a lazy tensor, or raises `NoKernel`.
+
+    Say `is_pointwise` if each element of the result depends on the same element of each input, after broadcasting.
+    The operator is then fused with its neighbours, and works in whatever layout they do.
+    """
 
     def register(lowering: _Registered) -> _Registered:
         LOWERINGS.update(dict.fromkeys(names, lowering))
+        POINTWISE.update(names if is_pointwise else ())
         return lowering
 
     return register

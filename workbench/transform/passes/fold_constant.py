@@ -24,10 +24,10 @@ from workbench.ir import (
     without_values,
 )
 from workbench.limits import limits
+from workbench.op.static_forms import static_form
 from workbench.op.values import known_contents
 from workbench.transform.manager import PassContext
 from workbench.transform.purity import LocalPass, Purity, unless_sizes_clash
-from workbench.transform.static_twins import static_twin
 from workbench.transform.walk import is_alias, is_fused, rebuild
 
 
@@ -70,7 +70,7 @@ class FoldConstant(LocalPass):
             return body if is_literal(body) else expr
         if (expr.op_name or "").startswith("qnn.") and not self.fold_qnn:
             return expr
-        twin = static_twin(expr)
+        twin = static_form(expr)
         if twin is None or not purity.may_move(expr):
             return folded(expr)
         twin = _finished(twin)

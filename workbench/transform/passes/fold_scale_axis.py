@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.analysis.annotate import retyped
 from workbench.ir import FLOAT_DTYPES, Call, Constant, Expr, TensorType, get_op
-from workbench.transform.fold_constant import folded
+from workbench.transform.passes.fold_constant import folded
 from workbench.transform.patterns import Uses, is_constant, is_op, wildcard
 from workbench.transform.rewriting import RulePass
 from workbench.transform.rules import Rule, rule
@@ -183,6 +183,7 @@ class FoldScaleAxis(RulePass):
     """
 
     def __init__(self, constants_only: bool = False) -> None:
+        self.constants_only = constants_only
         scale = is_constant("scale") if constants_only else wildcard("scale")
         after = _rule("fold_scale_after", is_op("multiply")(wildcard("data"), scale), _scale_after, constants_only)
         before = _rule("fold_scale_before", is_op(*_LAYERS), _scale_before, constants_only)

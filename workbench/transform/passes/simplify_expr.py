@@ -17,13 +17,13 @@ from workbench.ir import (
 )
 from workbench.op import operators as op
 from workbench.op.reshaping import permutation
-from workbench.transform.fold_constant import folded
 from workbench.transform.manager import PassContext
+from workbench.transform.passes.fold_constant import folded
+from workbench.transform.passes.simplify_inference import take_field
 from workbench.transform.patterns import has_known_dtype, has_known_rank, is_constant, is_op, wildcard
 from workbench.transform.purity import unless_sizes_clash
 from workbench.transform.rewriting import RulePass
 from workbench.transform.rules import rule
-from workbench.transform.simplify_inference import take_field
 
 
 def _is_static(expr: Expr) -> bool:
@@ -216,6 +216,7 @@ class SimplifyExpr(RulePass):
     """Apply algebraic identities. With `exact_only`, just those that keep every result bit for bit."""
 
     def __init__(self, exact_only: bool = False) -> None:
+        self.exact_only = exact_only
         super().__init__([each for each in _RULES if each.is_exact or not exact_only], "SimplifyExpr")
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:

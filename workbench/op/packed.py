@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import FLOAT_DTYPES, Array, Attrs, Dim, Fusion, Ints, TensorType, product
-from workbench.op import register
 from workbench.op.convolution import convolve
+from workbench.op.define import register
 from workbench.op.relations import agree, require, require_dtype, require_rank, same_dtype
 from workbench.op.window import Window
 

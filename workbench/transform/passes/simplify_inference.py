@@ -96,5 +96,6 @@ class SimplifyInference(RulePass):
         kept = {keep} if isinstance(keep, str) else set(keep)
         if unknown := kept - _RULES.keys():
             raise PassError(f"SimplifyInference does not expand {min(unknown)}; it expands {', '.join(_RULES)}")
+        self.keep = tuple(sorted(kept))
         rules = [each for name, each in _RULES.items() if name not in kept]
         super().__init__([*rules, take_field], "SimplifyInference")

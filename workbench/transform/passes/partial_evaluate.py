@@ -34,11 +34,11 @@ from workbench.ir import (
     substitute,
 )
 from workbench.ir.trampoline import Task, run_task
-from workbench.transform.dead_code import DeadCodeElimination
-from workbench.transform.fold_constant import folded
 from workbench.transform.instantiate import Instance
 from workbench.transform.manager import Pass, PassContext, is_optimisable, map_functions
 from workbench.transform.partial_values import Cell, Closure, Fields, Residual, Value, fits
+from workbench.transform.passes.dead_code import DeadCodeElimination
+from workbench.transform.passes.fold_constant import folded
 from workbench.transform.purity import Purity, unless_sizes_clash
 
 

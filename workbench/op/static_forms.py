@@ -1,11 +1,13 @@
-"""The static operators that our dynamic ones equal, once their operands are known."""
+"""`dyn.reshape(x, shape)` is `reshape(x, newshape=...)` once the shape is known, and so on."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from workbench.ir import Call, Expr, get_op
 from workbench.op.onnx.dynamic import known_axes, reduction_attrs
 from workbench.op.relations import known_ints
+from workbench.op.values import known_contents
 
 _RESIZE2D_COORDINATES = ("half_pixel", "align_corners", "asymmetric", "pytorch_half_pixel")
 
@@ -15,6 +17,16 @@ def static_form(call: Call) -> Expr | None:
     form = _FORMS.get(call.op_name or "")
     types = [each.known_type for each in (call, *call.args)]
     return form(call, *types) if form and None not in types else None
+
+
+def _with_attributes(names: tuple[str, ...], call: Call, result: Any, *args: Any) -> Expr | None:
+    """For Relay's dynamic operators, whose last inputs become these attributes of their twins."""
+    attrs = call.attrs.as_dict()
+    for name, arg in zip(names, args[-len(names) :], strict=True):
+        if (contents := known_contents(arg)) is None:
+            return None
+        attrs[name] = contents.ravel().tolist()
+    return get_op(str(call.op_name).removeprefix("dyn."))(*call.args[: -len(names)], **attrs)
 
 
 def _expand(call: Call, result: Any, data: Any, shape: Any) -> Expr | None:
@@ -108,6 +120,11 @@ def _resize(call: Call, result: Any, data: Any, target: Any, roi: Any) -> Expr |
 
 
 _FORMS: dict[str, Callable[..., Expr | None]] = {
+    "dyn.broadcast_to": partial(_with_attributes, ("shape",)),
+    "dyn.full": partial(_with_attributes, ("shape",)),
+    "dyn.reshape": partial(_with_attributes, ("newshape",)),
+    "dyn.strided_slice": partial(_with_attributes, ("begin", "end", "strides")),
+    "dyn.tile": partial(_with_attributes, ("reps",)),
     "dyn.expand": _expand,
     "dyn.squeeze": _squeeze,
     "dyn.unsqueeze": _unsqueeze,

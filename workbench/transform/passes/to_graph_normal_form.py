@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from workbench.ir import Atom, Binding, Expr, Function, Let, Schedule, use_counts
-from workbench.transform.dead_code import drop_dead_lets
+from workbench.transform.passes.dead_code import drop_dead_lets
 from workbench.transform.purity import LocalPass, Purity
 from workbench.transform.walk import is_alias, rebuild
 

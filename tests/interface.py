@@ -1,0 +1,132 @@
+"""The public interface, as lines of text. `python -m tests.interface` adds what is new to the released list."""
+
+import ast
+import importlib
+import inspect
+import re
+import textwrap
+from enum import Enum
+from pathlib import Path
+
+import workbench as wb
+from workbench.cli import main
+from workbench.widgets.editor import Editor
+
+RELEASED = Path(__file__).with_name("released_interface.txt")
+PACKAGES = """
+    workbench workbench.analysis workbench.backends workbench.debug workbench.debug.optimizers workbench.draw
+    workbench.formats workbench.formats.onnx workbench.op workbench.prelude workbench.reflection workbench.testing
+    workbench.transform workbench.vm workbench.vm.passes workbench.widgets
+"""
+# Users get objects of these classes from us, so their constructors are free to change.
+MADE_BY_US = """
+    Change Editor Executable KernelProfile Op Parting Profile ReducedCase Rewrite Session Size Step Trace Verdict
+"""
+# Members that one part of the package, or the browser, needs of another.
+INTERNAL = """
+    atexit carry check_pins child_fields color_pane contents declared_fields definition digest draft
+    equality_token event fields_declared finish_opening fits flows fold_pane from_global_key has_identity is_scope
+    is_variable map_parts mark_typed names notify observed_fallbacks of_passes open_with pages part_fields parts
+    picture picture_state program_for provenance receive_piece reporting rewrite_function rich_display scene script
+    search_pane search_state select_id select_in_pane selected selection_state sequence_fields settings snapshots
+    start_checking styles take_over text_state toggle_id toggle_in_pane typed_source unfold_pane uploaded working
+    Profile.of Type.depth
+"""
+
+
+def parameters(subject):
+    """With no annotations. A default that is no literal is written as `...`."""
+
+    def plain(parameter):
+        try:
+            default = ast.literal_eval(repr(parameter.default))
+        except (ValueError, SyntaxError):
+            default = parameter.empty if parameter.default is parameter.empty else ...
+        return parameter.replace(annotation=parameter.empty, default=default)
+
+    try:
+        listed = inspect.signature(subject).parameters.values()
+    except (TypeError, ValueError):
+        return ""
+    return str(inspect.Signature([plain(each) for each in listed if each.name != "self"])).replace("Ellipsis", "...")
+
+
+def members(cls, exported):
+    """Its methods, its fields and what its constructor sets, less those that an exported base has."""
+    inherited = {base for each in cls.__mro__[1:] if each in exported for base in each.__mro__}
+    ours = [each for each in cls.__mro__ if each.__module__.startswith("workbench.") and each not in inherited]
+    names = {name for each in ours for name in (*vars(each), *inspect.get_annotations(each))}
+    for method in (vars(each).get("__init__") for each in ours):
+        if inspect.isfunction(method) and method.__code__.co_filename.endswith(".py"):
+            nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method))))
+            names.update(each.attr for each in nodes if isinstance(each, ast.Attribute) and type(each.ctx) is ast.Store)
+    internal = {each.removeprefix(f"{cls.__name__}.") for each in INTERNAL.split()}
+    return sorted(name for name in names - internal if not name.startswith("_"))
+
+
+def exports():
+    found = {"workbench.widgets.Builder.editor": Editor}
+    for package in map(importlib.import_module, PACKAGES.split()):
+        found.update((f"{package.__name__}.{name}", getattr(package, name)) for name in package.__all__)
+    for name, network in list(found.items()):
+        if name.startswith("workbench.testing.") and inspect.ismodule(network):
+            found.update((f"{name}.{each}", getattr(network, each)) for each in network.__all__)
+    return found
+
+
+def current():
+    """Each name with its parameters, if it has any."""
+    found, exported = {}, exports()
+    classes = [each for each in exported.values() if inspect.isclass(each)]
+    for name, subject in exported.items():
+        is_made_by_users = subject in classes and subject.__name__ not in MADE_BY_US.split()
+        is_called = inspect.isfunction(subject) or (is_made_by_users and not issubclass(subject, Enum))
+        found[name] = parameters(subject) if is_called else ""
+        cls = type(subject) if subject is wb.limits else subject
+        for each in members(cls, classes) if inspect.isclass(cls) else ():
+            member = getattr(cls, each, None)
+            found[f"{name}.{each}"] = parameters(member) if inspect.isroutine(member) else ""
+    for op in wb.op.all_ops():
+        if op.definition.is_built_in:
+            found[f"operator {op.name}"] = parameters(op.definition.reference)
+    for name, builder in wb.op.builders.BUILDERS.items():
+        found[f"builder {name}"] = parameters(builder)
+    for command in main.commands.values():
+        flags = (flag for each in command.params for flag in each.opts if flag.startswith("-"))
+        found.update((f"command {command.name} {flag}".strip(), "") for flag in ("", *flags))
+    return found
+
+
+def released():
+    return dict(re.fullmatch(r"([^(]*)(.*)", line).groups() for line in RELEASED.read_text("utf-8").splitlines())
+
+
+def accepts_every_call_of(new, old):
+    """Whether a function with the parameters `new` takes, with the same meaning, all that one with `old` took."""
+    if not (new and old):
+        return not old
+    (new_order, new_defaults, new_named), (old_order, old_defaults, old_named) = map(parsed, (new, old))
+    added = new_named - old_named - {"*", "**"}
+    return (
+        new_order[: len(old_order)] == old_order
+        and ("*" not in old_named or new_order == old_order)
+        and old_named <= new_named
+        and old_defaults.items() <= new_defaults.items()
+        and added <= new_defaults.keys()
+    )
+
+
+def parsed(text):
+    """The positional parameters in order, the defaults, and all the names, with `*` and `**` for the rest."""
+    args = ast.parse(f"def f{text}: pass").body[0].args
+    order = [each.arg for each in (*args.posonlyargs, *args.args)]
+    named = [each.arg for each in args.kwonlyargs]
+    pairs = [*zip(reversed(order), reversed(args.defaults), strict=False), *zip(named, args.kw_defaults, strict=True)]
+    rest = ["*"] * bool(args.vararg) + ["**"] * bool(args.kwarg)
+    return order, {name: ast.dump(value) for name, value in pairs if value}, {*order, *named, *rest}
+
+
+if __name__ == "__main__":
+    kept = released()
+    kept |= {name: new for name, new in current().items() if accepts_every_call_of(new, kept.get(name, ""))}
+    RELEASED.write_text("".join(f"{name}{kept[name]}\n" for name in sorted(kept)), "utf-8")
