@@ -37,7 +37,7 @@ from workbench.vm.native.heap import (
     share,
     tag_of,
 )
-from workbench.vm.native.intrinsics import frame_at, function_at, jitted, state_at, words_at
+from workbench.vm.native.intrinsics import frame_at, function_at, jitted, rarely, state_at, words_at
 from workbench.vm.native.invoke import invoke
 from workbench.vm.native.scalars import arithmetic, cast, compare, divides_by_zero, order, wrap
 from workbench.vm.native.workers import dismiss, work
@@ -63,7 +63,7 @@ def _enter(frame: int, base: int, inputs: int, callee: int) -> None:
 def _replace_arguments(base: int, inputs: int, staging: int) -> None:
     """A tail call's arguments go by way of the free registers if one would overwrite the source of another."""
     _pass_arguments(base, inputs, base + staging)
-    if staging:
+    if rarely(staging != 0):
         for index in range(words_at(inputs)[0]):
             hand_over(base + staging + index * SLOT + MOVED, base + index * SLOT)
 

@@ -19,7 +19,7 @@ from workbench.vm.layout import (
     TENSOR,
     TENSOR_HEADER,
 )
-from workbench.vm.native.intrinsics import call_1, jitted, state_at, words_at
+from workbench.vm.native.intrinsics import call_1, jitted, rarely, state_at, words_at
 from workbench.vm.plan import ALIGNMENT
 
 
@@ -59,7 +59,7 @@ def hand_over(operand: int, slot: int) -> None:
     """Store the value of the register at `operand`. If that is marked as moved, nothing need be counted."""
     source = operand & ~MOVED
     tag, bits = tag_of(source), bits_of(source)
-    if tag & COUNTED:
+    if rarely(tag & COUNTED != 0):
         if operand & MOVED:
             empty(source)
         else:

@@ -74,6 +74,11 @@ def _emit_pause(builder: Any, _: Any) -> Any:
     return _I64(0)
 
 
+def _emit_rarely(builder: Any, flag: Any, condition: Any) -> Any:
+    expect = builder.module.declare_intrinsic("llvm.expect", [flag], ir.FunctionType(flag, [flag, flag]))
+    return builder.call(expect, [condition, flag(0)])
+
+
 words_at = _view(types.CPointer(_WORD))
 bytes_at = _view(types.CPointer(types.uint8))
 state_at = _record(layout.State)
@@ -102,4 +107,6 @@ compare_and_swap = _atomic(
     2,
     lambda builder, pointer, old, new: builder.extract_value(builder.cmpxchg(pointer, old, new, "seq_cst"), 1),
 )
+# Marks a condition whose code LLVM should put aside: jumps that are taken are what paces the dispatch loop.
+rarely = _primitive(types.boolean, (types.boolean,), _emit_rarely)
 pause = _primitive(_WORD, (), _emit_pause)

@@ -12,27 +12,29 @@ from workbench.vm.layout import (
     FLOAT64,
     INDEX_SHIFT,
     INT8,
-    INT32,
     INT64,
     SAME,
     UINT64,
     UNORDERED,
     Operation,
 )
-from workbench.vm.native.intrinsics import float32_bits, float32_from_bits, float64_bits, float64_from_bits, jitted
+from workbench.vm.native.intrinsics import (
+    float32_bits,
+    float32_from_bits,
+    float64_bits,
+    float64_from_bits,
+    jitted,
+    rarely,
+)
 
 
 @jitted
 def wrap(dtype: int, value: int) -> int:
     """`value` brought into the range of an integer dtype."""
-    if dtype == INT64:
-        return value
-    if dtype == INT32:
-        return (value << 32) >> 32
     spare_bits = 64 - (8 << (((dtype - INT8) >> INDEX_SHIFT) & 3))
-    if dtype <= INT64:
-        return (value << spare_bits) >> spare_bits
-    return value if dtype == UINT64 else value & ~(-1 << (64 - spare_bits))
+    if rarely(dtype > INT64):
+        return value if dtype == UINT64 else value & ~(-1 << (64 - spare_bits))
+    return (value << spare_bits) >> spare_bits
 
 
 @jitted
