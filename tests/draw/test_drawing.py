@@ -257,3 +257,14 @@ def test_every_node_of_a_random_program_can_be_selected(seed):
             drawing.select(node)
             assert drawing.selection_state()["id"] in drawing.scene.parts
     assert "return" in texts(drawing.svg()) or "output" in texts(drawing.svg())
+
+
+def test_a_badge_stops_short_of_a_taller_card_beside_it():
+    drawing = Drawing(wb.parse("def @main(%x: Tensor[(4), float32]) { exp(%x) * (%x - 1f) }"))
+    drawing.marks[drawing.search("exp")[0]] = Mark("red", "✕ culprit, removed")
+    picture = ElementTree.fromstring(drawing.svg())
+    marked, beside = (picture.find(f".//*[@data-title='{title}']") for title in ("exp", "subtract"))
+    marked_left, beside_left = (float(each.get("transform")[10:].split()[0]) for each in (marked, beside))
+    badge = marked.find("*[@class='wb-badge']")[0]
+    assert marked_left < beside_left
+    assert marked_left + float(badge.get("x")) + float(badge.get("width")) < beside_left

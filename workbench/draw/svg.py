@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 
 from workbench.draw.assets import read_asset
@@ -42,16 +42,19 @@ def page_styles(*extra: str) -> str:
 
 def render(scene: Scene, layout: Layout, paint: Paint) -> str:
     """An `<svg>` element for a page that has the styles."""
-    rooms = ((card, layout.rects[card.id]) for card in scene.cards if paint.of(card.id).badge)
-    badge_ends = [
-        room.x + (room.width - card.width) / 2 + sum(_badge_span(paint.of(card.id), card.width)) for card, room in rooms
-    ]
+    places = {card.id: _outline(card, layout.rects[card.id]) for card in scene.cards}
+    badges = {
+        id_: _beside_neighbours(_badge_area(paint.of(id_), place.width), place, places.values())
+        for id_, place in places.items()
+        if paint.of(id_).badge
+    }
+    badge_ends = [places[id_].x + badge.x + badge.width for id_, badge in badges.items()]
     width = math.ceil(max([layout.width + MARGIN, *badge_ends]) + MARGIN + 2)
     height = math.ceil(layout.height) + 2 * MARGIN
     parts = [
         *_wires(scene, layout),
         *(_box(box, layout.rects[box.id], paint.of(box.id)) for box in scene.boxes),
-        *(_card(card, layout.rects[card.id], paint) for card in scene.cards),
+        *(_card(card, places[card.id], paint, badges.get(card.id)) for card in scene.cards),
     ]
     return _document(width, height, f'<g transform="translate({MARGIN} {MARGIN})">{"".join(parts)}</g>')
 
@@ -95,18 +98,28 @@ def _toggle(x: float, y: float, is_open: bool) -> str:
     return f'<g class="wb-toggle">{title}{_rect("", x - 7, y - 7, 14, 14, 4)}<path d="{sign}"/></g>'
 
 
-def _badge_span(mark: Mark, right: float) -> tuple[float, float]:
-    """Its left end and its width. It keeps clear of the wires that arrive in the middle."""
+def _outline(card: Card, room: Rect) -> Rect:
+    return Rect(room.x + (room.width - card.width) / 2, room.y, card.width, card.height)
+
+
+def _badge_area(mark: Mark, right: float) -> Rect:
+    """From its owner's top left corner. It keeps clear of the wires that arrive in the middle."""
     width = text_width(shorten(mark.badge, _LONGEST_BADGE), 9.8) + 10
-    return max(right - width + 8, min(right / 2 + 20, right - 8)), width
+    return Rect(max(right - width + 8, min(right / 2 + 20, right - 8)), -10, width, 14)
 
 
-def _badge(mark: Mark, right: float) -> str:
-    if not mark.badge:
-        return ""
-    words, (left, width) = shorten(mark.badge, _LONGEST_BADGE), _badge_span(mark, right)
-    shapes = _rect("wb-paper", left, -10, width, 14, 7) + _rect("wb-badge-fill", left, -10, width, 14, 7)
-    return f'<g class="wb-badge">{shapes}{_text("", left + width / 2, 0.3, words)}</g>'
+def _beside_neighbours(badge: Rect, owner: Rect, cards: Iterable[Rect]) -> Rect:
+    """Moved left if a card is in its way: to cover an arrow's tip is better than to lose words."""
+    top = owner.y + badge.y
+    in_the_way = (each.x for each in cards if each.x > owner.x and top - each.height < each.y < top + badge.height)
+    furthest = min(in_the_way, default=math.inf) - owner.x - badge.width - 3
+    return badge._replace(x=max(min(badge.x, furthest), -MARGIN))
+
+
+def _badge(mark: Mark, area: Rect) -> str:
+    shapes = _rect("wb-paper", *area, radius=7) + _rect("wb-badge-fill", *area, radius=7)
+    words = _text("", area.x + area.width / 2, 0.3, shorten(mark.badge, _LONGEST_BADGE))
+    return f'<g class="wb-badge">{shapes}{words}</g>'
 
 
 def _opening(class_: str, id_: str, title: str, mark: Mark, x: float, y: float) -> str:
@@ -116,12 +129,12 @@ def _opening(class_: str, id_: str, title: str, mark: Mark, x: float, y: float) 
     return f'<g class="{classes}" data-id="{id_}" data-title="{escape(title)}" {place}>{tooltip}'
 
 
-def _card(card: Card, room: Rect, paint: Paint) -> str:
+def _card(card: Card, place: Rect, paint: Paint, badge: Rect | None) -> str:
     width, height, mark = card.width, card.height, paint.of(card.id)
     radius = HEAD_HEIGHT // 2 if card.form in ("pill", "gap") else _RADIUS
     inset = PADDING + (4 if card.form == "pill" else 0)
     is_group = isinstance(card.part, Group)
-    parts = [_opening(f"wb-card wb-{card.form}", card.id, card.title, mark, room.x + (room.width - width) / 2, room.y)]
+    parts = [_opening(f"wb-card wb-{card.form}", card.id, card.title, mark, place.x, place.y)]
     if card.shape:
         parts.append(f'<path class="wb-stem" d="M{width / 2} {height}v4m0 {SHAPE_HEIGHT - 7}v3"/>')
         parts.append(_text("wb-shape", width / 2, height + 13.5, card.shape))
@@ -149,7 +162,9 @@ def _card(card: Card, room: Rect, paint: Paint) -> str:
         parts.append(words)
     if is_group:
         parts.append(_toggle(PADDING + 5, HEAD_HEIGHT / 2, is_open=False))
-    return f"{''.join(parts)}{_badge(mark, width)}</g>"
+    if badge:
+        parts.append(_badge(mark, badge))
+    return f"{''.join(parts)}</g>"
 
 
 def _box(box: Box, room: Rect, mark: Mark) -> str:
@@ -160,7 +175,7 @@ def _box(box: Box, room: Rect, mark: Mark) -> str:
         + _rect("wb-box-head", 0, 0, room.width, BOX_HEAD, 9)
         + _text("wb-box-title", BUTTON_WIDTH + 4, 16, box.title)
         + _toggle(13, 12.5, is_open=True)
-        + _badge(mark, room.width - 8)
+        + (_badge(mark, _badge_area(mark, room.width - 8)) if mark.badge else "")
         + "</g>"
     )
 
