@@ -239,3 +239,27 @@ def test_built_in_passes_are_named_and_not_copied():
         "workbench.transform.FuseOps()",
         "workbench.vm.passes.FuseKernels()",
     ]
+
+
+@pytest.mark.parametrize("name", ["model.relay", "inputs.npz", "repro.py"])
+def test_a_case_does_not_replace_the_users_own_file(name, tmp_path):
+    (tmp_path / name).write_text("mine")
+    with pytest.raises(wb.WorkbenchError, match=f"{name} is not from an earlier case"):
+        wb.reduce(wb.trace(floats("%x - %y", "(2)"), [swap_subtract])).save(tmp_path)
+    assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {name: "mine"}
+
+
+@needs_runtime
+def test_a_case_replaces_an_earlier_one_but_no_model_that_lay_beside_it(tmp_path):
+    (tmp_path / "model.onnx").write_text("mine")
+    for shape in ["(2)", "(2, 2)"]:
+        wb.reduce(wb.trace(floats("%x - %y", shape), [swap_subtract])).save(tmp_path)
+    assert wb.load(tmp_path / "model.relay")["main"].params[0].type_annotation.shape == (1, 1)
+    case = wb.reduce(wb.trace(residual_net(), [wb.onnx_pass(fold_pad_into_pool)]))
+    with pytest.raises(wb.WorkbenchError, match=r"model\.onnx is not from an earlier case"):
+        case.save(tmp_path)
+    assert (tmp_path / "model.onnx").read_text() == "mine"
+    case.save(tmp_path / "case")
+    (tmp_path / "case/model.onnx").write_text("stale")
+    case.save(tmp_path / "case")
+    assert len(onnx.load(tmp_path / "case/model.onnx").graph.node) == 2

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from workbench.debug.inputs import ordinary_inputs
 from workbench.debug.reduction import shrink_relay
-from workbench.debug.reduction.repro import write_script
+from workbench.debug.reduction.repro import files_of_case, write_script
 from workbench.debug.reduction.search import NamedInputs, Search, counterexample_by, describe_size, failure_key
 from workbench.debug.running import Progress
 from workbench.debug.settings import Settings
@@ -66,11 +66,9 @@ class ReducedCase:
         script, arrays = write_script(
             self.passes, operators, self.inputs, self._first.model is not None, self.tolerance
         )
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FormatError(f"cannot make the folder {folder}: {error.strerror}") from error
-        if model := self.model:
+        model = self.model
+        _prepare_folder(folder, {"model.onnx" if model else "model.relay", "inputs.npz", "repro.py"})
+        if model:
             with atomic_write(folder / "model.onnx") as file:
                 file.write(model.SerializeToString())
         else:
@@ -87,6 +85,17 @@ class ReducedCase:
 
 
 _VERBS = {"differs": "changes the result", "invalid": "makes an invalid program", "crashed": "crashes"}
+
+
+def _prepare_folder(folder: Path, names: set[str]) -> None:
+    """A user's whole model is often called `model.onnx` too, and must not give way to two nodes of it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        taken = [name for name in sorted(names - files_of_case(folder / "repro.py")) if (folder / name).exists()]
+    except OSError as error:
+        raise FormatError(f"cannot make the folder {folder}: {error.strerror}") from error
+    if taken:
+        raise FormatError(f"{folder / taken[0]} is not from an earlier case and would be lost; choose another folder")
 
 
 def reduce(subject: Trace | Step, *, progress: Progress | None = None) -> ReducedCase:

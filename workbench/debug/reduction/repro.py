@@ -2,7 +2,9 @@
 
 import ast
 import importlib.metadata
+import re
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from workbench.interpreter.values import Value, fold_value
 from workbench.ir import Array, Op
 from workbench.transform import Pass
 
+_FIRST_LINE = '"""The last of PASSES goes wrong on the model in this folder. Once that is mended, this exits with 0.'
 _WORKBENCH_MAIN = """def reproduce():
     folder = pathlib.Path(__file__).parent
     arrays = dict(numpy.load(folder / "inputs.npz"))
@@ -46,10 +49,7 @@ def write_script(
         writer.imports.update(dict.fromkeys(["import pathlib", "import numpy", "import workbench"]))
         writer.definitions.append(_workbench_main(inputs, arrays, is_onnx, tolerance))
         main, needs = "reproduce()", ["ir-workbench", *tools]
-    header = (
-        '"""The last of PASSES goes wrong on the model in this folder. Once that is mended, this exits with 0.\n\n'
-        f'Seen with {", ".join(_with_version(name) for name in dict.fromkeys(needs))}.\n"""'
-    )
+    header = f'{_FIRST_LINE}\n\nSeen with {", ".join(_with_version(name) for name in dict.fromkeys(needs))}.\n"""'
     parts = [
         header + "\n\n" + "\n".join(sorted(writer.imports, key=lambda line: (line.startswith("from"), line))),
         *writer.definitions,
@@ -57,6 +57,14 @@ def write_script(
         f'if __name__ == "__main__":\n    raise SystemExit({main})',
     ]
     return "\n\n\n".join(parts) + "\n", arrays
+
+
+def files_of_case(script: Path) -> set[str]:
+    """The names of a script that we wrote and of the files that it reads. Anyone else's script has none."""
+    text = script.read_text(encoding="utf-8", errors="replace") if script.is_file() else ""
+    if not text.startswith(_FIRST_LINE):
+        return set()
+    return {script.name, *re.findall(r"""folder / ["']([\w.]+)["']""", text)}
 
 
 def _with_version(package: str) -> str:
