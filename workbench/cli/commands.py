@@ -17,7 +17,7 @@ from workbench.debug import optimizers
 from workbench.debug.distance import tensors_in
 from workbench.debug.loading import holds_trace
 from workbench.errors import WorkbenchError
-from workbench.formats import atomic_write
+from workbench.formats.atomic import write_text
 from workbench.formats.tensors import write_tensors
 from workbench.interpreter.values import show_value
 from workbench.ir import IRModule
@@ -194,8 +194,7 @@ def _report(traced: debug.Trace, html: Path | None, as_json: bool, save: Path | 
     if html:
         from workbench.draw import html_report
 
-        with atomic_write(html) as file:
-            file.write(html_report(traced).encode(errors="backslashreplace"))
+        write_text(html, html_report(traced))
     if traced.was_interrupted:
         return INTERRUPTED
     return BAD if traced.first_bad else UNCHECKED if any(s.verdict.kind == "unchecked" for s in traced.steps) else GOOD

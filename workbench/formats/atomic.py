@@ -38,3 +38,9 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def write_text(path: FilePath, text: str) -> None:
+    """In UTF-8. What that cannot hold, such as a stray byte of a file's name, is escaped."""
+    with atomic_write(path) as file:
+        file.write(text.encode(errors="backslashreplace"))

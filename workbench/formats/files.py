@@ -8,7 +8,7 @@ from pathlib import Path
 from workbench.analysis import specialize
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.archive import load_archive, save_archive
-from workbench.formats.atomic import FilePath, atomic_write
+from workbench.formats.atomic import FilePath, write_text
 from workbench.formats.reading import open_checked, read_text
 from workbench.formats.text import parse
 from workbench.formats.tvm_json import read_tvm_json
@@ -51,8 +51,7 @@ def save_module(module: IRModule, path: FilePath) -> None:
         save_archive(module, path)
     elif extension in (".relay", ".txt", ".json"):
         text = save_json(module) if extension == ".json" else _marked_text(module)
-        with atomic_write(path) as file:
-            file.write(text.encode(errors="backslashreplace"))
+        write_text(path, text)
     else:
         raise FormatError(f"cannot tell a format from the name {path}; end it in .relay, .txt, .wbir, .json or .onnx")
 

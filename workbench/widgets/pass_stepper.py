@@ -17,7 +17,7 @@ from workbench.draw import StepView, html_report
 from workbench.draw.evidence import partings_of
 from workbench.draw.stepping import Entry, Stepping
 from workbench.errors import WorkbenchError
-from workbench.formats.atomic import atomic_write
+from workbench.formats.atomic import write_text
 from workbench.ir import Expr
 from workbench.transform import Pass
 from workbench.transform.catalogue import built_in_passes, with_default_options
@@ -197,9 +197,7 @@ class PassStepper(Widget):
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
         """Write the trace in sight as one HTML file."""
-        report = self.report()
-        with atomic_write(path) as file:
-            file.write(report.encode())
+        write_text(path, self.report())
 
     @action(busy="Checking every pass for the report…")
     def report(self) -> str:

@@ -18,7 +18,7 @@ from workbench.debug.step import Step
 from workbench.debug.tracing import Trace
 from workbench.debug.verdict import Verdict
 from workbench.errors import FormatError, WorkbenchError
-from workbench.formats import atomic_write
+from workbench.formats.atomic import atomic_write, write_text
 from workbench.formats.files import save_module
 from workbench.formats.tensors import write_tensors
 from workbench.ir import Expr, IRModule, Op
@@ -63,10 +63,8 @@ class ReducedCase:
         """Write `model.onnx` or `model.relay`, `inputs.npz`, and a `repro.py` that fails while the fault lasts."""
         folder = Path(folder).expanduser()
         operators = [expr for expr in self._first.flow.exprs if isinstance(expr, Op)]
-        script, arrays = write_script(
-            self.passes, operators, self.inputs, self._first.model is not None, self.tolerance
-        )
         model = self.model
+        script, arrays = write_script(self.passes, operators, self.inputs, model is not None, self.tolerance)
         _prepare_folder(folder, {"model.onnx" if model else "model.relay", "inputs.npz", "repro.py"})
         if model:
             with atomic_write(folder / "model.onnx") as file:
@@ -74,8 +72,7 @@ class ReducedCase:
         else:
             save_module(self.module, folder / "model.relay")
         write_tensors(folder / "inputs.npz", arrays)
-        with atomic_write(folder / "repro.py") as file:
-            file.write(script.encode())
+        write_text(folder / "repro.py", script)
 
     def __repr__(self) -> str:
         return f"<ReducedCase of {self.name}, {self.summary}>"

@@ -35,7 +35,7 @@ class SourceWriter:
         self.imports: dict[str, None] = {}
         self.definitions: list[str] = []
         self._bound: dict[str, Any] = {}
-        self._operators: dict[Op, None] = {}
+        self._operators: set[Op] = set()
         self._written = 0
 
     def expression(self, value: Any) -> str:
@@ -62,7 +62,8 @@ class SourceWriter:
         """Register a user's own operator in the script."""
         if op.definition.is_built_in or op in self._operators:
             return
-        reference, self._operators[op] = op.definition.reference, None
+        self._operators.add(op)
+        reference = op.definition.reference
         if not (source := self._importable(reference)):
             if not isinstance(reference, types.FunctionType) or reference.__name__ == "<lambda>":
                 raise Unwritable(f"the operator {op} is not a function made with def")
