@@ -21,8 +21,8 @@ from workbench.debug.snapshot import Snapshot
 from workbench.errors import LimitError
 from workbench.interpreter.values import Value
 from workbench.ir import Call, Effect, Expr, Op, tensor_types
-from workbench.ir.dtypes import array_digest
 from workbench.limits import limits
+from workbench.numerics.dtypes import array_digest
 from workbench.wording import first_line
 
 ROUNDING_NOTE = "Rounding is the cause, but the error is more than rounding excuses."

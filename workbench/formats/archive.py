@@ -15,9 +15,9 @@ from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import FilePath, atomic_write
 from workbench.formats.reading import open_checked
 from workbench.ir import Array, Node, paused_gc
-from workbench.ir.dtypes import array_digest
 from workbench.ir.serialize import VERSION, decode_graph, encode_graph
 from workbench.limits import limits
+from workbench.numerics.dtypes import array_digest
 
 _FORMAT, _TABLE = "wbir", "nodes.json"
 _TRACE_KEY = "workbench.Trace"

@@ -28,7 +28,6 @@ from workbench.ir.dims import (
     product,
     substitute_dim,
 )
-from workbench.ir.dtypes import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, UNKNOWN_DTYPE, Array, dtype_name
 from workbench.ir.equality import alpha_equal, explain_difference, graph_equal, structural_hash
 from workbench.ir.expr import (
     Atom,
@@ -86,6 +85,7 @@ from workbench.ir.types import (
     types_within,
     without_values,
 )
+from workbench.numerics.dtypes import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, UNKNOWN_DTYPE, Array, dtype_name
 
 __all__ = [
     "ANY",

@@ -12,8 +12,8 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir.dims import DynamicDim
-from workbench.ir.dtypes import dtype_name
 from workbench.ir.node import Field, Node
+from workbench.numerics.dtypes import dtype_name
 
 DType = NewType("DType", str)
 Ints = tuple[int, ...]

@@ -10,10 +10,10 @@ import numpy as np
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import Attrs
 from workbench.ir.dims import Dim
-from workbench.ir.dtypes import FLOAT_DTYPES, INTEGER_DTYPES, Array, array_digest, dtype_name
 from workbench.ir.node import Term, binder, derived, hint, node, note
 from workbench.ir.provenance import Provenance, Span, current_provenance
 from workbench.ir.types import TensorType, Type, TypeVar
+from workbench.numerics.dtypes import FLOAT_DTYPES, INTEGER_DTYPES, Array, array_digest, dtype_name
 
 _NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
 

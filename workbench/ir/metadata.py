@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from itertools import count
 from typing import Any
 
-from workbench.ir.dtypes import Array
 from workbench.ir.expr import Constant
 from workbench.ir.node import Node, node
 from workbench.ir.serialize import save_json
+from workbench.numerics.dtypes import Array
 
 CONSTANTS_KEY, VALUES_KEY = "relay.Constant", "workbench.Value"
 PARTIAL_FLAG = "workbench_partial"  # Among the section's `attrs` when the program also has constants with no data.

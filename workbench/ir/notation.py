@@ -9,7 +9,6 @@ from enum import Enum
 import numpy as np
 
 from workbench.ir.dims import ANY, DynamicDim
-from workbench.ir.dtypes import DTYPES, Array, dtype_name
 from workbench.ir.metadata import Metadata
 from workbench.ir.types import (
     FuncType,
@@ -25,6 +24,7 @@ from workbench.ir.types import (
     TypeRelation,
     TypeVar,
 )
+from workbench.numerics.dtypes import DTYPES, Array, dtype_name
 
 TEXT_VERSION = "0.0.5"
 KEYWORDS = frozenset({"def", "else", "extern", "fn", "free_constructor", "free_var", "if", "let", "match", "type"})

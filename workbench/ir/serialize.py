@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import FormatError, WorkbenchError
-from workbench.ir.dtypes import Array
 from workbench.ir.node import Node, Role, node_class
 from workbench.ir.reflection import make_node, type_key
 from workbench.ir.traversal import paused_gc
 from workbench.limits import limits
+from workbench.numerics.dtypes import Array
 
 VERSION = 1
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from workbench.errors import WorkbenchError
 from workbench.ir.dims import Dim, as_dim, dim_names, product, substitute_dim
-from workbench.ir.dtypes import UNKNOWN_DTYPE, Array, dtype_name
 from workbench.ir.node import Node, binder, derived, fields_holding, hint, node
 from workbench.limits import limits
+from workbench.numerics.dtypes import UNKNOWN_DTYPE, Array, dtype_name
 
 MAX_TRACKED_ELEMENTS = 64
 

@@ -1,0 +1,1 @@
+"""What numbers are, and when two of them are the same up to rounding."""

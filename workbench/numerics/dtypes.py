@@ -1,0 +1,84 @@
+"""The table of element types, named as NumPy and ml_dtypes name them."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from workbench.errors import WorkbenchError
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class ElementType:
+    storage: np.dtype[Any]
+    kind: Literal["bool", "integer", "float"]
+    bits: int
+    lowest: float
+    """The lowest finite value."""
+    highest: float
+    epsilon: float = 0.0
+    """The gap between 1 and the next value. Only a float rounds."""
+    smallest_normal: float = 0.0
+
+
+def _integer(scalar: Any) -> ElementType:
+    info = ml_dtypes.iinfo(scalar)
+    return ElementType(np.dtype(scalar), "integer", info.bits, int(info.min), int(info.max))
+
+
+def _float(scalar: Any) -> ElementType:
+    info = ml_dtypes.finfo(scalar)
+    figures = map(float, (info.min, info.max, info.eps, info.smallest_normal))
+    return ElementType(np.dtype(scalar), "float", info.bits, *figures)
+
+
+FLOAT_DTYPES = ("float16", "float32", "float64")
+INTEGER_DTYPES = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")
+DTYPES = ("bool", *INTEGER_DTYPES, *FLOAT_DTYPES)
+UNKNOWN_DTYPE = "?"
+_NARROW_FLOATS = ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float4_e2m1fn")
+_NARROW_INTEGERS = ("int4", "uint4")
+
+ELEMENT_TYPES = {
+    "bool": ElementType(np.dtype(bool), "bool", 8, 0, 1),
+    **{name: _integer(name) for name in (*INTEGER_DTYPES, *_NARROW_INTEGERS)},
+    **{name: _float(name) for name in (*FLOAT_DTYPES, *_NARROW_FLOATS)},
+}
+_BY_SPELLING: dict[Any, ElementType] = ELEMENT_TYPES | {entry.storage: entry for entry in ELEMENT_TYPES.values()}
+_NAMES = {np.dtype(name): name for name in DTYPES}  # `dtype.name` takes microseconds.
+
+
+def element_type(dtype: str | np.dtype[Any]) -> ElementType:
+    return _BY_SPELLING[dtype]
+
+
+def is_float(dtype: str | np.dtype[Any]) -> bool:
+    """Ask this, since NumPy's `kind` does not know bfloat16 or float8 for floats."""
+    return dtype in _BY_SPELLING and _BY_SPELLING[dtype].kind == "float"
+
+
+def is_integer(dtype: str | np.dtype[Any]) -> bool:
+    return dtype in _BY_SPELLING and _BY_SPELLING[dtype].kind == "integer"
+
+
+def dtype_name(dtype: Any) -> str:
+    """Our name for a dtype given in any of NumPy's ways."""
+    if isinstance(dtype, str) and (dtype in DTYPES or dtype == UNKNOWN_DTYPE):
+        return dtype
+    try:
+        if dtype is not None:
+            return _NAMES[np.dtype(dtype)]
+    except (TypeError, KeyError, ValueError, SyntaxError):
+        pass
+    raise WorkbenchError(f"{dtype} is not an element type; they are {', '.join(DTYPES)}")
+
+
+def array_digest(array: Array) -> tuple[str, tuple[int, ...], bytes]:
+    """Equal for two arrays just when they are equal bit for bit."""
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    return array.dtype.str, array.shape, bytes(raw) if len(raw) < 32 else hashlib.sha256(raw).digest()
