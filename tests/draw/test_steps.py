@@ -9,8 +9,8 @@ import workbench as wb
 from tests.draw.programs import HOSTILE_NAME, epsilon_trace, residual_chain, titles
 from workbench.debug import Trace
 from workbench.draw import StepView, html_report, text_diff
-from workbench.draw.evidence import compare_values
-from workbench.draw.stepping import Stepping
+from workbench.draw.steps.evidence import compare_values
+from workbench.draw.steps.stepping import Stepping
 
 
 def chain(length, edits=()):

@@ -6,16 +6,17 @@ from collections.abc import Iterable, Mapping
 from copy import copy
 from pathlib import Path
 
-from workbench.draw import labels
-from workbench.draw.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint
-from workbench.draw.dot import labelled_dot
-from workbench.draw.folding import FocusFolding, LayerFolding
-from workbench.draw.graph import Graph
+from workbench.draw.graph import labels
+from workbench.draw.graph.building import graph_of
+from workbench.draw.graph.folding import FocusFolding, LayerFolding
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.parts import Group, Item, Part
 from workbench.draw.inspector import Json, inspect_group, inspect_node, row
-from workbench.draw.layout import graphviz, lay_out, run_graphviz
-from workbench.draw.parts import Group, Item, Part
-from workbench.draw.scene import Scene
-from workbench.draw.svg import render, standalone
+from workbench.draw.render.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint
+from workbench.draw.render.dot import labelled_dot
+from workbench.draw.render.layout import graphviz, lay_out, run_graphviz
+from workbench.draw.render.scene import Scene
+from workbench.draw.render.svg import render, standalone
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import atomic_write
 from workbench.ir import Expr, IRModule, Program, Var, as_module, describe, paused_gc
@@ -46,7 +47,7 @@ class Drawing:
         if layers not in ("scope", "structure"):
             raise WorkbenchError(f"layers are found by 'scope' or by 'structure', not by {layers!r}")
         graphviz.start()  # So that it loads while the graph is built.
-        self.graph = program if isinstance(program, Graph) else Graph(as_module(program))
+        self.graph = program if isinstance(program, Graph) else graph_of(as_module(program))
         self.marks, self.times, self.errors = dict(marks or {}), dict(times or {}), dict(errors or {})
         self.color_by, self._layers = color_by, layers
         self.backends: list[str] = []

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from workbench.analysis import node_cost
-from workbench.draw import labels
-from workbench.draw.graph import Graph
-from workbench.draw.labels import amount_text, number_text, shorten
-from workbench.draw.parts import Group, Item, items_of
+from workbench.draw.graph import labels
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.labels import amount_text, number_text, shorten
+from workbench.draw.graph.parts import Group, Item, items_of
 from workbench.ir import Array, Attrs, Call, Constant, Effect, Expr, Op, Term, describe
 from workbench.ir.reflection import get_attr, list_attr_names, type_key
 from workbench.wording import count_text

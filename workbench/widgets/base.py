@@ -8,8 +8,8 @@ import anywidget
 import traitlets
 
 from workbench.draw import Drawing
-from workbench.draw.assets import linked_script
-from workbench.draw.svg import page_styles
+from workbench.draw.render.assets import linked_script
+from workbench.draw.render.svg import page_styles
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, Program, post_order, roots_of
 

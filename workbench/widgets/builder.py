@@ -6,8 +6,8 @@ from typing import Any
 import traitlets
 
 from workbench.draw import Drawing, Mark
+from workbench.draw.graph.labels import node_title, shape_text, shorten
 from workbench.draw.inspector import Json
-from workbench.draw.labels import node_title, shape_text, shorten
 from workbench.errors import WorkbenchError
 from workbench.interpreter import Interpreter
 from workbench.ir import DTYPES, Call, Constant, Expr, IRModule, Op, Program, TensorType, TupleType, Type, Var, get_op

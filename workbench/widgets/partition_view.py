@@ -11,9 +11,9 @@ from workbench.backends import Backend, Hybrid
 from workbench.backends.layout import Region, Transfer
 from workbench.backends.report import Report
 from workbench.draw import Drawing, Mark
-from workbench.draw.coloring import BACKEND_TONES
+from workbench.draw.graph.labels import amount_text, seconds_text, shape_text
 from workbench.draw.inspector import Json
-from workbench.draw.labels import amount_text, seconds_text, shape_text
+from workbench.draw.render.coloring import BACKEND_TONES
 from workbench.interpreter.arguments import Inputs
 from workbench.ir import Call, Dim, Expr, IRModule, Program, post_order, roots_of
 from workbench.widgets.assignment import Assignment

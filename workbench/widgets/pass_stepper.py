@@ -14,8 +14,8 @@ import traitlets
 from workbench import debug, transform
 from workbench.debug import ReducedCase, Step, Trace
 from workbench.draw import StepView, html_report
-from workbench.draw.evidence import partings_of
-from workbench.draw.stepping import Entry, Stepping
+from workbench.draw.steps.evidence import partings_of
+from workbench.draw.steps.stepping import Entry, Stepping
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import write_text
 from workbench.ir import Expr

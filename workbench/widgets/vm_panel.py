@@ -8,8 +8,8 @@ import traitlets
 
 from workbench import vm
 from workbench.draw import Drawing, Mark
+from workbench.draw.graph.labels import seconds_text
 from workbench.draw.inspector import Json
-from workbench.draw.labels import seconds_text
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.formats.tensors import read_tensors
 from workbench.interpreter.arguments import Inputs

@@ -1,8 +1,8 @@
 """What the VM panel shows of the bytecode, a paused run and a profile, as plain data."""
 
 from workbench.analysis.cost import op_calls
+from workbench.draw.graph.labels import node_title, seconds_text, shape_text, shorten
 from workbench.draw.inspector import Json
-from workbench.draw.labels import node_title, seconds_text, shape_text, shorten
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, Function, post_order, source_of
 from workbench.vm.bytecode import Bytecode

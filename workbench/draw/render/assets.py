@@ -5,7 +5,7 @@ import re
 from functools import cache
 from pathlib import Path
 
-_PACKAGE = Path(__file__).resolve().parent.parent
+_PACKAGE = Path(__file__).resolve().parents[2]
 _IMPORT = re.compile(r'from "\./([\w.-]+)"')
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from workbench.child_process import ChildProcess
-from workbench.draw.dot import layout_dot
-from workbench.draw.scene import Scene
+from workbench.draw.render.dot import layout_dot
+from workbench.draw.render.scene import Scene
 from workbench.errors import WorkbenchError
 from workbench.limits import limits
 

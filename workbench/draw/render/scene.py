@@ -4,11 +4,11 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from workbench.draw import labels
-from workbench.draw.folding import Sight
-from workbench.draw.graph import Graph
-from workbench.draw.labels import shorten
-from workbench.draw.parts import Group, Input, Item, Part, items_of
+from workbench.draw.graph import labels
+from workbench.draw.graph.folding import Sight
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.labels import shorten
+from workbench.draw.graph.parts import Group, Input, Item, Part, items_of
 from workbench.ir import Call, Constant, Expr, If, Match, MissingConstant, Op
 from workbench.wording import count_text
 

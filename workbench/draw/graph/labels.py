@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.draw.graph import Graph
-from workbench.draw.kinds import importance
-from workbench.draw.parts import Group, Item
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.kinds import importance
+from workbench.draw.graph.parts import Group, Item
 from workbench.ir import (
     Array,
     Atom,

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from workbench.analysis import node_cost
-from workbench.draw import labels
-from workbench.draw.graph import Graph
-from workbench.draw.kinds import importance, kind_of
-from workbench.draw.parts import Group, Item
-from workbench.draw.scene import Scene
+from workbench.draw.graph import labels
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.kinds import importance, kind_of
+from workbench.draw.graph.parts import Group, Item
+from workbench.draw.render.scene import Scene
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, Function, GlobalVar, dim_names, substitute_dim
 

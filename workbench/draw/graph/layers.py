@@ -3,8 +3,8 @@
 from itertools import accumulate, groupby
 from weakref import WeakKeyDictionary
 
-from workbench.draw.graph import Graph
-from workbench.draw.parts import Group, Item, Part, items_of
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.parts import Group, Item, Part, items_of
 
 _MOST_CHILDREN = 48  # A group with more is cut into blocks.
 _MOST_BLOCKS = 24  # More than these are gathered, `_GATHERED` at a time.

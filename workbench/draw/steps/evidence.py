@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.draw import labels
+from workbench.draw.graph import labels
+from workbench.draw.graph.labels import amount_text, seconds_text, shorten
 from workbench.draw.inspector import Json, row, tensor_summary
-from workbench.draw.labels import amount_text, seconds_text, shorten
 from workbench.interpreter.values import Value, fold_value, show_value
 from workbench.ir import Array, Dim, source_of
 

@@ -4,14 +4,14 @@ import contextlib
 from html import escape
 from typing import TYPE_CHECKING
 
-from workbench.draw.assets import linked_script, script_json
-from workbench.draw.changes import Side
-from workbench.draw.evidence import partings_of
+from workbench.draw.graph.parts import groups_around
 from workbench.draw.inspector import Json
-from workbench.draw.parts import groups_around
-from workbench.draw.step_view import StepView
-from workbench.draw.stepping import Stepping
-from workbench.draw.svg import page_styles
+from workbench.draw.render.assets import linked_script, script_json
+from workbench.draw.render.svg import page_styles
+from workbench.draw.steps.changes import Side
+from workbench.draw.steps.evidence import partings_of
+from workbench.draw.steps.step_view import StepView
+from workbench.draw.steps.stepping import Stepping
 from workbench.errors import WorkbenchError
 
 if TYPE_CHECKING:

@@ -2,10 +2,10 @@
 
 from collections import Counter
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from workbench.analysis.effects import STATEFUL
-from workbench.draw.parts import Group, Input, Item, groups_around
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.parts import Group, Input, Item, groups_around
 from workbench.ir import (
     Atom,
     Binding,
@@ -34,16 +34,13 @@ from workbench.ir import (
 )
 from workbench.ir.trampoline import Task, run_task
 
-if TYPE_CHECKING:
-    from workbench.draw.graph import Graph
-
 _MOST_INPUTS = 8  # A function with more parameters is taken to receive its weights that way.
 
 
 class FunctionWalk:
     """Adds the items of one global function to a graph."""
 
-    def __init__(self, graph: "Graph", function: Function, box: Group) -> None:
+    def __init__(self, graph: Graph, function: Function, box: Group) -> None:
         self.callees: dict[str, None] = {}
         self._graph, self._function = graph, function
         self._schedule = Schedule(function)

@@ -7,12 +7,13 @@ from itertools import chain
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from workbench.draw.changes import Comparison, Side, compare_graphs
-from workbench.draw.evidence import rail_row, step_facts, verdict_state
-from workbench.draw.graph import Graph
+from workbench.draw.graph.building import graph_of
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.labels import seconds_text, shorten
 from workbench.draw.inspector import Json
-from workbench.draw.labels import seconds_text, shorten
-from workbench.draw.step_view import StepView
+from workbench.draw.steps.changes import Comparison, Side, compare_graphs
+from workbench.draw.steps.evidence import rail_row, step_facts, verdict_state
+from workbench.draw.steps.step_view import StepView
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, IRModule
 from workbench.transform import Pass
@@ -216,4 +217,4 @@ class Stepping:
     def _graph_of(self, module: IRModule) -> Graph:
         """One step's `after` is the next one's `before`."""
         key = module.contents()
-        return self._graphs.get(key) or self._graphs.setdefault(key, Graph(module))
+        return self._graphs.get(key) or self._graphs.setdefault(key, graph_of(module))

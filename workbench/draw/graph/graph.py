@@ -5,9 +5,7 @@ from typing import Any
 
 from workbench.analysis import Effects, infer_types
 from workbench.analysis.annotate import retyped
-from workbench.draw.kinds import importance
-from workbench.draw.parts import Group, GroupKind, Item, Part
-from workbench.draw.walk import FunctionWalk
+from workbench.draw.graph.parts import Group, GroupKind, Item, Part
 from workbench.errors import TypeCheckError
 from workbench.ir import (
     Call,
@@ -19,7 +17,6 @@ from workbench.ir import (
     TupleGetItem,
     Type,
     Var,
-    paused_gc,
     post_order,
 )
 
@@ -27,9 +24,11 @@ _DEEPEST_BOX = 24  # What is nested deeper is drawn in the box around it.
 
 
 class Graph:
-    """The items of a module, each after its inputs. It holds the module's own nodes, typed or not."""
+    """The items of a module, each after its inputs. It holds the module's own nodes, typed or not.
 
-    @paused_gc()
+    It starts empty: `graph_of` fills it.
+    """
+
     def __init__(self, module: IRModule) -> None:
         self.module = module.snapshot()
         self.items: list[Item] = []
@@ -40,8 +39,6 @@ class Graph:
         self.type_error: TypeCheckError | None = None
         self._twins: dict[Term, Any] = {}
         self._typed_module = self._infer()
-        self._add_functions()
-        self._group_by_origin()
 
     def typed(self, node: Expr) -> Expr:
         """`node` as it is in the typed copy of the module."""
@@ -110,35 +107,3 @@ class Graph:
                     twins = [self._twins.get(child, child) for child in children]
                     self._twins[term] = retyped(term.with_children(twins, known_type=None))
             self._twins.update({variable: self.typed(value) for variable, value in values.items()})
-
-    def _add_functions(self) -> None:
-        functions = self.module.functions
-        pending = ["main"] if "main" in functions else list(functions)
-        is_alone, reached = list(functions) == ["main"], set(pending)
-        for name in pending:  # Grows as callees are found.
-            box = self.root if is_alone else self.new_group("function", f"@{name}", self.root, functions[name])
-            callees = FunctionWalk(self, functions[name], box).callees
-            pending += [callee for callee in callees if callee in functions and callee not in reached]
-            reached.update(callees)
-        if unused := [name for name in functions if name not in reached]:
-            library = self.new_group("library", "not called from @main", self.root)
-            for name in unused:
-                FunctionWalk(self, functions[name], self.new_group("function", f"@{name}", library, functions[name]))
-
-    def _group_by_origin(self) -> None:
-        """The calls that one ONNX node became are one group."""
-        same_origin: dict[tuple[Group, tuple[str, ...]], list[Item]] = {}
-        for item in self.items:
-            if item.role == "step" and item.parent.kind != "fused" and (origin := item.node.origin):
-                same_origin.setdefault((item.parent, origin), []).append(item)
-        regrouped: dict[Group, dict[Part, Group]] = {}
-        for (box, origin), members in same_origin.items():
-            if len(members) > 1:
-                main = max(members, key=lambda member: importance(member.node))
-                group = Group(f"g{len(self.groups)}", "origin", ", ".join(origin), box, main.node, [*members])
-                self.groups.append(group)
-                regrouped.setdefault(box, {})[members[-1]] = group
-                for member in members:
-                    member.parent = group
-        for box, ends in regrouped.items():
-            box.children = [ends.get(child, child) for child in box.children if child in ends or child.parent is box]

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from workbench.draw.graph import Graph
-from workbench.draw.parts import Item, items_of
+from workbench.draw.graph.building import graph_of
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.parts import Item, items_of
 from workbench.ir import Expr, IRModule, paused_gc
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Comparison(NamedTuple):
 
 
 @paused_gc()
-def compare_graphs(step: "Step", graph_of: Callable[[IRModule], Graph] = Graph) -> Comparison:
+def compare_graphs(step: "Step", graph_of: Callable[[IRModule], Graph] = graph_of) -> Comparison:
     before, after = graph_of(step.before), graph_of(step.after)
     return Comparison(before, after, [] if step.is_noop else _find_changes(step.diff, before, after))
 

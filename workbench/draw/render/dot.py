@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import graphviz
 
-from workbench.draw.coloring import TONES, Paint
-from workbench.draw.labels import shorten
-from workbench.draw.scene import (
+from workbench.draw.graph.labels import shorten
+from workbench.draw.render.coloring import TONES, Paint
+from workbench.draw.render.scene import (
     BOX_MARGIN,
     BUTTON_WIDTH,
     ROW_SIZE,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from workbench.draw.graph import Graph
-from workbench.draw.layers import layers_of
-from workbench.draw.parts import Group, Item, Part, groups_around, items_of
+from workbench.draw.graph.graph import Graph
+from workbench.draw.graph.layers import layers_of
+from workbench.draw.graph.parts import Group, Item, Part, groups_around, items_of
 from workbench.errors import WorkbenchError
 
 _ALL_OPEN = 120  # A program of no more cards opens with nothing folded.

@@ -4,15 +4,15 @@ import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from workbench.draw.changes import SIDES, Comparison, Side, compare_graphs, paginate
-from workbench.draw.coloring import Mark
 from workbench.draw.drawing import Drawing
-from workbench.draw.evidence import partings_of
+from workbench.draw.graph.labels import shorten
+from workbench.draw.graph.parts import items_of
 from workbench.draw.inspector import Json
-from workbench.draw.labels import shorten
-from workbench.draw.listings import Numbered, near_changes, paired_lines
-from workbench.draw.parts import items_of
-from workbench.draw.svg import side_by_side
+from workbench.draw.render.coloring import Mark
+from workbench.draw.render.svg import side_by_side
+from workbench.draw.steps.changes import SIDES, Comparison, Side, compare_graphs, paginate
+from workbench.draw.steps.evidence import partings_of
+from workbench.draw.steps.listings import Numbered, near_changes, paired_lines
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, paused_gc
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterable, Iterator
 from html import escape
 
-from workbench.draw.assets import read_asset
-from workbench.draw.coloring import TONES, Mark, Paint
-from workbench.draw.labels import shorten
-from workbench.draw.layout import Layout, Point, Rect
-from workbench.draw.parts import Group
-from workbench.draw.scene import (
+from workbench.draw.graph.labels import shorten
+from workbench.draw.graph.parts import Group
+from workbench.draw.render.assets import read_asset
+from workbench.draw.render.coloring import TONES, Mark, Paint
+from workbench.draw.render.layout import Layout, Point, Rect
+from workbench.draw.render.scene import (
     BOX_HEAD,
     BOX_MARGIN,
     BUTTON_WIDTH,
