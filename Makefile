@@ -12,11 +12,12 @@ lab: $(READY)
 test: $(READY)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(TEST_ARGS)
 
-lint: $(READY)
+lint: $(READY) node_modules/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 # All of them, or some: make bench BENCH="models vm"
 BENCH ?= $(patsubst tests/benchmarks/bench_%.py,%,$(wildcard tests/benchmarks/bench_*.py))
@@ -27,4 +28,8 @@ bench: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[optimizers,dev]"
+	touch $@
+
+node_modules/.ready: package.json
+	npm install --silent --no-audit --no-fund
 	touch $@

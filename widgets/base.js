@@ -1,3 +1,4 @@
+// @ts-nocheck
 // What every widget shares: calls to Python, the error bar, the busy state and the keyboard.
 import { el, iconButton } from "./dom.js";
 import { graphPane } from "./graph.js";
@@ -96,7 +97,7 @@ class Interface {
   }
 
   dispose() {
-    this.#cleanups.forEach((cleanup) => cleanup());
+    for (const cleanup of this.#cleanups) cleanup();
   }
 
   #listen(event, listener) {

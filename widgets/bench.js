@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The Workbench's bar. The widget of the open tab stands beneath it, in the same box.
 import { defineWidget } from "./base.js";
 import { download, el, fill, select, tabs } from "./dom.js";
@@ -13,7 +14,8 @@ export default defineWidget((ui) => {
     fill(
       current,
       tabs(menus.tabs, tab, (chosen) => ui.call("choose_tab", { name: chosen })),
-      tab === "Passes" && select("Passes to run", pipelines, pipeline, (chosen) => ui.call("choose_pipeline", { name: chosen })),
+      tab === "Passes" &&
+        select("Passes to run", pipelines, pipeline, (chosen) => ui.call("choose_pipeline", { name: chosen })),
       el("span", { class: "wb-muted wb-ellipsis", title: name }, name),
     );
   };

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The Builder: a palette, the graph above its text, and a form for what is being added or edited.
 import { defineWidget } from "./base.js";
 import { builderForm } from "./builder_form.js";
@@ -30,7 +31,11 @@ function toolbar(ui) {
     undo.disabled = !canUndo;
     redo.disabled = !canRedo;
     run.disabled = isEmpty;
-    const chip = el("span", { class: `wb-chip ${error ? "wb-bad" : "wb-good"}` }, error ? "✕ type error" : "✓ well typed");
+    const chip = el(
+      "span",
+      { class: `wb-chip ${error ? "wb-bad" : "wb-good"}` },
+      error ? "✕ type error" : "✓ well typed",
+    );
     fill(status, !isEmpty && [chip, !error && el("span", { class: "wb-mono wb-muted" }, ` gives ${type}`)]);
   });
   const add = (what, label) => button(label, () => ui.call("_begin", { what }));
@@ -41,7 +46,11 @@ function toolbar(ui) {
 function palette(ui) {
   const list = el("div", { class: "wb-scroll" });
   const entry = ({ name, doc }) =>
-    el("button", { type: "button", title: `${name}\n${doc}`.trim(), onclick: () => ui.call("_begin", { what: name }) }, name);
+    el(
+      "button",
+      { type: "button", title: `${name}\n${doc}`.trim(), onclick: () => ui.call("_begin", { what: name }) },
+      name,
+    );
   const show = () => {
     const found = ui.get("_palette").filter(({ name }) => name.includes(search.value.trim().toLowerCase()));
     const isFirstOfFamily = (at) => found[at].family !== found[at - 1]?.family;

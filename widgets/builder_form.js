@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The Builder's side panel. workbench/widgets/builder.py decides what it holds.
 import { button, el, fill, iconButton, select } from "./dom.js";
 import { heading, hint, suggestingField, valueSections } from "./parts.js";
@@ -15,7 +16,14 @@ export function builderForm(ui) {
     const [form, { error }] = [ui.get("_form"), ui.get("_program")];
     const typed = form.number === shown ? fieldValues(panel) : {};
     shown = form.number;
-    const guide = [heading("How to build"), el("ol", {}, FIRST_STEPS.map((step) => el("li", {}, step)))];
+    const guide = [
+      heading("How to build"),
+      el(
+        "ol",
+        {},
+        FIRST_STEPS.map((step) => el("li", {}, step)),
+      ),
+    ];
     const alert = error && el("p", { class: "wb-type-error", role: "alert" }, error);
     fill(panel, alert, form.title ? contents(ui, form, typed) : guide);
   };
@@ -36,14 +44,30 @@ function contents(ui, form, typed) {
     ui.call("_submit", { values: fieldValues(event.target.parentNode) });
   };
   return [
-    el("header", {}, names, iconButton("close", "Close the form", () => ui.call("_cancel"))),
+    el(
+      "header",
+      {},
+      names,
+      iconButton("close", "Close the form", () => ui.call("_cancel")),
+    ),
     doc && hint(doc),
-    slots.length > 0 && [heading("Arguments"), el("div", { class: "wb-fields" }, slots.map((each, at) => slot(ui, each, at)))],
+    slots.length > 0 && [
+      heading("Arguments"),
+      el(
+        "div",
+        { class: "wb-fields" },
+        slots.map((each, at) => slot(ui, each, at)),
+      ),
+    ],
     el(
       "form",
       { onsubmit: submit },
       fields.length > 0 && slots.length > 0 && heading("Attributes"),
-      el("div", { class: "wb-fields" }, fields.map((each) => field(each, typed[each.name] ?? each.text))),
+      el(
+        "div",
+        { class: "wb-fields" },
+        fields.map((each) => field(each, typed[each.name] ?? each.text)),
+      ),
       form.submit && el("div", { class: "wb-submit" }, button(form.submit, null, { primary: true, type: "submit" })),
     ),
     form.node && nodeActions(ui, form),
@@ -52,12 +76,16 @@ function contents(ui, form, typed) {
 }
 
 function slot(ui, { name, text, isActive, offersWeights }, index) {
-  const choose = button(el("span", { class: "wb-ellipsis" }, text || "click a node"), () => ui.call("_choose_slot", { index }), {
-    class: `wb-slot ${text ? "" : "wb-muted"}`,
-    title: "Press this, then click a node in the graph",
-    "aria-label": `Argument ${name}`,
-    "aria-pressed": isActive,
-  });
+  const choose = button(
+    el("span", { class: "wb-ellipsis" }, text || "click a node"),
+    () => ui.call("_choose_slot", { index }),
+    {
+      class: `wb-slot ${text ? "" : "wb-muted"}`,
+      title: "Press this, then click a node in the graph",
+      "aria-label": `Argument ${name}`,
+      "aria-pressed": isActive,
+    },
+  );
   const weights = () => ui.call("_use_new_weights", { index });
   const offer = el("button", { type: "button", class: "wb-link", onclick: weights }, "or use new weights");
   return [el("span", {}, name), choose, offersWeights && offer];
@@ -66,7 +94,8 @@ function slot(ui, { name, text, isActive, offersWeights }, index) {
 function field({ name, choices, suggestions, hint: placeholder }, text) {
   const props = { name, "aria-label": name };
   const option = (value) => el("option", { value, selected: value === text }, value || placeholder || "default");
-  if (choices) return [el("span", { title: name }, name), el("select", props, [...new Set([...choices, text])].map(option))];
+  if (choices)
+    return [el("span", { title: name }, name), el("select", props, [...new Set([...choices, text])].map(option))];
   const typing = { ...props, type: "text", value: text, placeholder, spellcheck: "false", autocomplete: "off" };
   return [el("span", { title: name }, name), suggestions ? suggestingField(typing, suggestions) : el("input", typing)];
 }

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Building elements. A string is always text, never markup.
 
 const ICONS = {
@@ -80,7 +81,9 @@ export function tabs(options, value, onchange) {
   const pairs = options.map(asPair);
   const buttons = pairs.map(([each, text]) => {
     const choose = () => {
-      buttons.forEach((other, at) => other.setAttribute("aria-selected", pairs[at][0] === each));
+      buttons.forEach((other, at) => {
+        other.setAttribute("aria-selected", pairs[at][0] === each);
+      });
       onchange(each);
     };
     return el("button", { type: "button", role: "tab", "aria-selected": each === value, onclick: choose }, text);

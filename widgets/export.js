@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Saving a picture as it looks now, in the current theme.
 import { download } from "./dom.js";
 

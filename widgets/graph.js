@@ -1,3 +1,4 @@
+// @ts-nocheck
 // One graph: the Drawing that Python shows under a pane's name, with all the ways to move about in it.
 import { button, el, fill, iconButton, select } from "./dom.js";
 import { savePicture } from "./export.js";

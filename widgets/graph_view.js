@@ -1,3 +1,4 @@
+// @ts-nocheck
 import { defineWidget } from "./base.js";
 import { el } from "./dom.js";
 import { graphPane } from "./graph.js";

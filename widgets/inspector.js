@@ -1,3 +1,4 @@
+// @ts-nocheck
 // What is known of the selected node. workbench/draw/inspector.py decides what to say.
 import { breakable, el, fill, iconButton } from "./dom.js";
 

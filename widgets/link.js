@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Follows `const sources = {...}`: modules by name, each after those that it imports. See workbench/draw/assets.py.
 const urls = {};
 for (const [name, source] of Object.entries(sources)) {

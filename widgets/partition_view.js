@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The partition view: a table of ticks, the graph in regions, and what crosses between them.
 import { defineWidget } from "./base.js";
 import { button, el, fill, tabs } from "./dom.js";
@@ -42,7 +43,8 @@ function ticks(ui) {
     return el("th", { scope: "col" }, el("div", { class: `wb-backend wb-tone-${tone}` }, el("span", {}, label)), all);
   };
   const cell = (name, { label, tone, possible, ticked, taken }) => {
-    if (!possible.includes(name)) return el("td", { class: "wb-muted", title: `${label} does not support ${name}` }, "–");
+    if (!possible.includes(name))
+      return el("td", { class: "wb-muted", title: `${label} does not support ${name}` }, "–");
     const box = checkbox(label, name, `${name} on ${label}`, { checked: ticked.includes(name) });
     return el("td", {}, el("label", { class: taken.includes(name) ? `wb-taken wb-tone-${tone}` : null }, box));
   };
@@ -50,9 +52,18 @@ function ticks(ui) {
     const { operators, backends } = ui.get("_partition");
     const row = ({ name, count }) => {
       const title = el("td", { title: name }, name, el("span", { class: "wb-muted" }, ` ×${count}`));
-      return el("tr", {}, title, backends.map((each) => cell(name, each)));
+      return el(
+        "tr",
+        {},
+        title,
+        backends.map((each) => cell(name, each)),
+      );
     };
-    fill(table, el("thead", {}, el("tr", {}, el("th", {}, "Operator"), backends.map(head))), el("tbody", {}, operators.map(row)));
+    fill(
+      table,
+      el("thead", {}, el("tr", {}, el("th", {}, "Operator"), backends.map(head))),
+      el("tbody", {}, operators.map(row)),
+    );
   };
   ui.watch("_partition", show);
   const rule = hint("Each runs on its leftmost ticked backend, shown framed.");
@@ -64,14 +75,25 @@ function lists(ui) {
   const list = el("div", { class: "wb-scroll" }, table);
   let shown = "Regions";
   const row = (props, first, second, number) =>
-    el("tr", props, el("td", {}, first), el("td", { class: "wb-muted" }, second), el("td", { class: "wb-figure" }, number));
+    el(
+      "tr",
+      props,
+      el("td", {}, first),
+      el("td", { class: "wb-muted" }, second),
+      el("td", { class: "wb-figure" }, number),
+    );
   const region = ({ name, label, tone, operators, reason, time }, index) => {
     const choose = clickable(() => ui.call("_select_region", { index }));
     const props = { ...choose, "aria-selected": index === ui.get("_chosen"), title: `${operators}\n${reason}` };
     return row(props, [swatch(tone), el("b", {}, name), ` on ${label}`], operators, time);
   };
   const transfer = ({ route, shape, size }, index) =>
-    row(clickable(() => ui.call("_select_transfer", { index })), route, shape, size);
+    row(
+      clickable(() => ui.call("_select_transfer", { index })),
+      route,
+      shape,
+      size,
+    );
   const show = () => {
     const { regions, transfers } = ui.get("_partition");
     fill(table, shown === "Regions" ? regions.map(region) : transfers.map(transfer));

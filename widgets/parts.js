@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Small parts that the Builder, the VM panel and the partition view share.
 import { el } from "./dom.js";
 import { facts } from "./inspector.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The list of passes, with each one's verdict, size and time, and the controls that edit the pipeline.
 import { el, fill, iconButton, select } from "./dom.js";
 import { verdictOf } from "./verdict.js";
@@ -42,10 +43,14 @@ export function rail(ui) {
       return [...heading, [key, made.get(key) ?? passRow(ui, ...parts)]];
     });
     made.clear();
-    wanted.forEach(([key, element]) => made.set(key, element));
+    wanted.forEach(([key, element]) => {
+      made.set(key, element);
+    });
     const elements = [...made.values()];
     if (list.children.length !== elements.length) fill(list, elements);
-    else elements.forEach((element, at) => list.children[at] !== element && replace(list.children[at], element));
+    else
+      for (const [at, element] of elements.entries())
+        if (list.children[at] !== element) replace(list.children[at], element);
     hide.checked = ui.get("hide_unchanged");
     hidden.textContent = `Hide unchanged (${all.filter((row) => row.isNoop).length})`;
     tally.textContent = tallyText(

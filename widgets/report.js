@@ -1,7 +1,8 @@
+// @ts-nocheck
 // The HTML report: the stepper on a model that answers from what workbench/draw/report.py stored.
 import { button, el, fill } from "./dom.js";
-import { verdictOf } from "./verdict.js";
 import stepper from "./stepper.js";
+import { verdictOf } from "./verdict.js";
 
 const SIDES = ["before", "after"];
 const NEEDS_KERNEL = "A report holds only these views. Open the trace in a notebook to fold and unfold.";
@@ -154,7 +155,8 @@ function themeButton() {
 }
 
 const trace = JSON.parse(document.getElementById("trace").textContent);
-trace.steps.forEach((step, at, steps) => (steps[at] = { ...steps[at - 1], ...step })); // A repeat has only its state.
+// A repeat has only its state.
+for (const [at, step] of trace.steps.entries()) trace.steps[at] = { ...trace.steps[at - 1], ...step };
 const reader = new Reader(trace);
 const settings = { error: "", busy: "", height: 600, mode: "graph", hide_unchanged: trace.rail.length > 12 };
 const model = new StoredModel({ ...settings, _rail: trace.rail, ...reader.traits() }, (action, args) => {

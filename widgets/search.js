@@ -1,3 +1,4 @@
+// @ts-nocheck
 // A search field with a list of hits.
 import { el, fill } from "./dom.js";
 

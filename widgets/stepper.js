@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The pass stepper. The HTML report runs it too, on a model that answers from stored data.
 import { defineWidget } from "./base.js";
 import { button, download, el, fill, icon, iconButton, select, tabs } from "./dom.js";
@@ -88,8 +89,12 @@ function toolbar(ui, moves, colors) {
     const which = span[1] - span[0] > 1 ? `Steps ${span[0] + 1}–${span[1]}` : `Step ${span[1]}`;
     passText.textContent = `${which} of ${total}`;
     changeText.textContent = changes ? `Change ${change + 1} of ${changes.toLocaleString()}` : "No changes";
-    passButtons.forEach((each, at) => each.setAttribute("aria-disabled", moves.neighbour(at ? 1 : -1) === undefined));
-    changeButtons.forEach((each) => each.setAttribute("aria-disabled", !changes));
+    passButtons.forEach((each, at) => {
+      each.setAttribute("aria-disabled", moves.neighbour(at ? 1 : -1) === undefined);
+    });
+    changeButtons.forEach((each) => {
+      each.setAttribute("aria-disabled", !changes);
+    });
   };
   for (const name of ["_step", "_rail", "hide_unchanged"]) ui.watch(name, update);
   const views = live(

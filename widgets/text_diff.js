@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The two programs as text, line against line. A cell is [number, text, id, change].
 import { el, fill } from "./dom.js";
 

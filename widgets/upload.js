@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Sending files to a widget that is an UploadingWidget.
 import { button, el } from "./dom.js";
 

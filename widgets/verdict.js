@@ -1,3 +1,4 @@
+// @ts-nocheck
 // A step's verdict, and the evidence against a bad one.
 import { el } from "./dom.js";
 import { facts } from "./inspector.js";

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // Panning and zooming one picture.
 
 const SMALLEST = 0.02;

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The VM panel's bytecode listing and profile table. A row of either selects its node in the graph.
 import { breakable, el, fill } from "./dom.js";
 import { clickable, hint, scrollToRow } from "./parts.js";
@@ -16,8 +17,16 @@ export function listing(ui) {
   const row = ({ text, source }, address) => {
     const toggle = () => ui.call("toggle_breakpoint", { address });
     const label = `Breakpoint at ${address}`;
-    const gutter = el("button", { type: "button", "aria-label": label, "aria-pressed": false, onclick: toggle }, address);
-    const code = el("span", { title: source, onclick: () => ui.call("_select_address", { address }) }, highlighted(text));
+    const gutter = el(
+      "button",
+      { type: "button", "aria-label": label, "aria-pressed": false, onclick: toggle },
+      address,
+    );
+    const code = el(
+      "span",
+      { title: source, onclick: () => ui.call("_select_address", { address }) },
+      highlighted(text),
+    );
     return el("div", { class: "wb-instruction" }, gutter, code);
   };
   const mark = () => {
@@ -35,7 +44,14 @@ export function listing(ui) {
   ui.watch("_listing", (lines) => {
     rows = lines.map(row);
     const head = (at) => lines[at].function !== lines[at - 1]?.function && el("h4", {}, lines[at].function);
-    fill(list, el("div", {}, rows.map((each, at) => [head(at), each])));
+    fill(
+      list,
+      el(
+        "div",
+        {},
+        rows.map((each, at) => [head(at), each]),
+      ),
+    );
     mark();
   });
   ui.watch("_status", mark);

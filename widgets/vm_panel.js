@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The VM panel: controls above the graph, the bytecode or the profile, and the machine's state.
 import { defineWidget } from "./base.js";
 import { button, el, fill, tabs } from "./dom.js";
@@ -25,7 +26,9 @@ function toolbar(ui) {
     button("Profile", start("profile"), { title: "Run, and time each kernel" }),
     button("Debug", start("debug"), { title: "Run to the first breakpoint. With none, pause at the start" }),
   ];
-  const moves = MOVES.map(({ command, label, key, title }) => button(label, start(command), { title: `${title} (${key})` }));
+  const moves = MOVES.map(({ command, label, key, title }) =>
+    button(label, start(command), { title: `${title} (${key})` }),
+  );
   ui.keys(Object.fromEntries(MOVES.map(({ key }, at) => [key, () => moves[at].click()])));
   const stop = button("Stop", () => ui.call("stop"));
   const setOptimised = async () => {

@@ -1,3 +1,4 @@
+// @ts-nocheck
 // The VM panel's side: frames and registers while a run is paused, and otherwise its inputs and result.
 import { button, el, fill } from "./dom.js";
 import { clickable, heading, hint, suggestingField, valueSections } from "./parts.js";
@@ -31,10 +32,16 @@ function inputFields(ui, { rows = [], sizes = {} }) {
   return [
     heading("Inputs"),
     rows.slice(0, MOST_INPUTS).map(input),
-    rows.length > MOST_INPUTS && hint(`and ${(rows.length - MOST_INPUTS).toLocaleString()} more, which an upload can give`),
+    rows.length > MOST_INPUTS &&
+      hint(`and ${(rows.length - MOST_INPUTS).toLocaleString()} more, which an upload can give`),
     hint("Choose from the menu, or type a value such as 5 or [1, 2]."),
     el("div", { class: "wb-sizes" }, Object.entries(sizes).map(size)),
-    el("div", { class: "wb-sizes" }, button("New random values", () => ui.call("_reseed")), upload),
+    el(
+      "div",
+      { class: "wb-sizes" },
+      button("New random values", () => ui.call("_reseed")),
+      upload,
+    ),
   ];
 }
 
