@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from types import MappingProxyType
+from types import MappingProxyType, NoneType
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from workbench.ir.dims import Dim
 from workbench.ir.node import Term, binder, derived, hint, node, note
 from workbench.ir.provenance import Provenance, Span, current_provenance
 from workbench.ir.types import TensorType, Type, TypeVar
-from workbench.numerics.dtypes import FLOAT_DTYPES, INTEGER_DTYPES, Array, array_digest, dtype_name
+from workbench.numerics.dtypes import Array, array_digest, dtype_name, is_float, is_integer
 
 _NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
 
@@ -48,6 +48,9 @@ class Syntax(Term):
 class Expr(Syntax):
     known_type: Type | None = derived(default=None, kw_only=True)
     """What inference last found, or None. A rewritten node keeps it until types are inferred again."""
+
+    value_name: str | None = note(default_factory=NoneType, kw_only=True)
+    """What the imported model calls this value: the name of an initializer, or of a node's output."""
 
     __array_ufunc__ = None  # So that `array + expr` builds a call rather than an array of them.
     __iter__ = None  # Indexing builds a projection, and would never stop.
@@ -326,6 +329,8 @@ def const(value: Any, dtype: str | None = None) -> Constant:
     """A constant. As in Relay, Python's integers become int32 and its floats float32."""
     try:
         data = np.asarray(value, dtype=None if dtype is None else dtype_name(dtype))
+        if dtype is None and data.dtype.kind == "U":
+            raise ValueError("it is text; give the dtype 'str' to make a tensor of strings")
         if dtype is None and not isinstance(value, np.ndarray | np.generic):
             narrowed = data.astype({"i": "int32", "f": "float32"}.get(data.dtype.kind, data.dtype))
             data = narrowed if data.dtype.kind == "f" or np.array_equal(narrowed, data) else data
@@ -345,7 +350,8 @@ def as_expr(value: Any, beside: Sequence[Any] = ()) -> Expr:
     if type(value) in (int, float):
         for other in beside:
             known = getattr(other, "known_type", None) or getattr(other, "type_annotation", None)
-            fitting = FLOAT_DTYPES + INTEGER_DTYPES if type(value) is int else FLOAT_DTYPES
-            if isinstance(known, TensorType) and known.dtype in fitting:
+            if isinstance(known, TensorType) and (
+                is_float(known.dtype) or (type(value) is int and is_integer(known.dtype))
+            ):
                 return const(value, known.dtype)
     return const(value)

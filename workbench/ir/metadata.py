@@ -10,13 +10,32 @@ from typing import Any
 from workbench.ir.expr import Constant
 from workbench.ir.node import Node, node
 from workbench.ir.serialize import save_json
-from workbench.numerics.dtypes import Array
+from workbench.numerics.dtypes import Array, dtype_name
 
 CONSTANTS_KEY, VALUES_KEY = "relay.Constant", "workbench.Value"
 PARTIAL_FLAG = "workbench_partial"  # Among the section's `attrs` when the program also has constants with no data.
 TENSOR_MAGIC = 0xDD5E40F096B4A13F
 TENSOR_HEADER = struct.Struct("<QQiiiBBH")  # Magic, reserved, device type and id, rank, dtype code, bits, lanes.
 DTYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 1}
+# bfloat16 has TVM's code. The rest are stored unpacked, which TVM does not do, under codes that it leaves to users.
+OTHER_DTYPES = {4: "bfloat16"} | dict(
+    enumerate(
+        [
+            "str",
+            "int4",
+            "uint4",
+            "int2",
+            "uint2",
+            "float8_e4m3fn",
+            "float8_e4m3fnuz",
+            "float8_e5m2",
+            "float8_e5m2fnuz",
+            "float4_e2m1fn",
+        ],
+        129,
+    )
+)
+_OTHER_CODES = {dtype: code for code, dtype in OTHER_DTYPES.items()}
 
 
 @node("workbench.StoredValue")
@@ -78,7 +97,8 @@ class Metadata:
 
 
 def _encode_tensor(data: Array) -> str:
-    bits = 1 if data.dtype.kind == "b" else 8 * data.itemsize
-    header = TENSOR_HEADER.pack(TENSOR_MAGIC, 0, 1, 0, data.ndim, DTYPE_CODES[data.dtype.kind], bits, 1)
+    bits = {"b": 1, "U": 32}.get(data.dtype.kind, 8 * data.itemsize)
+    code = _OTHER_CODES.get(dtype_name(data.dtype)) or DTYPE_CODES[data.dtype.kind]
+    header = TENSOR_HEADER.pack(TENSOR_MAGIC, 0, 1, 0, data.ndim, code, bits, 1)
     sizes = struct.pack(f"<{data.ndim + 1}q", *data.shape, data.nbytes)
     return base64.b64encode(header + sizes + data.tobytes()).decode("ascii")

@@ -15,7 +15,7 @@ from workbench.ir.node import Node, Role, node_class
 from workbench.ir.reflection import make_node, type_key
 from workbench.ir.traversal import paused_gc
 from workbench.limits import limits
-from workbench.numerics.dtypes import Array
+from workbench.numerics.dtypes import Array, element_type, is_narrow
 
 VERSION = 1
 
@@ -80,10 +80,11 @@ class _Encoder:
             case np.generic():
                 return self.encode(value.item())
             case np.ndarray() if not value.dtype.hasobject:
+                as_bits = is_narrow(value.dtype)  # `.npy` has no names for the types of ml_dtypes.
                 if id(value) not in self._array_of:
                     self._array_of[id(value)] = len(self.arrays)
-                    self.arrays.append(value)
-                return {"array": self._array_of[id(value)]}
+                    self.arrays.append(value.view(f"u{value.itemsize}") if as_bits else value)
+                return {"array": self._array_of[id(value)]} | ({"dtype": value.dtype.name} if as_bits else {})
         raise FormatError(f"this {type(value).__name__} cannot be stored in a node's field")
 
 
@@ -112,6 +113,8 @@ def decode_graph(document: Any, arrays: Sequence[Array]) -> Any:
                 return tuple(decode(item, depth + 1) for item in value)
             case {"map": dict(items)}:
                 return {key: decode(item, depth + 1) for key, item in items.items()}
+            case {"array": int(index), "dtype": str(dtype)} if index >= 0:
+                return arrays[index].view(element_type(dtype).storage)
             case {"array": int(index)} if index >= 0:
                 return arrays[index]
             case {"float": str(text)}:

@@ -12,7 +12,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir.dims import Dim, as_dim, dim_names, product, substitute_dim
 from workbench.ir.node import Node, binder, derived, fields_holding, hint, node
 from workbench.limits import limits
-from workbench.numerics.dtypes import UNKNOWN_DTYPE, Array, dtype_name
+from workbench.numerics.dtypes import DTYPES, STRING_DTYPE, UNKNOWN_DTYPE, Array, dtype_name
 
 MAX_TRACKED_ELEMENTS = 64
 
@@ -95,8 +95,10 @@ class TensorType(Type):
 
     @classmethod
     def of(cls, array: Array, with_value: bool = False) -> "TensorType":
-        is_tracked = with_value and array.size <= MAX_TRACKED_ELEMENTS and (array.dtype.kind != "f" or array.ndim <= 1)
-        return cls(array.shape, dtype_name(array.dtype), value=tuple(array.ravel().tolist()) if is_tracked else None)
+        dtype = dtype_name(array.dtype)
+        is_small = array.size <= MAX_TRACKED_ELEMENTS and (array.dtype.kind != "f" or array.ndim <= 1)
+        is_tracked = with_value and is_small and dtype in DTYPES
+        return cls(array.shape, dtype, value=tuple(array.ravel().tolist()) if is_tracked else None)
 
     @property
     def dims(self) -> tuple[Dim, ...]:
@@ -127,11 +129,15 @@ class TensorType(Type):
 
     @property
     def nbytes(self) -> Dim:
-        return as_dim(None) if self.dtype == UNKNOWN_DTYPE else self.size * np.dtype(self.dtype).itemsize
+        """A string counts as a pointer, since its type does not give its length."""
+        if self.dtype == UNKNOWN_DTYPE:
+            return as_dim(None)
+        return self.size * np.dtype(object if self.dtype == STRING_DTYPE else self.dtype).itemsize
 
     def admits(self, array: Array) -> bool:
         """Whether `array` has this dtype, rank and integer dimensions, as far as they are known."""
-        if self.dtype != UNKNOWN_DTYPE and array.dtype != self.dtype:
+        is_text = self.dtype == STRING_DTYPE and array.dtype.kind == "U"
+        if self.dtype != UNKNOWN_DTYPE and array.dtype != self.dtype and not is_text:
             return False
         if self.shape is None or self.shape == array.shape:
             return True
@@ -264,9 +270,19 @@ class RefType(Type):
 
 @node("relay.OpaqueType", by_value=True)
 class OpaqueType(Type):
-    """What we do not model, such as an ONNX sequence or a tensor of strings. It agrees only with itself."""
+    """A value that only Python handles, such as an ONNX sequence, map or optional. It agrees only with itself.
+
+    A model's input or output also tells the type of its `element`, and a map that of its `key`.
+    """
 
     name: str
+    element: Type | None = hint(default=None)
+    key: str | None = hint(default=None)
+
+    @property
+    def container(self) -> str:
+        """`seq` for a list, `map` for a dict, and `optional` for a value or None."""
+        return self.name.partition("(")[0]
 
     def __str__(self) -> str:
         return f"Opaque[{json.dumps(self.name, ensure_ascii=False)}]"
