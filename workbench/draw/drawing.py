@@ -11,6 +11,7 @@ from workbench.draw.graph.building import graph_of
 from workbench.draw.graph.folding import FocusFolding, LayerFolding
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.parts import Group, Item, Part
+from workbench.draw.graph.search import hit_of, search
 from workbench.draw.inspector import Json, inspect_group, inspect_node, row
 from workbench.draw.render.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint
 from workbench.draw.render.dot import labelled_dot
@@ -19,7 +20,7 @@ from workbench.draw.render.scene import Scene
 from workbench.draw.render.svg import render, standalone
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import atomic_write
-from workbench.ir import Expr, IRModule, Program, Var, as_module, describe, paused_gc
+from workbench.ir import Expr, IRModule, Program, as_module, describe, paused_gc
 
 _keys = itertools.count()
 
@@ -46,7 +47,7 @@ class Drawing:
     ) -> None:
         if layers not in ("scope", "structure"):
             raise WorkbenchError(f"layers are found by 'scope' or by 'structure', not by {layers!r}")
-        graphviz.start()  # So that it loads while the graph is built.
+        graphviz.warm_up()  # So that it loads while the graph is built.
         self.graph = program if isinstance(program, Graph) else graph_of(as_module(program))
         self.marks, self.times, self.errors = dict(marks or {}), dict(times or {}), dict(errors or {})
         self.color_by, self._layers = color_by, layers
@@ -129,7 +130,7 @@ class Drawing:
 
     def search(self, text: str) -> list[Expr]:
         """The nodes whose operator, name, origin, layer, shape or weights' names hold every word of `text`."""
-        return [item.node for item in self._search(text)]
+        return [item.node for item in search(self.graph, text)]
 
     def inspect(self, node: Expr) -> Json:
         """What the inspector shows: a `title`, and `sections` of `rows` with a `name` and a `value`."""
@@ -247,16 +248,8 @@ class Drawing:
             self._scene = None
 
     def search_state(self, text: str, most: int = 50) -> Json:
-        found = self._search(text)
-        hits = [
-            {
-                "id": item.id,
-                "title": labels.shorten(labels.item_title(item), 40),
-                "detail": labels.shorten(", ".join(item.node.origin) or _names(item) or self._shape(item), 60),
-            }
-            for item in found[:most]
-        ]
-        return {"hits": hits, "count": len(found)}
+        found = search(self.graph, text)
+        return {"hits": [hit_of(self.graph, item)._asdict() for item in found[:most]], "count": len(found)}
 
     def _part(self, id_: str) -> Part:
         if id_ in self.scene.parts:
@@ -278,25 +271,6 @@ class Drawing:
         known = ", ".join(group.title for group in groups[:12] if group.title) or "none"
         raise WorkbenchError(f"there is no such layer as {title!r} in sight; there are: {known}")
 
-    def _shape(self, item: Item) -> str:
-        return labels.shape_text(self.graph.type_of(item.projection or item.node))
-
-    def _search(self, text: str) -> list[Item]:
-        words = text.lower().split()
-
-        def matches(item: Item) -> bool:
-            if item.role == "result":
-                known = labels.item_title(item)
-            else:
-                shape = self._shape(item)
-                places = " ".join((*item.node.origin, "/".join(item.node.scope)))
-                known = f"{labels.item_title(item)} {_names(item)} {places} {shape} {shape.replace('×', 'x')}".lower()
-            return all(word in known for word in words)
-
-        found = [item for item in self.graph.items if matches(item)] if words else []
-        exact = text.strip().lower()
-        return sorted(found, key=lambda item: exact not in (name.lower() for name in item.node.origin))
-
     def _all_marks(self) -> Mapping[Expr, Mark]:
         error = self.graph.type_error
         if error is None or not isinstance(error.node, Expr):
@@ -305,8 +279,3 @@ class Drawing:
 
     def _paint(self) -> Paint:
         return paint(self.scene, self.color_by, Measures(self.times, self.errors, self.backends), self._all_marks())
-
-
-def _names(item: Item) -> str:
-    weights = [each.node.name_hint for each in item.inputs if each.source is None and isinstance(each.node, Var)]
-    return " ".join(f"%{name}" for name in (item.name, *weights) if name)

@@ -1,14 +1,11 @@
 """Positions for a scene, from Graphviz in a subprocess with a time limit."""
 
-import base64
-import contextlib
 import json
-import threading
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from workbench.child_process import ChildProcess
+from workbench.child_process import ChildError, ChildProcess, ChildTimeout
 from workbench.draw.render.dot import layout_dot
 from workbench.draw.render.scene import Scene
 from workbench.errors import WorkbenchError
@@ -33,36 +30,20 @@ class Layout(NamedTuple):
     curves: dict[int, list[Point]]
 
 
-graphviz = ChildProcess(Path(__file__).with_name("layout_worker.py"))
+graphviz = ChildProcess(preload=["pygraphviz"])
+_DRAW = (Path(__file__).with_name("layout_worker.py"), "draw")
 
 
 def run_graphviz(dot: str, format_: str) -> bytes:
-    with graphviz.lock:
-        process, expired, answer = graphviz.start(), threading.Event(), b""
-        assert process.stdin and process.stdout
-
-        def expire() -> None:
-            expired.set()
-            process.kill()
-
-        timer = threading.Timer(limits.layout_seconds, expire)
-        timer.start()
-        try:
-            with contextlib.suppress(BrokenPipeError):
-                process.stdin.write(json.dumps({"dot": dot, "format": format_}).encode() + b"\n")
-                process.stdin.flush()
-                answer = process.stdout.readline()
-        finally:
-            timer.cancel()
-            if not answer.endswith(b"\n") or expired.is_set():  # After an interrupt too.
-                graphviz.stop()
-    if answer.endswith(b"\n"):
-        return base64.b64decode(answer)
-    if expired.is_set():
+    try:
+        drawn: bytes = graphviz.call(_DRAW, dot, format_, timeout=limits.layout_seconds)
+    except ChildTimeout:
         raise WorkbenchError(
             f"this view takes too many seconds to lay out; fold some of it ({limits.explain('layout_seconds')})"
-        )
-    raise WorkbenchError("Graphviz failed on this view; fold or unfold a part of it")
+        ) from None
+    except ChildError as error:
+        raise WorkbenchError("Graphviz failed on this view; fold or unfold a part of it") from error
+    return drawn
 
 
 def lay_out(scene: Scene) -> Layout:

@@ -2,12 +2,15 @@
 
 from bisect import bisect_left
 from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from difflib import SequenceMatcher
+from functools import partial
 from itertools import groupby, zip_longest
 from typing import TYPE_CHECKING, NamedTuple
 
-from workbench.ir import Constant
-from workbench.ir.printer import Line, listing
+from workbench.draw.steps.unfused import unfused_listing
+from workbench.ir import Constant, Expr, IRModule
+from workbench.ir.printer import Line, Listing, listing
 
 if TYPE_CHECKING:
     from workbench.debug import Step
@@ -38,13 +41,20 @@ def text_diff(step: "Step", context: int = 3) -> str:
 
 
 def paired_lines(step: "Step") -> list[Pair]:
-    before = listing(step.before, show_types=False)
+    pairs = _paired_lines(step, unfused_listing)
+    if not step.is_noop and all(pair.is_same for pair in pairs):  # Only the fused functions' parameters may differ.
+        return _paired_lines(step, partial(listing, show_types=False))
+    return pairs
+
+
+def _paired_lines(step: "Step", listed: Callable[[IRModule, Mapping[Expr, str], Iterable[str]], Listing]) -> list[Pair]:
+    before = listed(step.before, {}, ())
     names = {
         new: before.names[old]
         for old, new in step.diff.matching.items()
         if old in before.names and not _is_other_weight(old, new)
     }
-    after = listing(step.after, names, before.names.values(), show_types=False)
+    after = listed(step.after, names, before.names.values())
     olds, news = list(enumerate(before.lines, 1)), list(enumerate(after.lines, 1))
     pairs: list[Pair] = []
     left = right = 0
