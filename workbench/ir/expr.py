@@ -14,6 +14,7 @@ from workbench.ir.node import Term, binder, derived, hint, node, note
 from workbench.ir.provenance import Provenance, Span, current_provenance
 from workbench.ir.types import TensorType, Type, TypeVar
 from workbench.numerics.dtypes import Array, array_digest, dtype_name, is_float, is_integer
+from workbench.numerics.mapping import check_unchanged, mapped_file
 
 _NO_ATTRS: Mapping[str, Any] = MappingProxyType({})
 
@@ -166,6 +167,8 @@ class Constant(Atom):
             data.flags.writeable = False
             object.__setattr__(self, "data", data)
         object.__setattr__(self, "known_type", TensorType.of(data, with_value=True))
+        if data.base is not None and mapped_file(data):
+            vars(self)["_mapped_data"] = vars(self).pop("data")
 
     @cached_property
     def digest(self) -> tuple[str, tuple[int, ...], bytes]:
@@ -174,6 +177,19 @@ class Constant(Atom):
 
     def equality_token(self) -> object:
         return self.digest
+
+
+class _MappedData:
+    """`Constant.data` where the constant itself has none, since it lies in a file that may have changed."""
+
+    def __get__(self, constant: Constant | None, owner: type) -> Any:
+        if constant is None:
+            return self
+        check_unchanged([data := vars(constant)["_mapped_data"]])
+        return data
+
+
+Constant.data = _MappedData()  # type: ignore[assignment]
 
 
 @node("relay.MissingConstant")

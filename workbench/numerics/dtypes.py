@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import WorkbenchError
+from workbench.numerics.mapping import mapped_file
 
 Array = NDArray[Any]
 
@@ -100,6 +101,8 @@ def array_digest(array: Array) -> tuple[str, tuple[int, ...], bytes]:
     """Equal for two arrays just when they are equal bit for bit."""
     if array.dtype.kind == "U":  # The width that it happens to be stored in is no part of a string.
         array = array.astype(object).astype(str)
-    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     name = _NAMES.get(array.dtype) or array.dtype.str
+    if array.nbytes >= 32 and array.flags.c_contiguous and (file := mapped_file(array)):
+        return name, array.shape, file.digest(array)
+    raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
     return name, array.shape, bytes(raw) if len(raw) < 32 else hashlib.sha256(raw).digest()
