@@ -2,6 +2,8 @@
 
 import math
 import os
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
@@ -12,8 +14,23 @@ import psutil
 from workbench.errors import WorkbenchError
 
 MIB, GIB = 2**20, 2**30
-# JupyterHub, and so Binder, says how much of its host's memory a session may have.
-_MEMORY = int(os.environ.get("MEM_LIMIT") or psutil.virtual_memory().total)
+_UNITS = {"K": 2**10, "M": MIB, "G": GIB, "T": 2**40}
+
+
+def _session_memory(setting: str) -> int:
+    """JupyterHub, and so Binder, gives a session's share in bytes, or as `2G` or `1.5T`. Zero means no limit."""
+    total: int = psutil.virtual_memory().total
+    # Kubernetes and Docker write the same as 2Gi and 2gb.
+    found = re.fullmatch(r"(.+?)(?:([KMGT])I?)?B?", setting.strip().upper())
+    try:
+        size = float(found[1]) * _UNITS.get(found[2], 1) if found else 0
+    except ValueError:
+        warnings.warn(f"MEM_LIMIT={setting} is not a size such as 2G, so it is ignored", stacklevel=2)
+        size = 0
+    return int(size) if 0 < size < total else total
+
+
+_MEMORY = _session_memory(os.environ.get("MEM_LIMIT", ""))
 
 
 @dataclass(slots=True)

@@ -94,7 +94,8 @@ def test_failures(body, message, executor):
     [
         ([np.zeros(2, np.int32)], "1 inputs were given for 2"),
         ({"a": [1], "c": [1]}, "no input named c"),
-        ([np.zeros(2, np.int64), [1, 2]], r"a must be Tensor\[\(n\), int32\], not Tensor\[\(2\), int64\]"),
+        ([np.zeros(2), [1, 2]], r"a must be Tensor\[\(n\), int32\], not Tensor\[\(2\), float64\]"),
+        ([np.int64([1, 2**31]), [1, 2]], "its values do not fit in int32"),
         ([[1, 2], [1, 2, 3]], "n is 3 in the input b, but 2 in a"),
         ([[1.5], [1]], "input a"),
         (["text", [1]], "input a"),
@@ -120,3 +121,12 @@ def test_a_long_list_goes_in_comes_out_and_pickles():
     result = pickle.loads(pickle.dumps(wb.run(module, [items], executor="interpreter")))
     assert result.tag == module.constructor("Cons").tag
     assert repr(result).startswith("Cons(4999, Cons(4998, ")
+
+
+@EXECUTORS
+def test_floats_of_another_width_are_rounded_but_may_not_overflow(executor):
+    module = main("%a", "%a: Tensor[(2), float32]")
+    result = wb.run(module, [np.float64([0.1, np.inf])], executor=executor)
+    assert result.dtype == np.float32 and result.tolist() == [np.float32(0.1), np.inf]
+    with pytest.raises(wb.ExecutionError, match="do not fit in float32"):
+        wb.run(module, [np.float64([1, 1e39])], executor=executor)

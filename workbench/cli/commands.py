@@ -1,8 +1,10 @@
 """What each command does, and the status that it ends with."""
 
 import json
+import os
 import sys
 import traceback
+from contextvars import Context
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +19,8 @@ from workbench.debug import optimizers
 from workbench.debug.distance import tensors_in
 from workbench.debug.loading import holds_trace
 from workbench.errors import WorkbenchError
-from workbench.formats.atomic import write_text
-from workbench.formats.tensors import write_tensors
+from workbench.formats.atomic import InputFiles, check_not_input, write_text
+from workbench.formats.tensors import sample_paths, write_tensors
 from workbench.interpreter.values import show_value
 from workbench.ir import IRModule
 
@@ -31,7 +33,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with InputFiles():
+                return super().invoke(ctx)
         except WorkbenchError as error:
             click.echo(f"Error: {error}", err=True)
             sys.exit(UNUSABLE)
@@ -86,6 +89,8 @@ def show(file: Path, passes: str | None, dims: dict[str, int], output: Path | No
         from workbench.draw import Drawing
 
         Drawing(module).save(output)
+    elif os.path.abspath(output) == os.path.abspath(file):
+        Context().run(api.save, module, output)  # Converting in place is asked for, so this is outside the guard.
     else:
         api.save(module, output)
 
@@ -93,7 +98,7 @@ def show(file: Path, passes: str | None, dims: dict[str, int], output: Path | No
 @main.command()
 @click.argument("file", type=PATH)
 @click.argument("values", nargs=-1, metavar="[NAME=VALUE]...")
-@click.option("--inputs", multiple=True, type=PATH, help="A .npz of inputs by name, or a .npy named after its input.")
+@click.option("--inputs", multiple=True, type=PATH, help="A .npz, .npy or .pb file, or a test_data_set folder.")
 @click.option("--random", "is_random", is_flag=True, help="Make up the inputs that are not given.")
 @click.option("--executor", type=click.Choice(["vm", "interpreter"]), default="vm", show_default=True)
 @options.passes
@@ -114,8 +119,10 @@ def run(
     module = _load(file, dims, passes)
     given = debug.valid_inputs(module) if is_random else {}
     for path in inputs:
-        given.update(read_inputs(module, path))
+        samples = sample_paths(path)
+        given.update(read_inputs(module, samples[0] if len(samples) == 1 else path))
     given.update(map(parse_value, values))
+    _check_outputs(output)
     result = api.run(module, given, executor)
     click.echo(show_value(result))
     if output:
@@ -184,6 +191,7 @@ def diff(
 
 
 def _report(traced: debug.Trace, html: Path | None, as_json: bool, save: Path | None, text: str | None = None) -> int:
+    _check_outputs(html, save)
     if save:
         traced.save(save)
     if as_json:
@@ -198,6 +206,15 @@ def _report(traced: debug.Trace, html: Path | None, as_json: bool, save: Path | 
     if traced.was_interrupted:
         return INTERRUPTED
     return BAD if traced.first_bad else UNCHECKED if any(s.verdict.kind == "unchecked" for s in traced.steps) else GOOD
+
+
+def _check_outputs(*paths: Path | None) -> None:
+    """Before the long work, and before any of them is written."""
+    given = [path for path in paths if path]
+    for path in given:
+        check_not_input(path)
+    if len({os.path.realpath(path) for path in given}) < len(given):
+        raise click.UsageError(f"two outputs would both be written to {given[0]}")
 
 
 def _load(file: Path, dims: dict[str, int], passes: str | None) -> IRModule:

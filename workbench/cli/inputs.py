@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from workbench.errors import ExecutionError, FormatError
-from workbench.formats.tensors import read_tensors
+from workbench.formats.tensors import read_tensors, sample_paths
 from workbench.interpreter.arguments import bind_arguments, order_arguments
 from workbench.ir import Array, IRModule
 
@@ -20,14 +20,16 @@ def read_inputs(module: IRModule, file: Path) -> dict[str, Array]:
     arrays = read_tensors(file, names)
     try:
         order_arguments(names, dict.fromkeys(names) | arrays)
-        bind_arguments(module, main.replace(params=[each for each in main.params if each.name_hint in arrays]), arrays)
+        given = [each for each in main.params if each.name_hint in arrays]
+        values = bind_arguments(module, main.replace(params=given), arrays)
     except ExecutionError as error:
         raise FormatError(f"{file}: {error}") from error
-    return arrays
+    return {each.name_hint: value for each, value in zip(given, values, strict=True)}
 
 
-def read_samples(module: IRModule, files: Sequence[Path]) -> list[dict[str, Array]]:
-    """A sample from each file, unless they make up one sample between them."""
+def read_samples(module: IRModule, paths: Sequence[Path]) -> list[dict[str, Array]]:
+    """A sample from each file or test data set, unless they make up one sample between them."""
+    files = [file for path in paths for file in sample_paths(path)]
     names = {param.name_hint for param in module["main"].params}
     samples = [read_inputs(module, file) for file in files]
     if sum(map(len, samples)) == len(names) == len(set().union(*samples)):

@@ -1,6 +1,8 @@
 """The passes that a command names, and the user's own code that defines passes and operators."""
 
+import ast
 import importlib
+import re
 import runpy
 import sys
 from functools import cache
@@ -11,11 +13,13 @@ from workbench import debug, transform
 from workbench.debug import optimizers
 from workbench.debug.tracing import flat_passes
 from workbench.errors import PassError
-from workbench.transform.catalogue import built_in_passes, with_default_options
+from workbench.formats.atomic import note_input
+from workbench.transform.catalogue import find_pass, is_pass, with_options
 
 
 def find_passes(names: str) -> list[transform.Pass]:
-    return flat_passes([_find_pass(name.strip()) for name in names.split(",") if name.strip()])
+    texts = re.split(r",(?![^{}]*\})", names)  # Not at the commas between a pass's options.
+    return flat_passes([_find_pass(text.strip()) for text in texts if text.strip()])
 
 
 def import_code(place: str) -> dict[str, Any]:
@@ -23,9 +27,11 @@ def import_code(place: str) -> dict[str, Any]:
     is_file = Path(place).suffix.lower() == ".py"
     sys.path.insert(0, str(Path(place).resolve().parent if is_file else Path.cwd()))
     try:
-        return _run_once(Path(place).resolve()) if is_file else vars(importlib.import_module(place))
+        defined = _run_once(Path(place).resolve()) if is_file else vars(importlib.import_module(place))
     except (Exception, SystemExit) as error:  # Its own exit status must not pass for a verdict.
         raise PassError(f"cannot import {place}: {type(error).__name__}: {error}") from error
+    note_input(defined.get("__file__") or place)
+    return defined
 
 
 @cache
@@ -34,17 +40,26 @@ def _run_once(file: Path) -> dict[str, Any]:
     return runpy.run_path(str(file))
 
 
-def _find_pass(name: str) -> Any:
+def _find_pass(text: str) -> Any:
+    written = re.fullmatch(r"([^{}]+?)\s*(?:\{([^{}]*)\})?", text)
+    if not written:
+        raise PassError(f"cannot read {text}; write a pass as NAME or as NAME{{option=value}}")
+    name, found = written[1], _named(written[1])
+    options = _parse_options(name, written[2] or "")
+    if is_pass(found):
+        return with_options(found, options)
+    if options:
+        raise PassError(f"{name} has no options")
+    return found
+
+
+def _named(name: str) -> Any:
     if ":" in name:
         return _users_pass(*name.rpartition(":")[::2])
     tool, _, step = name.partition(".")
     if tool in optimizers.NAMES:
         return optimizers.NAMES[tool](step or None)
-    if name == "default":
-        return transform.default_pipeline()
-    if name not in built_in_passes():
-        raise PassError(f"there is no pass named {name}; the passes are: default, {', '.join(built_in_passes())}")
-    return with_default_options(built_in_passes()[name])
+    return transform.default_pipeline() if name == "default" else find_pass(name)
 
 
 def _users_pass(place: str, name: str) -> Any:
@@ -52,6 +67,25 @@ def _users_pass(place: str, name: str) -> Any:
     found = import_code(place).get(name)
     if found is None:
         raise PassError(f"{place} does not define {name}")
-    if isinstance(found, transform.Pass) or (isinstance(found, type) and issubclass(found, transform.Pass)):
-        return with_default_options(found)
-    return debug.onnx_pass(found) if callable(found) else found
+    return debug.onnx_pass(found) if callable(found) and not is_pass(found) else found
+
+
+def _parse_options(name: str, text: str) -> dict[str, Any]:
+    """With spaces between them, as MLIR and xDSL write them, or with commas."""
+    options = {}
+    for option in filter(None, re.split(r"[\s,]+(?=[\w-]+\s*=)", text.strip())):
+        key, _, value = map(str.strip, option.partition("="))
+        if not value:
+            raise PassError(f"write an option of {name} as NAME=VALUE, not as {option}")
+        options[key.replace("-", "_")] = _parse_value(value)
+    return options
+
+
+def _parse_value(text: str) -> Any:
+    """A Python literal, `true`, `false`, a bare word, or a list of them with commas between."""
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError, TypeError):
+        if "," in text or text.startswith("["):
+            return [_parse_value(each.strip()) for each in text.strip("[]").split(",") if each.strip()]
+        return text

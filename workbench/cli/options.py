@@ -44,7 +44,9 @@ def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Com
 
 dims = click.option("--dim", "dims", multiple=True, metavar="NAME=SIZE", callback=_parse_dims, help="Fix a named size.")
 passes = click.option(
-    "--passes", metavar="A,B", help="Built-in passes by name, `default`, or your own as FILE.py:NAME or MODULE:NAME."
+    "--passes",
+    metavar="A,B",
+    help="Passes by name, as NAME or NAME{option=value}; `default`; or your own as FILE.py:NAME or MODULE:NAME.",
 )
 setup = _together(
     click.option(
@@ -65,7 +67,12 @@ setup = _together(
     ),
 )
 checking = _together(
-    click.option("--inputs", multiple=True, type=PATH, help="A .npz or .npy file of inputs. Repeat it for more."),
+    click.option(
+        "--inputs",
+        multiple=True,
+        type=PATH,
+        help="Inputs: a .npz, .npy or .pb file, or a folder of them. Repeat it for more.",
+    ),
     click.option("--tolerance", type=click.FloatRange(min=0), help="The largest relative error to accept."),
     click.option("--html", type=PATH, metavar="REPORT", help="Write a report that needs no kernel or network."),
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table."),

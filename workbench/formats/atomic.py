@@ -1,16 +1,65 @@
-"""Writing a file so that a failure or a kill at any moment leaves the old one whole."""
+"""Writing a file without losing one: not an input, and not the old file if the writing fails or is killed."""
 
 import os
 import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from workbench.errors import FormatError
 
 FilePath = str | os.PathLike[str]
+
+_guards: ContextVar[tuple["InputFiles", ...]] = ContextVar("input_files", default=())
+
+
+class InputFiles:
+    """The files that a command or a widget has read, and so must not write over, under any name.
+
+    Inside `with files:`, each file that we open to read is added, and `atomic_write` refuses them all.
+    The block may be entered again, so a widget can load in one and save in another.
+    """
+
+    def __init__(self, *paths: FilePath) -> None:
+        self._paths = set(map(_resolved, paths))
+
+    def add(self, path: FilePath) -> None:
+        self._paths.add(_resolved(path))
+
+    def check(self, path: FilePath) -> None:
+        """Raise if `path` is one of them."""
+        target = _resolved(path)
+        for source in tuple(self._paths):
+            with suppress(OSError):
+                if source.samefile(target):
+                    which = "it" if source == Path(path).absolute() else f"it is {source}, which"
+                    raise FormatError(f"cannot write {path}: {which} was read as input; choose another name")
+
+    def __enter__(self) -> Self:
+        _guards.set((*_guards.get(), self))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _guards.set(_guards.get()[:-1])
+
+
+def note_input(path: FilePath) -> None:
+    """Tell the `InputFiles` in force, if any, that this file is being read."""
+    for files in _guards.get():
+        files.add(path)
+
+
+def check_not_input(path: FilePath) -> None:
+    """Raise if the `InputFiles` in force hold this file. Ask before long work, or before deleting one."""
+    for files in _guards.get():
+        files.check(path)
+
+
+def _resolved(path: FilePath) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(path)))
 
 
 @contextmanager
@@ -19,7 +68,8 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
 
     A link is followed, and an existing file's permissions are kept.
     """
-    target = Path(os.path.realpath(os.path.expanduser(path)))
+    check_not_input(path)
+    target = _resolved(path)
     temporary = target.parent / f".{target.name[:40]}.{secrets.token_hex(4)}.tmp"
     try:
         if target.exists() and not target.is_file():

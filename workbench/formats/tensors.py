@@ -1,5 +1,7 @@
-"""A program's inputs and results in NumPy's files."""
+"""A program's inputs and results in files: NumPy's, and ONNX's test data sets."""
 
+import os
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,10 +13,87 @@ from workbench.formats.atomic import FilePath, atomic_write
 from workbench.formats.reading import open_checked
 from workbench.ir import Array
 from workbench.limits import limits
+from workbench.numerics.dtypes import widened
+
+_ONNX_INPUT = re.compile(r"input_(\d+)\.pb")
 
 
 def read_tensors(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
-    """The arrays of a `.npz` by name. A `.npy` is the only input among `names`, or else the one it is named after."""
+    """Some or all of one sample's inputs, by name. `names` are the program's, in order.
+
+    A `.npz` has the arrays by name. A `.npy` is the only input, or else the one that it is named after. An ONNX
+    `input_N.pb` is the input that it names, or else the Nth. A folder holds `input_N.pb` or `.npy` files.
+    """
+    if not (folder := _folder(path)):
+        return _read_onnx(path, names) if Path(path).suffix.lower() == ".pb" else _read_numpy(path, names)
+    arrays: dict[str, Array] = {}
+    for file in _tensor_files(folder):
+        [(name, array)] = read_tensors(file, names).items()
+        if name in arrays:
+            raise FormatError(f"{path} has several files for the input {name}")
+        arrays[name] = array
+    if not arrays:
+        found = "several samples; name one of them" if _samples_in(folder) else "no input_0.pb and no .npy file"
+        raise FormatError(f"{path} holds {found}")
+    return arrays
+
+
+def sample_paths(path: FilePath) -> list[Path]:
+    """The samples at `path`, each for `read_tensors`: a folder's `.npz` files and test data sets, or else itself."""
+    folder = _folder(path)
+    return (folder and not _tensor_files(folder) and _samples_in(folder)) or [Path(path)]
+
+
+def _folder(path: FilePath) -> Path | None:
+    expanded = os.path.expanduser(path)
+    return Path(expanded) if os.path.isdir(expanded) else None
+
+
+def _listing(folder: Path) -> list[Path]:
+    """With 2 before 10, and without hidden files, such as the `._x.npy` that macOS leaves."""
+    try:
+        paths = [each for each in folder.iterdir() if not each.name.startswith(".")]
+    except OSError as error:
+        raise FormatError(f"cannot read {folder}: {error.strerror}") from error
+    return sorted(paths, key=lambda each: re.sub(r"\d+", lambda digits: digits[0].zfill(20), each.name))
+
+
+def _tensor_files(folder: Path) -> list[Path]:
+    files = _listing(folder)
+    in_onnx = [each for each in files if _ONNX_INPUT.fullmatch(each.name)]
+    return in_onnx or [each for each in files if each.suffix.lower() == ".npy"]
+
+
+def _samples_in(folder: Path) -> list[Path]:
+    return [
+        each for each in _listing(folder) if each.suffix.lower() == ".npz" or (each.is_dir() and _tensor_files(each))
+    ]
+
+
+def _read_onnx(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
+    from onnx import TensorProto, numpy_helper
+
+    with open_checked(path) as file:
+        try:
+            tensor = TensorProto.FromString(file.read())
+            if tensor.data_location == TensorProto.EXTERNAL:
+                raise FormatError(f"{path} keeps its data in another file; save the tensor with its data inside")
+            array = numpy_helper.to_array(tensor)
+        except (WorkbenchError, MemoryError):
+            raise
+        except Exception as error:  # Nor do protobuf's and onnx's.
+            raise FormatError(f"{path} is not an ONNX tensor, or is damaged") from error
+    if tensor.name in names:
+        return {tensor.name: array}
+    if re.fullmatch(r"output_\d+", Path(path).stem):
+        raise FormatError(f"{path} is an expected output, not an input")
+    if numbered := _ONNX_INPUT.fullmatch(Path(path).name):
+        position = int(numbered[1])
+        return {names[position] if position < len(names) else tensor.name or Path(path).stem: array}
+    return {names[0] if len(names) == 1 else Path(path).stem: array}
+
+
+def _read_numpy(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
     with open_checked(path) as file:
         try:
             loaded = np.load(file, allow_pickle=False)
@@ -31,8 +110,11 @@ def read_tensors(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
 
 
 def write_tensors(path: FilePath, arrays: Mapping[str, Array]) -> None:
-    """As `np.savez` does, but for any names: it would take one called "file" for its own argument."""
+    """As `np.savez` does, but for any names: it would take one called "file" for its own argument.
+
+    A type that NumPy's format cannot name, such as bfloat16, is widened.
+    """
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+                np.save(member, widened(array), allow_pickle=False)

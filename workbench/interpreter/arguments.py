@@ -21,6 +21,7 @@ from workbench.ir import (
     TypeVar,
     substitute_types,
 )
+from workbench.numerics.dtypes import is_float, is_integer
 
 Inputs = Sequence[Any] | Mapping[str, Any]
 
@@ -28,7 +29,7 @@ Inputs = Sequence[Any] | Mapping[str, Any]
 def bind_arguments(module: IRModule, function: Function, inputs: Inputs) -> list[Value]:
     """The inputs of a typed function, by position or by name, as values in the order of its parameters.
 
-    Python numbers and lists take the parameter's dtype if they fit it. Arrays must have it already.
+    Python numbers and lists take the parameter's dtype if they fit it. So do arrays of its kind but of another width.
     """
     checker = _Checker(module)
     given = order_arguments([param.name_hint for param in function.params], inputs)
@@ -117,7 +118,9 @@ class _Checker:
                 f"the input {name} must be {wanted}, and this {type(value).__name__} is not one"
             ) from None
         if not wanted.admits(array):
-            raise ExecutionError(f"the input {name} must be {wanted}, not {given}")
+            is_too_wide = given.dtype != wanted.dtype and _is_same_kind(array, wanted.dtype)
+            reason = f": its values do not fit in {wanted.dtype}" if is_too_wide else ""
+            raise ExecutionError(f"the input {name} must be {wanted}, not {given}{reason}")
         for dim, size in zip(wanted.shape or (), array.shape, strict=False):
             if isinstance(dim, SymbolicDim):
                 known, source = self._sizes.setdefault(str(dim), (size, name))
@@ -126,10 +129,20 @@ class _Checker:
         return array
 
 
+def _is_same_kind(array: Array, dtype: str) -> bool:
+    return any(is_kind(array.dtype) and is_kind(dtype) for is_kind in (is_float, is_integer))
+
+
 def _as_array(value: Any, dtype: str) -> Array:
+    """In `dtype` if it fits, which for a float means that it may be rounded but does not overflow."""
     array = np.asarray(value)
-    if not isinstance(value, int | float | list | tuple) or isinstance(value, np.generic) or dtype == UNKNOWN_DTYPE:
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    if dtype == UNKNOWN_DTYPE or array.dtype == dtype:
+        return array
+    is_python = isinstance(value, int | float | list | tuple) and not isinstance(value, np.generic)
+    if not (_is_same_kind(array, dtype) or (is_python and array.dtype.kind in "biuf")):
+        return array
     with np.errstate(all="ignore"):
-        converted = array.astype(dtype) if array.dtype.kind in "biuf" else array
-    return converted if converted.dtype.kind == "f" or np.array_equal(converted, array) else array
+        converted = array.astype(dtype)
+        kept = np.isfinite(converted) == np.isfinite(array) if is_float(dtype) else converted == array
+    return converted if kept.all() else array
