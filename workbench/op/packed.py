@@ -93,9 +93,12 @@ def conv2d(
     return _convolve_channels_last(data, weight, Window.of(weight.shape[:2], strides, dilation, padding), groups)
 
 
-def _winograd_type(attrs: Attrs, data: TensorType, panels: TensorType) -> TensorType:
+def _winograd_type(attrs: Attrs, data: TensorType, panels: TensorType, *guard: TensorType) -> TensorType:
     dtype = _panel_dtype(data, panels, 5, 0, attrs.channels)
     require(panels.dims[1:3] in ((4, 4), (6, 6)), "a transformed filter must be 4 by 4 or 6 by 6")
+    count, _, _, inputs, width = panels.dims
+    wanted = [((count, 3, 3, inputs, width), dtype), ((inputs,), dtype)]
+    require([(each.shape, each.dtype) for each in guard] in ([], wanted), "the guard does not suit the panels")
     return _image_type(data, Window.of([3, 3], (1,), (1,), attrs.padding), panels.dims[3], attrs.channels, dtype)
 
 
@@ -103,13 +106,17 @@ def _winograd_type(attrs: Attrs, data: TensorType, panels: TensorType) -> Tensor
     "packed.winograd_conv2d",
     _winograd_type,
     fusion=_ANCHOR,
-    flops=lambda attrs, result, data, panels: 18 * result.size * panels.dims[3],
+    flops=lambda attrs, result, data, panels, *guard: 18 * result.size * panels.dims[3],
 )
-def winograd_conv2d(data: Array, panels: Array, *, channels: int, padding: Ints = (0, 0)) -> Array:
+def winograd_conv2d(data: Array, panels: Array, *guard: Array, channels: int, padding: Ints = (0, 0)) -> Array:
     """Convolve NHWC data with 3x3 filters, stored transformed as (panel, row, column, input, width).
 
+    The kernel needs a `guard`: the plain filters in the same layout, and the size of each input channel's weights.
     Its cost is given as that of the direct convolution.
     """
-    inverse = np.linalg.pinv(WINOGRAD_FILTER_TRANSFORMS[panels.shape[1]]).astype(panels.dtype)
-    weight = np.tensordot(np.multiply.outer(inverse, inverse), _joined(panels, 0, channels), ((1, 3), (0, 1)))
+    if guard:
+        weight = _joined(guard[0], 0, channels)
+    else:
+        inverse = np.linalg.pinv(WINOGRAD_FILTER_TRANSFORMS[panels.shape[1]]).astype(panels.dtype)
+        weight = np.tensordot(np.multiply.outer(inverse, inverse), _joined(panels, 0, channels), ((1, 3), (0, 1)))
     return _convolve_channels_last(data, weight, Window.of([3, 3], (1,), (1,), padding), 1)

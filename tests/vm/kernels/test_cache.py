@@ -1,4 +1,5 @@
 import io
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -73,6 +74,20 @@ def test_concurrent_writers_never_expose_half_an_entry():
     with ThreadPoolExecutor(4) as pool:
         assert set(pool.map(write_and_read, versions * 10)) <= set(versions)
     assert [entry.name for entry in cache.cache_folder().iterdir()] == ["key"]
+
+
+def test_the_entries_used_longest_ago_are_pruned(compiled, monkeypatch):
+    run_afresh()
+    used, stale, foreign = (cache.cache_folder() / name for name in (compiled[0], "k" + "0" * 40, "notes.txt"))
+    for age, path in enumerate((used, stale, foreign)):
+        if path is not used:
+            path.write_bytes(bytes(100_000))
+        os.utime(path, (age, age))
+    run_afresh()
+    monkeypatch.setattr(cache, "MOST_BYTES", 100_000)
+    monkeypatch.setattr(jit, "_next_pruning", 0)
+    run_afresh(np.abs)
+    assert {entry.name for entry in cache.cache_folder().iterdir()} == {*compiled, "notes.txt"}
 
 
 def test_a_slow_compile_shows_progress(monkeypatch):

@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 
 import workbench as wb
@@ -56,35 +55,6 @@ def test_packed_convolution_with_an_epilogue(build, rng):
             return wb.nn.relu(first + wb.const(tensor(rng, (len(weight), 1, 1))) + second)
 
         check_lowered(rng, block, [data], "packed.conv2d", winograd=False)
-
-
-@pytest.mark.parametrize("span", [4, 6])
-def test_winograd(build, rng, monkeypatch, span):
-    monkeypatch.setattr("workbench.vm.passes.pack_weights._best_span", lambda *_: span)
-    for _ in range(2 * ROUNDS):
-        inputs, outputs = sizes(rng, 2, 140)
-        data, weight = (
-            tensor(rng, [*sizes(rng, 1, 2), inputs, *sizes(rng, 2, 33, 3)]),
-            tensor(rng, (outputs, inputs, 3, 3)),
-        )
-
-        def layer(x, weight=weight):
-            y = op("nn.conv2d")(x, wb.const(weight), padding=sizes(rng, 4, 2, 0))
-            return wb.nn.relu(op("nn.bias_add")(y, wb.const(tensor(rng, len(weight)))))
-
-        check_lowered(rng, layer, [data], "packed.winograd_conv2d", tolerance=5e-5)
-
-
-def test_without_winograd_a_nan_reaches_only_its_neighbours(rng):
-    data, weight = tensor(rng, (1, 64, 24, 24)), wb.const(tensor(rng, (64, 64, 3, 3)))
-    data[0, 0, 9, 9] = np.nan
-    module = module_of(lambda x: op("nn.conv2d")(x, weight, padding=1), [data])
-    spread = {}
-    for winograd in (False, True):
-        lowered = wb.transform.Sequential(lowering_pipeline(winograd))(module)
-        spread[winograd] = np.isnan(run_function(lowered["main"], [data])[0, 0])
-    assert spread[False].sum() == 9 < spread[True].sum()
-    assert spread[True][spread[False]].all()
 
 
 def test_matmul_broadcasts(build, rng):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tests.vm.kernels.guarded import ROUNDS, check, op, sizes, tensor
+import workbench as wb
+from tests.vm.kernels.guarded import ROUNDS, as_one_call, check, op, run_call, sizes, tensor
 
 
 def random_reduction(rng, low=1):
@@ -43,6 +44,18 @@ def test_variance(rng):
         return op("variance")(x, op("mean")(x, axis=[1], keepdims=True), axis=[1], unbiased=True)
 
     check(rng, variance, tensor(rng, (3, 21, 5)) + 100)
+
+
+def test_float16_is_rounded_only_at_the_end(rng):
+    def run(build, *inputs):
+        return run_call(as_one_call(build, inputs)["main"].body, inputs)[0]
+
+    spike = np.float16([300] + [0] * 99)  # Its square is past the largest float16.
+    assert run(op("variance"), spike, np.float16([0])) == 900
+    data, *vectors = (np.float16(each) for each in ([[40_000]], [1], [0], [-40_000], [16]))
+    assert run(lambda *inputs: wb.TupleGetItem(op("nn.batch_norm")(*inputs), 0), data, *vectors) == 20_000
+    large, small = np.full((5, 4), 1e6, np.float32), np.full((3, 4), 1e-6, np.float32)
+    assert (run(lambda a, b: op("nn.dense")(a, b, out_dtype="float16"), large, small) == 4).all()
 
 
 @pytest.mark.parametrize("name", ["nn.softmax", "nn.log_softmax", "nn.layer_norm"])

@@ -3,8 +3,9 @@
 from workbench.transform.manager import Pass
 from workbench.vm.passes.channels_last import ChannelsLast
 from workbench.vm.passes.fuse_kernels import FuseKernels
-from workbench.vm.passes.pack_weights import PackWeights, WinogradConvolutions
+from workbench.vm.passes.pack_weights import PackWeights
 from workbench.vm.passes.recognize_layer_norm import RecognizeLayerNorm
+from workbench.vm.passes.winograd import WinogradConvolutions
 
 __all__ = [
     "ChannelsLast",
@@ -17,6 +18,6 @@ __all__ = [
 
 
 def lowering_pipeline(winograd: bool = True) -> list[Pass]:
-    """What the VM runs after the default pipeline. Without `winograd`, a NaN reaches only the outputs that read it."""
+    """What the VM runs after the default pipeline. Without `winograd`, every convolution is direct."""
     convolutions = [WinogradConvolutions()] if winograd else []
     return [RecognizeLayerNorm(), ChannelsLast(), *convolutions, PackWeights(), FuseKernels()]

@@ -99,7 +99,7 @@ _FLOAT: dict[str, Emitter] = _ANY | {
     "log": maths.log,
     "erf": maths.erf,
     "tanh": maths.tanh,
-    "sigmoid": lambda x: 1 / (maths.exp(-x) + 1),
+    "sigmoid": maths.sigmoid,
     "round_even": lambda x: x.intrinsic("rint"),
     **{name: functools.partial(maths.libm, name) for name in _LIBM},
     "isnan": lambda x: x.differs(x),

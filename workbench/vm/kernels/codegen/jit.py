@@ -3,11 +3,12 @@
 import functools
 import hashlib
 import threading
+import time
 from collections.abc import Mapping
 from typing import Any
 
 from llvmlite import binding
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from workbench.vm.kernels.codegen import cache
 from workbench.vm.kernels.codegen.builder import ENTRY_POINT
@@ -16,8 +17,10 @@ from workbench.vm.target import Target
 
 _KEPT_IN_MEMORY = 2048
 _SECONDS_BEFORE_PROGRESS = 0.5
+_SECONDS_BETWEEN_PRUNINGS = 60
 
 _lock = threading.Lock()
+_next_pruning = 0.0
 _loaded: dict[str, tuple[int, object]] = {}  # Address and owner by key, least recently used first.
 
 
@@ -39,6 +42,7 @@ def _key(text: str, target: Target) -> str:
 
 
 def _load(texts: Mapping[str, str], target: Target) -> None:
+    global _next_pruning
     if not texts:
         return
     objects = {key: code for key in texts if (code := cache.read(key))}
@@ -46,6 +50,9 @@ def _load(texts: Mapping[str, str], target: Target) -> None:
         for key in tqdm(missing, "Compiling kernels", unit="kernel", leave=False, delay=_SECONDS_BEFORE_PROGRESS):
             objects[key] = _compile(key, texts[key], target)
             cache.write(key, objects[key])
+        if time.monotonic() >= _next_pruning:
+            cache.prune()
+            _next_pruning = time.monotonic() + _SECONDS_BETWEEN_PRUNINGS
     engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _new_machine(target))
     for code in objects.values():
         engine.add_object_file(binding.ObjectFileRef.from_data(code))

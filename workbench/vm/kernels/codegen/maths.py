@@ -46,6 +46,11 @@ def exp(x: Value) -> Value:
     return (_polynomial(rest, _EXP_SERIES) * _power_of_two(half) * _power_of_two(whole - half)).unless(vanishes, 0)
 
 
+def sigmoid(x: Value) -> Value:
+    small = exp(-x.intrinsic("fabs"))  # The other sign would overflow where the result is tiny.
+    return small.where(x < 0, 1) / (small + 1)
+
+
 def log(x: Value) -> Value:
     if x.dtype != "float32":
         return libm("log", x)

@@ -80,12 +80,18 @@ class Tile:
         return [[Variable(zero) for _ in range(self.vectors)] for _ in range(height)]
 
     def accumulate(
-        self, sums: list[list[Variable]], rows: Sequence[Address], panel: Address, depth: Value, ahead: Lookahead
+        self,
+        sums: list[list[Variable]],
+        rows: Sequence[Address],
+        panel: Address,
+        depth: Value,
+        ahead: Lookahead | None = None,
     ) -> None:
         with panel.code.loop(0, depth) as step:
             line = panel + step * self.width
             weights = [(line + vector * self.lanes).load(Lanes(self.lanes)) for vector in range(self.vectors)]
-            ahead.advance(self.prefetches)
+            if ahead:
+                ahead.advance(self.prefetches)
             for row, totals in zip(rows, sums, strict=True):
                 value = row[step].splat(self.lanes)
                 for weight, total in zip(weights, totals, strict=True):

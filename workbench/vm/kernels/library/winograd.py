@@ -2,8 +2,10 @@
 
 The output is cut into square patches. Each patch's input is transformed, every point of the transform is a matrix
 product over channels, and the sums are transformed back. A block of patches goes through all three while in cache.
+`winograd_guard.py` then repairs the patches whose data does not suit the algorithm.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -47,6 +49,22 @@ def _backward(m: Sequence[Value]) -> list[Value]:
     ]
 
 
+def corner_of(patch: Value, side: int) -> tuple[Value, Value, Value]:
+    """The image, row and column of a patch's first output."""
+    across, down = patch.code.integer("patches_across"), patch.code.integer("patches_down")
+    line = patch / across
+    return line / down, line % down * side, patch % across * side
+
+
+def pixel_at(image: Value, y: Value, x: Value) -> Address:
+    """In the padded image."""
+    code = image.code
+    height, width = code.integer("height"), code.integer("width")
+    y, x = y - code.integer("pad_top"), x - code.integer("pad_left")
+    pixel = code.pointer("data", _DTYPE) + ((image * height + y) * width + x) * code.integer("channels")
+    return pixel.where((y.bits_as("uint64") < height) & (x.bits_as("uint64") < width), code.pointer("zeros", _DTYPE))
+
+
 @dataclass(frozen=True)
 class Winograd:
     patch: int
@@ -88,23 +106,11 @@ class Winograd:
         """One vector more than a patch needs, so that neighbouring patches fall in different cache sets."""
         return self.span**2 * self.tile.width + self.tile.lanes
 
-    def _corner(self, patch: Value) -> tuple[Value, Value, Value]:
-        across, down = patch.code.integer("patches_across"), patch.code.integer("patches_down")
-        line = patch / across
-        return line / down, line % down * self.patch, patch % across * self.patch
-
     def _transform_input(self, patch: Value, spectrum: Address) -> None:
         code, lanes = patch.code, self.tile.lanes
-        height, width, channels = (code.integer(name) for name in ("height", "width", "channels"))
-        image, top, left = self._corner(patch)
-        top, left = top - code.integer("pad_top"), left - code.integer("pad_left")
-        corner = code.pointer("data", _DTYPE) + ((image * height + top) * width + left) * channels
-
-        def pixel(y: int, x: int) -> Address:
-            inside = ((top + y).bits_as("uint64") < height) & ((left + x).bits_as("uint64") < width)
-            return (corner + (width * y + x) * channels).where(inside, code.pointer("zeros", _DTYPE))
-
-        columns = [[pixel(y, x) for y in range(self.span)] for x in range(self.span)]
+        channels = code.integer("channels")
+        image, top, left = corner_of(patch, self.patch)
+        columns = [[pixel_at(image, top + y, left + x) for y in range(self.span)] for x in range(self.span)]
         with code.loop(0, channels, lanes) as channel:
             present = code.first_lanes(channels - channel, lanes) if self.ragged_input else Lanes(lanes)
             halfway = [_forward([(address + channel).load(present) for address in column]) for column in columns]
@@ -125,7 +131,7 @@ class Winograd:
 
     def _transform_output(self, patch: Value, sums: Address, first_column: Value) -> None:
         code, tile, span = patch.code, self.tile, self.span
-        image, top, left = self._corner(patch)
+        image, top, left = corner_of(patch, self.patch)
         writer, columns = self.sink.open(code).moved(0, image), code.integer("columns")
         with code.loop(0, (columns - first_column).at_most(tile.width), tile.lanes) as offset:
             column = first_column + offset
@@ -142,14 +148,33 @@ class Winograd:
                             line.moved(2, left + x).write(column, value, lanes)
 
 
+def patch_grid(sink: Sink, patch: int) -> tuple[int, int, int]:
+    """How many images, and how many patches down and across each."""
+    images, height, width, _ = sink.shape
+    return images, ceil_div(height, patch), ceil_div(width, patch)
+
+
+def geometry_words(schedule: Schedule, data: View, patch: int, pad_top: int, pad_left: int, sink: Sink) -> Words:
+    images, down, across = patch_grid(sink, patch)
+    return {
+        **dict(zip(("images", "height", "width", "channels"), data.shape, strict=True)),
+        **dict(zip(("output_height", "output_width", "columns"), sink.shape[1:], strict=True)),
+        "data": data,
+        "zeros": schedule.table([0] * data.shape[-1], _DTYPE),
+        "pad_top": pad_top,
+        "pad_left": pad_left,
+        "patches": images * down * across,
+        "patches_down": down,
+        "patches_across": across,
+    }
+
+
 def convolve(schedule: Schedule, data: View, panels: View, pad_top: int, pad_left: int, sink: Sink) -> None:
     """Dense NHWC data and dense (panel, span, span, channel, width) weights, into an NHWC sink."""
-    images, height, width, channels = data.shape
+    channels, columns = data.shape[-1], sink.shape[-1]
     panel_count, span, _, _, panel_width = panels.shape
-    _, output_height, output_width, columns = sink.shape
     patch, threads = span - 2, schedule.threads
-    down, across = ceil_div(output_height, patch), ceil_div(output_width, patch)
-    patches = images * down * across
+    patches = math.prod(patch_grid(sink, patch))
     share_rows = panel_count % threads != 0 or patches > columns / 2
     parts = threads if share_rows else 1
     bands = Bands.of(patches, tallest_tile(schedule.target, _DTYPE, panel_width), parts)
@@ -165,24 +190,12 @@ def convolve(schedule: Schedule, data: View, panels: View, pad_top: int, pad_lef
     workspace = schedule.scratch(
         _DTYPE, [threads, span**2 * spectrum_size + block * bands.height * generator.sums_pitch]
     )
-    words: Words = {
-        "data": data,
+    words = geometry_words(schedule, data, patch, pad_top, pad_left, sink) | {
         "panels": panels,
-        "zeros": schedule.table([0] * channels, _DTYPE),
         "workspace": workspace,
         "workspace_size": workspace.shape[1],
         "spectrum_size": spectrum_size,
         "spectrum_pitch": pitch,
-        "height": height,
-        "width": width,
-        "channels": channels,
-        "pad_top": pad_top,
-        "pad_left": pad_left,
-        "output_height": output_height,
-        "output_width": output_width,
-        "columns": columns,
-        "patches_down": down,
-        "patches_across": across,
         "panel_count": panel_count,
         "block": block,
         "lookahead": ceil_div(panel_width, block),

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from workbench.op.window import both_sides
 from workbench.vm.kernels.lazy import Tensor, size
-from workbench.vm.kernels.library import convolution, elementwise, product, window, winograd
+from workbench.vm.kernels.library import convolution, elementwise, product, window, winograd, winograd_guard
 from workbench.vm.kernels.library.convolution import Window
 from workbench.vm.kernels.operators.registry import Site, axes_between, channels_last, lowers, require, working_dtype
 from workbench.vm.kernels.schedule import Schedule
 from workbench.vm.kernels.sinks import Sink
-from workbench.vm.kernels.views import View, ceil_div
+from workbench.vm.kernels.views import View
 
 
 def windows_of(attrs: Any, sizes: Sequence[int]) -> list[Window]:
@@ -37,8 +38,8 @@ def _operands(site: Site, data: Tensor, weight: Tensor) -> tuple[View, View]:
     require(site.dtype != "bool" and size(data) and size(weight))
     graph, layout, dtype = site.graph, site.attrs.data_layout, working_dtype(site.dtype)
     order = channels_last(layout)
-    data = graph.cast(graph.transpose(graph.cast(data, site.dtype), axes_between(layout, order)), dtype)
-    weight = graph.view(graph.cast(graph.cast(weight, site.dtype), dtype))
+    data = graph.cast(graph.transpose(data, axes_between(layout, order)), dtype)
+    weight = graph.view(graph.cast(weight, dtype))
     return graph.view(data), weight.transposed(axes_between(site.attrs.kernel_layout, order[1:-1] + "IO"))
 
 
@@ -121,11 +122,13 @@ def _packed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
 
 
 @lowers("packed.winograd_conv2d")
-def _winograd_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
-    require(size(data) and site.dtype == "float32" and weight.shape[0] == ceil_div(site.shape[-1], weight.shape[-1]))
-    graph, (top, left, *_) = site.graph, site.attrs.padding
+def _winograd_convolution(site: Site, data: Tensor, weight: Tensor, *guard: Tensor) -> Tensor:
+    require(guard and size(data) and site.dtype == "float32" and min(site.attrs.padding) >= 0)
+    graph, (top, left, *_) = site.graph, both_sides(site.attrs.padding, 2)
 
     def convolve(direct: Sink) -> None:
-        winograd.convolve(graph.schedule, graph.dense(data), graph.dense(weight), top, left, direct)
+        image, spectra, filters, scales = map(graph.dense, (data, weight, *guard))
+        winograd.convolve(graph.schedule, image, spectra, top, left, direct)
+        winograd_guard.repair(graph.schedule, image, filters, scales, spectra.shape[1] - 2, top, left, direct)
 
     return site.defer(lambda sink: elementwise.produce(graph.schedule, sink, site.shape, convolve))

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.library import elementwise
 from workbench.vm.kernels.library.gather import gather
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
@@ -95,6 +95,7 @@ def _triangle(site: Site, data: Tensor, first: Tensor) -> Tensor:
 def _arange(site: Site, first: Tensor, _: Tensor, step: Tensor) -> Tensor:
     require(first.dtype == step.dtype)
     graph = site.graph
+    first, step = widened(graph, first), widened(graph, step)
     counts = graph.cast(graph.schedule.table(np.arange(site.shape[0])), step.dtype)
     distances = graph.apply("multiply", counts, graph.reshape(step, ()))
     return graph.cast(graph.apply("add", graph.reshape(first, ()), distances), site.dtype)

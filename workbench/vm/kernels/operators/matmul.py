@@ -62,7 +62,7 @@ def _einsum(site: Site, operands: Sequence[Tensor]) -> Tensor:
 
 def _operand(site: Site, tensor: Tensor, transposed: bool = False) -> View:
     require(site.dtype != "bool")
-    view = site.graph.view(site.graph.cast(site.graph.cast(tensor, site.dtype), working_dtype(site.dtype)))
+    view = site.graph.view(site.graph.cast(tensor, working_dtype(site.dtype)))
     return view.moved(-1, -2) if transposed else view
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from workbench.vm.kernels.codegen import arithmetic
 from workbench.vm.kernels.codegen.values import is_float
 from workbench.vm.kernels.lazy import Tensor
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
 
 
 @lowers(*arithmetic.names() - {"floor_divide", "power", "at_least", "at_most", "checked_index"}, is_pointwise=True)
@@ -87,7 +87,8 @@ def _dropout(site: Site, data: Tensor) -> tuple[Tensor, Tensor]:
 @lowers("nn.batch_norm")
 def _batch_norm(site: Site, data: Tensor, *statistics: Tensor) -> tuple[Tensor, ...]:
     graph = site.graph
-    gamma, beta, mean, variance = (along(graph, each, site.attrs.axis, len(site.shape)) for each in statistics)
+    vectors = (along(graph, each, site.attrs.axis, len(site.shape)) for each in statistics)
+    gamma, beta, mean, variance, data = (widened(graph, each) for each in (*vectors, data))
     deviation = graph.apply("sqrt", graph.apply("add", variance, site.attrs.epsilon))
     result = graph.apply("divide", graph.apply("subtract", data, mean), deviation)
     return scale_and_shift(site, result, gamma, beta), *statistics[2:]

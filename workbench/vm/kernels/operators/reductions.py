@@ -7,7 +7,7 @@ from workbench.vm.kernels.codegen.values import is_float, is_signed
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.library import elementwise, reduction, rows
 from workbench.vm.kernels.operators.pointwise import scale_and_shift
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, working_dtype
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened, working_dtype
 from workbench.vm.kernels.sinks import Sink
 
 
@@ -61,7 +61,7 @@ def _mean(site: Site, data: Tensor) -> Tensor:
 @lowers("variance")
 def _variance(site: Site, data: Tensor, mean: Tensor) -> Tensor:
     graph = site.graph
-    centred = graph.apply("subtract", data, mean)
+    centred = graph.apply("subtract", widened(graph, data), widened(graph, mean))
     squares = graph.apply("multiply", centred, centred)
     return as_result(site, averaged(graph, squares, _axes(site, len(data.shape)), site.attrs.unbiased))
 

@@ -60,6 +60,11 @@ def working_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
+def widened(graph: Graph, tensor: Tensor) -> Tensor:
+    """In its working dtype, for the steps of an operator that rounds only its result."""
+    return graph.cast(tensor, working_dtype(tensor.dtype))
+
+
 def axes_between(source: str, destination: str) -> list[int]:
     """The transposition from one layout, such as NCHW, to another."""
     require(sorted(source) == sorted(destination) and source.isalpha() and source.isupper())
