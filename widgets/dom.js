@@ -1,5 +1,11 @@
-// @ts-nocheck
 // Building elements. A string is always text, never markup.
+
+/**
+ * @typedef {Node | string | number | boolean | null | undefined} Leaf
+ * @typedef {Leaf | unknown[]} Child Arrays are opened to any depth, and null and false are left out.
+ * @typedef {(event: any) => unknown} Listener
+ * @typedef {{[name: string]: Listener | string | number | boolean | null | undefined}} Props
+ */
 
 const ICONS = {
   plus: "M8 3v10M3 8h10",
@@ -15,34 +21,63 @@ const ICONS = {
   expand: "M9.5 2.5h4v4M13.5 2.5 9 7M6.5 13.5h-4v-4M2.5 13.5 7 9",
 };
 
-/** An element. Props are attributes, or listeners if named `on<event>`. */
+/**
+ * An element. Props are attributes, or listeners if named `on<event>`.
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Props} props
+ * @param {Child[]} children
+ */
 export function el(tag, props = {}, ...children) {
   const element = document.createElement(tag);
   for (const [name, value] of Object.entries(props)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name.startsWith("aria-") && value != null) element.setAttribute(name, value);
-    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : value);
+    if (typeof value === "function") element.addEventListener(name.slice(2), value);
+    else if (name.startsWith("aria-") && value != null) element.setAttribute(name, String(value));
+    else if (value != null && value !== false) element.setAttribute(name, value === true ? "" : String(value));
   }
   return fill(element, ...children);
 }
 
-/** Replace the children. Arrays are opened, and null and false are left out. */
+/**
+ * Replace the children. The focus and the caret pass to the control that takes the place of the one that had them.
+ * @template {Element} Parent
+ * @param {Parent} parent
+ * @param {Child[]} children
+ */
 export function fill(parent, ...children) {
-  const hadFocus = parent !== document.activeElement && parent.contains(document.activeElement);
-  parent.replaceChildren(...children.flat(Infinity).filter((child) => child != null && child !== false));
-  // Otherwise the focus would drop out of the widget, and its keys would stop working.
-  if (hadFocus && !parent.contains(document.activeElement))
-    parent.closest("[tabindex]")?.focus({ preventScroll: true });
+  const focused = document.activeElement;
+  const hadFocus = focused !== parent && parent.contains(focused);
+  const leaves = /** @type {any[]} */ (children).flat(Infinity);
+  parent.replaceChildren(...leaves.filter((child) => child != null && child !== false));
+  if (focused && hadFocus && !parent.contains(document.activeElement)) passFocus(focused, parent);
   return parent;
 }
 
-/** Paths, formulas and fused kernels' names have no spaces, and would otherwise break in the middle of a word. */
+/** @param {Element} from @param {Element} parent */
+function passFocus(from, parent) {
+  const name = (/** @type {Element} */ control) => control.getAttribute("aria-label") ?? control.textContent;
+  const twins = [...parent.querySelectorAll(`${from.localName}:not(:disabled)`)];
+  // With no heir the focus would drop out of the widget, and its keys would stop working.
+  const heir = twins.find((each) => name(each) === name(from)) ?? parent.closest("[tabindex]");
+  if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
+  if (heir instanceof HTMLInputElement && from instanceof HTMLInputElement && from.selectionStart !== null) {
+    heir.setSelectionRange(from.selectionStart, from.selectionEnd);
+  }
+}
+
+/**
+ * Paths, formulas and fused kernels' names have no spaces, and would otherwise break in the middle of a word.
+ * @param {string} text
+ */
 export function breakable(text) {
   return text.split(/(?<=[/*×+])/).map((piece) => [piece, el("wbr")]);
 }
 
+/** @typedef {keyof typeof ICONS} IconName */
+
+/** @param {IconName} name */
 export function icon(name) {
-  const make = (tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
+  const make = (/** @type {string} */ tag) => document.createElementNS("http://www.w3.org/2000/svg", tag);
   const [svg, path] = [make("svg"), make("path")];
   svg.setAttribute("viewBox", "0 0 16 16");
   svg.setAttribute("class", "wb-icon");
@@ -52,38 +87,83 @@ export function icon(name) {
   return svg;
 }
 
+/** @param {Child} label @param {Listener | null} onclick @param {Props} props With `primary`, it stands out. */
 export function button(label, onclick, { primary = false, class: extra = "", ...props } = {}) {
   const classes = `wb-button ${primary ? "wb-primary" : ""} ${extra}`;
   return el("button", { type: "button", class: classes, onclick, ...props }, label);
 }
 
-/** A button with only a picture. `key` is named in its tooltip. */
+/**
+ * A button with only a picture.
+ * @param {IconName} name
+ * @param {string} label
+ * @param {Listener} onclick
+ * @param {Props} props A `key` among them is named in its tooltip.
+ */
 export function iconButton(name, label, onclick, { key, ...props } = {}) {
   const title = key ? `${label} (${key})` : label;
   return button(icon(name), onclick, { class: "wb-icon-button", title, "aria-label": label, ...props });
 }
 
-const asPair = (option) => (Array.isArray(option) ? option : [option, option]);
+/**
+ * @template Value
+ * @typedef {readonly (Value | readonly [Value, string])[]} Options Pairs of a value and its text, or plain texts.
+ */
 
-/** A menu of `[value, text]` pairs or plain texts. `label` is for tooltips and screen readers. */
+/** @template Value @param {Options<Value>} options @returns {[Value, string][]} */
+const asPairs = (options) => options.map((each) => /** @type {any} */ (Array.isArray(each) ? each : [each, each]));
+
+/**
+ * A menu. `label` is for tooltips and screen readers.
+ * @template Value
+ * @param {string} label
+ * @param {Options<Value>} options
+ * @param {Value} value
+ * @param {(value: Value) => unknown} onchange
+ * @returns {HTMLSelectElement}
+ */
 export function select(label, options, value, onchange) {
-  const pairs = options.map(asPair);
-  const menu = el(
+  const pairs = asPairs(options);
+  return el(
     "select",
-    { "aria-label": label, title: label, onchange: () => onchange(pairs[menu.selectedIndex][0]) },
+    { "aria-label": label, title: label, onchange: ({ target }) => onchange(pairs[target.selectedIndex][0]) },
     pairs.map(([each, text]) => el("option", { value: String(each), selected: each === value }, text)),
   );
-  return menu;
 }
 
-/** A row of choices, of which one is on. */
+/**
+ * A menu of commands, which goes back to its label after each.
+ * @template Value
+ * @param {string} label
+ * @param {Options<Value>} options
+ * @param {(value: Value) => unknown} onchoose
+ */
+export function menu(label, options, onchoose) {
+  const pairs = asPairs(options);
+  const onchange = (/** @type {{target: HTMLSelectElement}} */ { target }) => {
+    const [value] = pairs[target.selectedIndex - 1];
+    target.selectedIndex = 0;
+    onchoose(value);
+  };
+  return el(
+    "select",
+    { class: "wb-menu", "aria-label": label, title: label, onchange },
+    el("option", { hidden: true, selected: true }, label),
+    pairs.map(([value, text]) => el("option", { value: String(value) }, text)),
+  );
+}
+
+/**
+ * A row of choices, of which one is on.
+ * @template Value
+ * @param {Options<Value>} options
+ * @param {Value} value
+ * @param {(value: Value) => unknown} onchange
+ */
 export function tabs(options, value, onchange) {
-  const pairs = options.map(asPair);
-  const buttons = pairs.map(([each, text]) => {
+  const buttons = asPairs(options).map(([each, text], index) => {
     const choose = () => {
-      buttons.forEach((other, at) => {
-        other.setAttribute("aria-selected", pairs[at][0] === each);
-      });
+      for (const [at, other] of buttons.entries()) other.setAttribute("aria-selected", String(at === index));
       onchange(each);
     };
     return el("button", { type: "button", role: "tab", "aria-selected": each === value, onclick: choose }, text);
@@ -91,6 +171,7 @@ export function tabs(options, value, onchange) {
   return el("div", { class: "wb-tabs", role: "tablist" }, buttons);
 }
 
+/** @param {string} name @param {Blob} blob */
 export function download(name, blob) {
   const href = URL.createObjectURL(blob);
   el("a", { href, download: name }).click();

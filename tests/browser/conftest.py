@@ -32,7 +32,7 @@ def running_lab(chromium, tmp_path_factory):
 @pytest.fixture
 def lab(running_lab):
     yield running_lab
-    running_lab.close_notebooks()
+    running_lab.tidy()
     running_lab.watched.assert_clean()
 
 

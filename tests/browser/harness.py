@@ -4,9 +4,12 @@ import itertools
 import json
 import os
 import secrets
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import nbformat
@@ -21,6 +24,8 @@ _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
+KERNEL_IS_READY = f"{_KERNEL}?.status === 'idle' && {_KERNEL}.connectionStatus === 'connected'"
+_FORGET = "import ipywidgets\nipywidgets.Widget.close_all()\n%reset -f"
 
 
 class Server:
@@ -47,6 +52,7 @@ class Server:
             "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
         ]
         environment = {**os.environ, **folders, "IPYTHONDIR": str(self.home / "ipython"), "PYTHONPATH": str(ROOT)}
+        environment["XDG_STATE_HOME"] = str(self.home / "state")  # For the Builder's drafts.
         log = self.home / "server.log"
         with log.open("w") as output:
             command = [sys.executable, "-m", "jupyterlab", *options]
@@ -101,31 +107,49 @@ class WatchedPage:
 
 
 class Lab:
+    """One notebook and its kernel serve test after test, since starting a kernel takes longer than most tests."""
+
     def __init__(self, server, watched):
         self.folder, self.watched, self.page = server.folder, watched, watched.page
-        self._numbers = itertools.count(1)
+        self._numbers, self._notebook = itertools.count(1), None
         self.page.goto(f"{server.url}lab?token={server.token}")
         self.page.wait_for_function("window.jupyterapp")
         self.page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
 
     def open(self, *cells):
-        """A new notebook of these code cells, all run."""
-        name = f"test-{next(self._numbers)}.ipynb"
-        document = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
-        document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        nbformat.write(document, self.folder / name)
+        """The notebook with these code cells and no others, all run."""
+        if self._notebook is None:
+            self._notebook = self.open_file(write_notebook(self.folder / f"test-{next(self._numbers)}.ipynb"))
+        self.page.evaluate(
+            """(sources) => {
+              const { sharedModel } = jupyterapp.shell.currentWidget.model;
+              const count = sharedModel.cells.length;
+              sharedModel.insertCells(0, sources.map((source) => ({ cell_type: "code", source })));
+              sharedModel.deleteCellRange(sources.length, sources.length + count);
+            }""",
+            list(cells),
+        )
+        self._notebook.run_cells()
+        return self._notebook
+
+    def open_file(self, name):
         notebook = Notebook(self.page)
         notebook.command("docmanager:open", path=name)
-        self.page.wait_for_function(f"{_KERNEL}?.status === 'idle' && {_KERNEL}.connectionStatus === 'connected'")
-        notebook.command("notebook:run-all-cells")
-        errors = self.page.evaluate(
-            """jupyterapp.shell.currentWidget.model.toJSON().cells
-                 .flatMap((cell) => cell.outputs ?? []).flatMap((output) => output.traceback ?? [])"""
-        )
-        assert not errors, "\n".join(errors)
+        notebook.wait_for_kernel()
         return notebook
 
+    def tidy(self):
+        """Leave the kernel with no names and no widgets, and the window as it was at first."""
+        notebook = Notebook(self.page)
+        if self._notebook:
+            notebook.command("notebook:clear-all-cell-outputs")
+            notebook.run(_FORGET)
+        shutil.rmtree(self.folder.parent / "state", ignore_errors=True)
+        notebook.resize(**LAPTOP)
+        notebook.theme("light")
+
     def close_notebooks(self):
+        self._notebook = None
         self.page.evaluate(
             """async () => {
               for (const panel of [...jupyterapp.shell.widgets("main")].filter((each) => each.sessionContext)) {
@@ -134,12 +158,55 @@ class Lab:
               }
             }"""
         )
-        Notebook(self.page).theme("light")
+
+
+def write_notebook(path, *cells):
+    document = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    document.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(document, path)
+    return path.name
 
 
 class Notebook:
     def __init__(self, page):
         self.page = page
+
+    def wait_for_kernel(self):
+        self.page.wait_for_function(f"window.jupyterapp && {KERNEL_IS_READY}")
+
+    def run_cells(self):
+        self.command("notebook:run-all-cells")
+        errors = self.page.evaluate(
+            """jupyterapp.shell.currentWidget.model.toJSON().cells
+                 .flatMap((cell) => cell.outputs ?? []).flatMap((output) => output.traceback ?? [])"""
+        )
+        assert not errors, "\n".join(errors)
+
+    def restart(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self.wait_for_kernel()
+
+    def reload(self):
+        """Save the notebook, and load the page again."""
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+        name = self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
+        self.page.goto(f"{self.page.url.split('/lab')[0]}/lab/tree/{name}?reset")
+        self.wait_for_kernel()
+        self.page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
+
+    def resize(self, width, height=LAPTOP["height"], has_file_browser=False):
+        self.page.set_viewport_size({"width": width, "height": height})
+        self.page.evaluate(f"jupyterapp.shell.{'expand' if has_file_browser else 'collapse'}Left()")
+        self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+
+    @contextmanager
+    def outrunning_the_kernel(self):
+        """The kernel hears nothing until the end of a `with` block, as when the user is faster than it."""
+        with tempfile.TemporaryDirectory() as folder:
+            code = f"import os, time\nwhile os.path.exists({folder!r}): time.sleep(0.02)"
+            self.page.evaluate(f"(code) => void {_KERNEL}.requestExecute({{ code, silent: true }})", code)
+            yield
+        self.settle()
 
     def command(self, name, **args):
         self.page.evaluate("async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, args])
@@ -177,7 +244,7 @@ class Notebook:
     def click_node(self, widget, title, nth=0):
         """Click the head of a card, after zooming out to it if it is out of view."""
         card = widget.locator(f".wb-card[data-title={json.dumps(title, ensure_ascii=False)}]").nth(nth)
-        words, pane = card.locator(".wb-title"), card.locator("xpath=ancestor::div[@class='wb-pane']")
+        words, pane = card.locator(".wb-title"), card.locator("xpath=ancestor::div[@data-pane]")
         pane.scroll_into_view_if_needed()
         is_clear = """(words) => {
           const { x, y, width, height } = words.getBoundingClientRect();

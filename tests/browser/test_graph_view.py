@@ -82,4 +82,4 @@ def test_mouse_keys_saving_and_names_in_several_views(lab):
     odd = notebook.widget(2)
     odd.locator(".wb-card").first.click()
     expect(odd.locator(".wb-inspector h3")).to_contain_text('<img src=x onerror="window.hacked=1">')
-    assert page.evaluate("[window.hacked, document.querySelector('.jp-OutputArea img')]") == [None, None]
+    assert page.evaluate("[window.hacked, document.querySelector('.wb img')]") == [None, None]

@@ -50,7 +50,7 @@ def assert_tells_its_story(notebook, claims):
         rest = rest[rest.index(claim) + len(claim) :]
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert not [output.text for output in outputs if output.get("name") == "stderr"]
-    results = [each.data for each in outputs if each.output_type == "execute_result"]
+    results = [each.data for each in outputs if "data" in each]
     widgets = [data for data in results if "application/vnd.jupyter.widget-view+json" in data]
     assert widgets and all("image/svg+xml" in data for data in widgets)
 

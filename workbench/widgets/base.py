@@ -1,5 +1,7 @@
 """What every widget shares: actions that the browser calls, errors, the busy state and graph panes."""
 
+import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, TypeVar, overload
@@ -12,9 +14,13 @@ from workbench.draw.render.assets import linked_script
 from workbench.draw.render.svg import page_styles
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, Program, post_order, roots_of
+from workbench.widgets import interrupts
+from workbench.widgets.still import display_with_still
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 _LARGE_PROGRAM = 1000  # Nodes.
+_DRAWINGS_KEPT = 4  # For each pane. A click may have been made on one that has since been replaced.
+_OVERTAKEN = "the program changed just as you clicked, so that click did nothing"
 
 
 @overload
@@ -42,21 +48,61 @@ class Widget(anywidget.AnyWidget):
     height = traitlets.Int(520, min=120).tag(sync=True)
     _pictures: Any = traitlets.Dict().tag(sync=True)
     _selections: Any = traitlets.Dict().tag(sync=True)
+    _drawing_numbers: Any = traitlets.Dict().tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)
     _is_previewing = traitlets.Bool(False).tag(sync=True)
+    _needs_polling = traitlets.Bool(False).tag(sync=True)
     _opening: tuple[str, Callable[[], None]] | None = None
 
     def __init__(self, **traits: Any) -> None:
         self._esm, self._css = linked_script(self.script), page_styles(*self.styles)
         self.drawings: dict[str, Drawing] = {}
+        self._numbered: dict[tuple[str, int], Drawing] = {}
+        self._seen: dict[str, int] = {}  # The numbers of the drawings on the screen when this action was asked for.
+        self._workers: list[threading.Thread] = []
+        self._unsent: set[str] = set()
         super().__init__(**traits)
+        self._id = self.model_id
         self.on_msg(self._receive)
 
     def show(self, drawing: Drawing, pane: str = "graph") -> None:
         """Put a drawing in a pane, or bring the pane up to date with it."""
         self.drawings[pane] = drawing
         with self.reporting(WorkbenchError), self.hold_sync():
+            number = self._drawing_numbers.get(pane, 0)
+            if self._numbered.get((pane, number)) is not drawing:
+                self._numbered[pane, number + 1] = drawing
+                self._numbered.pop((pane, number + 1 - _DRAWINGS_KEPT), None)
+                self._drawing_numbers = {**self._drawing_numbers, pane: number + 1}
             self._pictures = {**self._pictures, pane: drawing.picture_state()}
             self._selections = {**self._selections, pane: drawing.selection_state()}
+
+    def require_seen(self, pane: str = "graph") -> None:
+        """Refuse an action that names something by its place in a drawing that has since been replaced."""
+        if self._seen_drawing(pane) is not self.drawings[pane]:
+            raise WorkbenchError(_OVERTAKEN)
+
+    def start_thread(
+        self, work: Callable[[], object], name: str, on_interrupt: Callable[[], None] = lambda: None
+    ) -> threading.Thread:
+        """Do `work` in the background, and show what it raises. The notebook's Interrupt calls `on_interrupt`."""
+
+        def run() -> None:
+            with interrupts.on_interrupt(on_interrupt), self.reporting():
+                work()
+
+        thread = threading.Thread(target=run, name=name, daemon=True)
+        self._workers = [*(each for each in self._workers if each.is_alive()), thread]
+        self._needs_polling = "google.colab" in sys.modules  # Colab drops what a thread sends.
+        interrupts.listen_while_idle()
+        thread.start()
+        return thread
+
+    def send_state(self, key: Any = None) -> None:
+        if self._needs_polling and threading.current_thread() in self._workers:
+            self._unsent.update(self.keys if key is None else [key] if isinstance(key, str) else key)
+        else:
+            super().send_state(key)
 
     def open_with(self, program: Program, busy: str, work: Callable[[], None]) -> None:
         """Do the `work` that fills the widget. For a large program it waits until a preview has been painted.
@@ -79,11 +125,21 @@ class Widget(anywidget.AnyWidget):
         except BaseException:  # After an interrupt or an error, the next use tries again.
             self._opening = opening
             raise
-        del self.drawings["preview"]
+        del self.drawings["preview"], self._numbered["preview", 1]
         self._is_previewing = False
+
+    @action
+    def left_screen(self) -> None:
+        """Called when the widget's last view is removed, as when its cell is run again."""
 
     def selected(self, pane: str, expr: Expr | None) -> None:
         """Called when the user selects a node in a pane, or with None when what is selected is no node."""
+
+    def successor(self, node: Expr | None, drawing: Drawing) -> Expr:
+        """What a node that was clicked in an earlier drawing is in this one."""
+        if node is None or node not in drawing.graph.place:
+            raise WorkbenchError(_OVERTAKEN)
+        return node
 
     def picture(self) -> str:
         """The SVG that a viewer with no kernel shows."""
@@ -108,15 +164,20 @@ class Widget(anywidget.AnyWidget):
 
     @action
     def select_in_pane(self, pane: str, id: str | None) -> None:
-        drawing = self.drawings[pane]
+        if pane not in self.drawings:  # The preview has just given way.
+            return
+        drawing, seen = self.drawings[pane], self._seen_drawing(pane) if id else self.drawings[pane]
         with self.hold_sync():
-            drawing.select_id(id)
+            seen.select_id(id)
+            if seen is not drawing:
+                drawing.select(self.successor(seen.selection, drawing))
             self.show(drawing, pane)
             if not self._is_previewing:
                 self.selected(pane, drawing.selection)
 
     @action
     def toggle_in_pane(self, pane: str, id: str) -> None:
+        self.require_seen(pane)
         self.drawings[pane].toggle_id(id)
         self.show(self.drawings[pane], pane)
 
@@ -139,8 +200,27 @@ class Widget(anywidget.AnyWidget):
     def search_pane(self, pane: str, text: str) -> dict[str, Any]:
         return self.drawings[pane].search_state(text)
 
+    def _seen_drawing(self, pane: str) -> Drawing:
+        if pane not in self._seen:
+            return self.drawings[pane]
+        if (pane, self._seen[pane]) not in self._numbered:
+            raise WorkbenchError(_OVERTAKEN)
+        return self._numbered[pane, self._seen[pane]]
+
+    def _catch_up(self) -> None:
+        is_working = any(each.is_alive() for each in self._workers)
+        if unsent := [self._unsent.pop() for _ in range(len(self._unsent))]:
+            self.send_state(unsent)
+        self._needs_polling = is_working
+
     def _receive(self, _widget: object, message: dict[str, Any], _buffers: object) -> None:
-        result, self.error = None, ""
+        if message["action"] == "catch_up":
+            return self._catch_up()
+        result, seen = None, message.get("seen", {})
+        self._seen = seen.get("drawings") or {}
+        # An error that the user has not seen yet outlasts the actions that were asked for behind it.
+        if seen.get("error", self.error) == self.error and message["action"] != "left_screen":
+            self.error = ""
         try:
             with self.reporting():
                 # An override need not repeat the mark.
@@ -152,6 +232,8 @@ class Widget(anywidget.AnyWidget):
                     result = getattr(self, message["action"])(**message["args"])
         except KeyboardInterrupt:
             self.error = "Interrupted."
+            interrupts.tell_listeners()
+        self._seen = {}
         # An action that is also plain Python may return something that is of no use to the browser.
         is_plain = isinstance(result, dict | list | str | int | float)
         self.send({"reply": message.get("id"), "result": result if is_plain else None})
@@ -165,3 +247,6 @@ class Widget(anywidget.AnyWidget):
             if svg := self.picture():
                 data = {**data, "image/svg+xml": svg}
         return data, metadata
+
+    def _ipython_display_(self) -> None:
+        display_with_still(*self._repr_mimebundle_())

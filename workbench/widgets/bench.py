@@ -19,6 +19,7 @@ from workbench.widgets.graph_view import GraphView
 from workbench.widgets.partition_view import PartitionView
 from workbench.widgets.pass_stepper import PassStepper
 from workbench.widgets.project import EXAMPLES, Project
+from workbench.widgets.still import display_with_still
 from workbench.widgets.uploads import UploadingWidget
 from workbench.widgets.vm_panel import VMPanel
 
@@ -128,6 +129,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def _repr_mimebundle_(self, **options: Any) -> Any:
         picture = self.view.picture() if self.view else ""
         return {**super()._repr_mimebundle_(**options), **({"image/svg+xml": picture} if picture else {})}
+
+    def _ipython_display_(self) -> None:
+        display_with_still(self._repr_mimebundle_(), {})
 
 
 class _Bar(UploadingWidget):
