@@ -96,7 +96,7 @@ def test_failures(body, message, executor):
         ({"a": [1], "c": [1]}, "no input named c"),
         ([np.zeros(2), [1, 2]], r"a must be Tensor\[\(n\), int32\], not Tensor\[\(2\), float64\]"),
         ([np.int64([1, 2**31]), [1, 2]], "its values do not fit in int32"),
-        ([[1, 2], [1, 2, 3]], "n is 3 in the input b, but 2 in a"),
+        ([[1, 2], [1, 2, 3]], "n is 3 in the input b, but 2 in the input a"),
         ([[1.5], [1]], "input a"),
         (["text", [1]], "input a"),
     ],

@@ -4,6 +4,7 @@ from functools import reduce
 from operator import or_
 
 from workbench.analysis.call_graph import callees_first, globals_among
+from workbench.analysis.narrowing import Narrowing
 from workbench.ir import (
     Binding,
     Call,
@@ -44,10 +45,11 @@ class Effects:
     """The effects of a typed module's nodes. Nodes made later may be asked about too.
 
     A call has the effects of its callee's body. A callee that is not known may be any function of the module.
+    With `checks`, the check of an annotation counts as external, so that nothing drops it or moves it.
     """
 
-    def __init__(self, module: IRModule) -> None:
-        self._module = module
+    def __init__(self, module: IRModule, checks: Narrowing | None = None) -> None:
+        self._module, self._checks = module, checks if checks and checks.has_checks else None
         self._total: dict[Term, int] = {}
         self._aliases: dict[Term, Expr] = {}
         self._bodies: dict[Term, int] = {}  # Of calling each function.
@@ -87,7 +89,7 @@ class Effects:
         for block in schedule.blocks[1:]:
             assert block.function is not None
             steps = self._steps.setdefault(block.function, [])
-            steps += (step for step in block.steps if not isinstance(step, Binding))
+            steps += (step.let if isinstance(step, Binding) else step for step in block.steps)
             if block.owner is block.function:
                 self._captures.setdefault(block.function, []).extend(schedule.captures(block.function))
 
@@ -110,6 +112,7 @@ class Effects:
             total[term] = reduce(or_, (total[each] for each in self._captures.get(term, ())), 0)
             steps = self._steps.get(term)
             self._bodies[term] = total[term.body] if steps is None else reduce(or_, map(self._own, steps), 0)
+            self._bodies[term] |= self._of_check(term)
             self._of_unknown_callee |= self._bodies[term]
             return
         if type(term) is Call and not isinstance(term.op, Op | Constructor):
@@ -153,7 +156,13 @@ class Effects:
             return self._of_unknown_callee | _DIVERGE | _FAIL
         return self._bodies.get(callee, 0) | (_DIVERGE if callee in self._recursive else 0)
 
+    def _of_check(self, term: Term) -> int:
+        return _EXTERNAL | _FAIL if self._checks and self._checks.is_checked(term) else 0
+
     def _own(self, term: Term) -> int:
+        return self._of_step(term) | (self._of_check(term) if self._checks and type(term) is not Function else 0)
+
+    def _of_step(self, term: Term) -> int:
         if type(term) is not Call:
             return _FAIL if type(term) is Match and not term.complete else _OWN.get(type(term), 0)
         if isinstance(term.op, Op):

@@ -1,6 +1,6 @@
 """Type inference. It reads a module and gives a typed copy; the nodes that it was handed never change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from workbench.analysis.annotate import annotate
@@ -11,6 +11,7 @@ from workbench.analysis.solver import Solver, type_error
 from workbench.analysis.variables import check_scoping
 from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.ir import (
+    ANY,
     UNIT,
     UNKNOWN_TENSOR,
     Call,
@@ -55,6 +56,7 @@ from workbench.ir import (
     scalar_type,
     substitute_dims,
     substitute_types,
+    tensor_types,
     without_values,
 )
 from workbench.ir.expr import Syntax
@@ -71,16 +73,24 @@ def infer_types(program: Program) -> IRModule:
     for definition in module.type_definitions.values():
         check_definition(definition, module)
     orders = {name: post_order(function) for name, function in module.functions.items()}
-    solver = Solver()
-    signatures: dict[str, Type] = {}
-    inferences = {name: _Inference(module, solver, signatures) for name in orders}
     for name, function in module.functions.items():
         check_scoping(function, orders[name])
-        signatures[name] = inferences[name].signature(function)
     graph = {name: globals_among(order) for name, order in orders.items()}
-    for name in callees_first(graph):  # So that a call mostly finds its callee's result known.
-        signatures[name] = inferences[name].run(orders[name])
-    solver.check_solved()
+    # A recursive call is typed before its callee's result is known, so the first guess at that may be too narrow.
+    guesses: dict[Function, Type] = {}
+    while True:
+        solver = Solver()
+        signatures: dict[str, Type] = {}
+        inferences = {name: _Inference(module, solver, signatures, guesses) for name in orders}
+        for name, function in module.functions.items():
+            signatures[name] = inferences[name].signature(function)
+        for name in callees_first(graph):  # So that a call mostly finds its callee's result known.
+            signatures[name] = inferences[name].run(orders[name])
+        solver.check_solved()
+        covering = {function: type_ for each in inferences.values() for function, type_ in each.guessed_results()}
+        if covering == guesses:
+            break
+        guesses = covering
     typed = {
         name: annotate(orders[name], each.types, each.type_args, solver.unifier) for name, each in inferences.items()
     }
@@ -90,7 +100,10 @@ def infer_types(program: Program) -> IRModule:
 class _Inference:
     """The types of the nodes of one global function."""
 
-    def __init__(self, module: IRModule, solver: Solver, signatures: dict[str, Type]) -> None:
+    def __init__(
+        self, module: IRModule, solver: Solver, signatures: dict[str, Type], guesses: dict[Function, Type]
+    ) -> None:
+        self._guesses = guesses
         self.types: dict[Term, Type] = {}
         self.type_args: dict[Term, Sequence[Type]] = {}
         self._module, self._solver, self._global_signatures = module, solver, signatures
@@ -119,9 +132,18 @@ class _Inference:
         """What the function's annotations say, with unknowns for the rest."""
         if function not in self._signatures:
             params = [self._var(param) for param in function.params]
-            result = self._annotation(function, function.ret_type)
+            result = self._annotation(function, function.ret_type or self._guesses.get(function))
             self._signatures[function] = FuncType(params, result, function.type_params)
         return self._signatures[function]
+
+    def guessed_results(self) -> Iterator[tuple[Function, Type]]:
+        """For each recursive function whose tensor results are not declared, a type that covers them."""
+        unifier = self._solver.unifier
+        for function, signature in self._signatures.items():
+            if function in self._guesses or signature.ret_type in self._solver.early_results:
+                result = unifier.resolve(signature.ret_type)
+                if any(tensor.shape != () for tensor in tensor_types(result) or ()):
+                    yield function, without_values(unifier.resolve(unifier.unify(result, self._use(function.body))))
 
     def _visit(self, term: Term) -> None:
         if isinstance(term, Pattern):
@@ -258,6 +280,8 @@ class _Inference:
         for number, (wanted, arg) in enumerate(zip(callee.arg_types, args, strict=True), 1):
             solver.unify(call, wanted, arg, f"argument {number} of {name} must be {{}}, not {{}}", unknowns)
         self.type_args[call] = unknowns
+        if type(solver.unifier.head(callee.ret_type)) is IncompleteType:
+            solver.early_results.add(callee.ret_type)
         return substitute_dims(solver.unifier.resolve(callee.ret_type), sizes) if sizes else callee.ret_type
 
     def _sizes(self, params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim]:
@@ -269,8 +293,8 @@ class _Inference:
             arg = self._solver.unifier.head(arg)
             if isinstance(param, TupleType) and isinstance(arg, TupleType):
                 pairs += zip(param.fields, arg.fields, strict=False)
-            elif isinstance(param, TensorType) and isinstance(arg, TensorType) and param.shape and arg.shape:
-                for dim, size in zip(param.dims, arg.dims, strict=False):
+            elif isinstance(param, TensorType) and isinstance(arg, TensorType) and param.shape:
+                for dim, size in zip(param.dims, arg.dims if arg.shape else [ANY] * param.rank, strict=False):
                     if isinstance(dim, SymbolicDim) and dim.name and not isinstance(sizes.get(dim.name), int):
                         sizes[dim.name] = size
         return {name: size for name, size in sizes.items() if getattr(size, "name", None) != name}

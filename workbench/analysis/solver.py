@@ -48,6 +48,8 @@ class Solver:
 
     def __init__(self) -> None:
         self.unifier = Unifier(on_bound=lambda unknown: self._ready.extend(self._waiting.pop(unknown, ())))
+        self.early_results: set[Type] = set()
+        """The results of functions that were called while these were still unknown."""
         self._waiting: dict[Type, list[_Constraint]] = {}
         self._ready: deque[_Constraint] = deque()
         self._with_untyped_weights: list[tuple[Call, Sequence[Type]]] = []

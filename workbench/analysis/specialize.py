@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.analysis.infer import infer_types
-from workbench.errors import WorkbenchError
+from workbench.analysis.narrowing import narrows, narrows_arguments
+from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.ir import (
     Call,
     Dim,
@@ -34,6 +35,7 @@ def specialize(
     entry: str = "main",
 ) -> IRModule:
     """A typed module in which named dimensions have these sizes, and the entry's parameters these shapes."""
+    module = _typed_if_possible(module)
     function: Function = module[entry]
     fixed = FixedInputs({param.name_hint: param.type_annotation for param in function.params}, dims, shapes)
     param_types = {
@@ -41,6 +43,14 @@ def specialize(
     }
     functions = {**module.functions, entry: _with_types(function, param_types, fixed.sizes)}
     return infer_types(module.with_functions(functions))
+
+
+def _typed_if_possible(module: IRModule) -> IRModule:
+    """Types tell which annotations are checks, and so must stay. Some modules have none until their sizes are fixed."""
+    try:
+        return infer_types(module)
+    except TypeCheckError:
+        return module
 
 
 class FixedInputs:
@@ -98,12 +108,12 @@ def _size(size: Any, name: str) -> int:
 def _with_types(entry: Function, param_types: Mapping[Var, Type], sizes: Mapping[str, Dim]) -> Function:
     """Dynamic annotations that inference can find again are erased, so that it may find more exact ones."""
     order = post_order(entry)
-    fused = [
-        term.op for term in order if isinstance(term, Call) and isinstance(term.op, Function) and term.op.is_primitive
-    ]
-    called_once = {function for function, count in Counter(fused).items() if count == 1}
-    inferable: set[Expr] = {entry, *called_once, *(param for function in called_once for param in function.params)}
-    inferable.update(term.var for term in order if isinstance(term, Let) and not _widens(term))
+    calls = [term for term in order if isinstance(term, Call) and getattr(term.op, "is_primitive", False)]
+    counts = Counter(call.op for call in calls)
+    fused: list[Any] = [call.op for call in calls if counts[call.op] == 1 and not _is_checked(call)]
+    inferable: set[Expr] = {param for function in fused for param in function.params}
+    inferable.update(each for each in (entry, *fused) if not narrows(each.ret_type, each.body.known_type))
+    inferable.update(term.var for term in order if isinstance(term, Let) and not _says_otherwise(term))
 
     def updated(owner: Expr, annotation: Type | None) -> Type | None:
         if annotation is None or is_static(annotation):
@@ -119,6 +129,10 @@ def _with_types(entry: Function, param_types: Mapping[Var, Type], sizes: Mapping
     return result
 
 
-def _widens(let: Let) -> bool:
-    """Whether the annotation says less than the value's type on purpose, as it must to join unlike shapes."""
+def _is_checked(call: Any) -> bool:
+    return narrows_arguments([param.type_annotation for param in call.op.params], [arg.known_type for arg in call.args])
+
+
+def _says_otherwise(let: Let) -> bool:
+    """Whether the annotation says less than the value's type, to join unlike shapes, or more, which is checked."""
     return let.value.known_type is not None and let.var.type_annotation != let.value.known_type

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import ExecutionError, WorkbenchError
+from workbench.interpreter.checks import Claim, check_claims
 from workbench.interpreter.values import ConstructorValue, Value
 from workbench.ir import (
     UNKNOWN_DTYPE,
@@ -13,7 +14,6 @@ from workbench.ir import (
     Function,
     IRModule,
     OpaqueType,
-    SymbolicDim,
     TensorType,
     TupleType,
     Type,
@@ -33,10 +33,12 @@ def bind_arguments(module: IRModule, function: Function, inputs: Inputs) -> list
     """
     checker = _Checker(module)
     given = order_arguments([param.name_hint for param in function.params], inputs)
-    return [
+    values = [
         checker.check(value, param.checked_type, param.name_hint)
         for param, value in zip(function.params, given, strict=True)
     ]
+    check_claims(checker.claims, checker.arrays)
+    return values
 
 
 def order_arguments(names: Sequence[str], inputs: Inputs) -> list[Any]:
@@ -61,7 +63,8 @@ def order_arguments(names: Sequence[str], inputs: Inputs) -> list[Any]:
 class _Checker:
     def __init__(self, module: IRModule) -> None:
         self._module = module
-        self._sizes: dict[str, tuple[int, str]] = {}
+        self.claims: list[Claim] = []
+        self.arrays: list[Array] = []  # Those of dynamic shape, whose named sizes must agree.
         self._field_types: dict[tuple[str, Type], list[Type]] = {}
 
     def check(self, root: Any, root_type: Type, name: str) -> Value:
@@ -121,11 +124,9 @@ class _Checker:
             is_too_wide = given.dtype != wanted.dtype and _is_same_kind(array, wanted.dtype)
             reason = f": its values do not fit in {wanted.dtype}" if is_too_wide else ""
             raise ExecutionError(f"the input {name} must be {wanted}, not {given}{reason}")
-        for dim, size in zip(wanted.shape or (), array.shape, strict=False):
-            if isinstance(dim, SymbolicDim):
-                known, source = self._sizes.setdefault(str(dim), (size, name))
-                if known != size:
-                    raise ExecutionError(f"{dim} is {size} in the input {name}, but {known} in {source}")
+        if wanted.shape != array.shape:
+            self.claims.append(Claim(f"the input {name}", wanted))
+            self.arrays.append(array)
         return array
 
 

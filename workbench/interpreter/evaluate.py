@@ -8,6 +8,7 @@ import numpy as np
 from workbench.analysis import infer_types
 from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter.arguments import Inputs, bind_arguments
+from workbench.interpreter.checks import with_checks
 from workbench.interpreter.memory import MemoryMeter
 from workbench.interpreter.operators import apply_op, located
 from workbench.interpreter.values import Closure, ConstructorValue, Reference, Value, owned_result, show_value
@@ -57,6 +58,7 @@ class Interpreter:
 
     def __init__(self, program: Program, max_steps: int | None = None) -> None:
         self.module, self.max_steps = infer_types(program), max_steps
+        self._checked, self._originals = with_checks(self.module)
         self._memory = MemoryMeter()
         self._globals: dict[str, Value] = {}
         self._last_uses: dict[Block, dict[Step, list[Expr]]] = {}
@@ -105,13 +107,13 @@ class Interpreter:
         """Called with the value of each step, except an `if`, a `match` or an unfused call that ends its block."""
 
     def condition(self, value: Value) -> Value:
-        """The array that an `if` tests, for a subclass whose tensors are not arrays."""
+        """The array that an `if` or an annotation's check tests, for a subclass whose tensors are not arrays."""
         return value
 
     def function(self, name: str) -> Value:
         """The value of a global function."""
         if name not in self._globals:
-            function = self.module.functions[name]
+            function = self._checked.functions[name]
             with paused_gc():
                 self._globals[name] = self.make_closure(Closure(function, Schedule(function), {}))
         return self._globals[name]
@@ -143,7 +145,8 @@ class Interpreter:
             else:
                 value = self._evaluate(step, inputs, schedule, environment)
             environment[step] = value
-            self.observe(step, value)
+            if original := self._originals.get(step, step):
+                self.observe(original, value)
         return environment[block.result] if block.result in environment else self._atom(block.result)
 
     def _evaluate(self, step: Expr, inputs: list[Value], schedule: Schedule, environment: Environment) -> Value:
@@ -151,7 +154,8 @@ class Interpreter:
             case Call():
                 callee, *args = inputs
                 if isinstance(callee, Op):
-                    return self.apply_op(step, args)
+                    original = self._originals.get(step, step)
+                    return self.apply_op(original, args) if original else apply_op(step, [*map(self.condition, args)])
                 return ConstructorValue(callee, args) if isinstance(callee, Constructor) else callee(*args)
             case Let():
                 return inputs[0]

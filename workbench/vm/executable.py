@@ -10,6 +10,7 @@ import numpy as np
 from workbench import transform
 from workbench.analysis import infer_types, specialize
 from workbench.analysis.call_graph import callees, reachable_functions
+from workbench.analysis.narrowing import rebinds_names
 from workbench.errors import PassError, WorkbenchError
 from workbench.interpreter.values import Value
 from workbench.ir import Constant, Function, GlobalVar, IRModule, Program, TensorType, as_module, post_order, substitute
@@ -33,7 +34,7 @@ def pipeline(winograd: bool = True) -> list[Pass]:
 def compile(module: Program, passes: Pass | Iterable[Pass] | None = None, *, winograd: bool = True) -> "Executable":
     """Compile a module or an expression. `passes=[]` compiles the program as it is.
 
-    Without `winograd`, convolutions round less, and a NaN reaches only the outputs that read it.
+    Without `winograd`, every convolution is direct.
     """
     return Executable(as_module(module), pipeline(winograd) if passes is None else passes)
 
@@ -143,7 +144,9 @@ class _Entry:
         }
         """The positions of the parameters to specialise on, by name."""
         has_clear_names = len({param.name_hint for param in function.params}) == len(params)
-        if self.dynamic_inputs and (not has_clear_names or self._calls_itself(name)):
+        if self.dynamic_inputs and (
+            not has_clear_names or self._calls_itself(name) or rebinds_names(self.module.functions[name])
+        ):
             self.dynamic_inputs = {}
 
     def _calls_itself(self, name: str) -> bool:

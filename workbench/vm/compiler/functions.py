@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from workbench.errors import ExecutionError
+from workbench.interpreter.checks import with_checks
 from workbench.interpreter.evaluate import missing_data_error
 from workbench.interpreter.operators import located
 from workbench.ir import (
@@ -51,6 +52,7 @@ _Writing = Task[Operand | None]
 @paused_gc()
 def compile_bytecode(module: IRModule, entry: str) -> Bytecode:
     """The bytecode of a typed module's `entry` and of all that it uses, with its kernels linked."""
+    module = with_checks(module).module
     tables = Tables(module)
     tables.function_index(tables.global_source(entry))
     instructions: list[Instruction] = []

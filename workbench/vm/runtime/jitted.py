@@ -13,7 +13,7 @@ from importlib import metadata
 from pathlib import Path
 
 from llvmlite import binding
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from workbench.errors import ExecutionError
 from workbench.ir import DTYPES
