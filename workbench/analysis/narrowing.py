@@ -53,6 +53,11 @@ def narrows(declared: Any, actual: Any, by_name: bool = True) -> bool:
     return any(dim != size and (isinstance(dim, int) or (by_name and dim != ANY)) for dim, size in pairs)
 
 
+def is_checked_let(let: Let) -> bool:
+    """Such a let is needed even if its variable is not. It may also give a name its size, for a later check."""
+    return narrows(let.var.known_type, let.value.known_type)
+
+
 def named_sizes(params: Sequence[Any], args: Sequence[Any]) -> Iterator[tuple[str, Dim]]:
     """Each bare name in the parameters' shapes, with the argument's size at that place."""
     for param, arg in zip(params, args, strict=False):

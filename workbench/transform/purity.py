@@ -10,6 +10,7 @@ from functools import cached_property
 
 from workbench.analysis import infer_types
 from workbench.analysis.effects import STATEFUL, Effects
+from workbench.analysis.narrowing import Narrowing
 from workbench.errors import TypeCheckError
 from workbench.ir import (
     Expr,
@@ -45,11 +46,17 @@ class Purity:
 
     @cached_property
     def effects(self) -> Effects:
-        return Effects(self.module)
+        return Effects(self.module, self.narrowing)
+
+    @cached_property
+    def narrowing(self) -> Narrowing:
+        return Narrowing(self.module)
 
     @cached_property
     def has_state(self) -> bool:
-        return any(any(map(_is_source_of_state, post_order(each))) for each in self.module.functions.values())
+        """The check of an annotation counts, since a pass must neither drop it nor move it."""
+        terms = (term for function in self.module.functions.values() for term in post_order(function))
+        return any(map(_is_source_of_state, terms)) or self.narrowing.has_checks
 
     def is_pure(self, expr: Expr) -> bool:
         return not self.has_state or self.effects.is_pure(expr)

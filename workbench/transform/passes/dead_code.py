@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from workbench.analysis.narrowing import is_checked_let
 from workbench.ir import Atom, Call, Expr, Function, IRModule, Let, Op, Schedule, Term, use_counts
 from workbench.transform.manager import Pass, PassContext, map_functions
 from workbench.transform.purity import Purity
@@ -11,6 +12,8 @@ from workbench.transform.walk import is_alias, rebuild
 
 class DeadCodeElimination(Pass):
     """Drop each let whose variable is unused, unless its value writes to a reference or is random or opaque.
+
+    A let whose annotation narrows a size is a check, and stays too.
 
     With `inline_once`, a pure value that is used once also takes the place of its variable, except inside a closure.
     """
@@ -66,7 +69,7 @@ def drop_dead_lets(function: Function, is_removable: Callable[[Expr], bool]) -> 
             if term.body not in live:
                 stack += (term, term.body)
                 continue
-            if term.var not in live and is_removable(term.value):
+            if term.var not in live and not is_checked_let(term) and is_removable(term.value):
                 live[term] = live[term.body]
                 continue
         parts, pending = [], []

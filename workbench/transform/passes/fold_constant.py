@@ -65,7 +65,7 @@ class FoldConstant(LocalPass):
         if not isinstance(expr, Call):
             return expr
         callee: Any = expr.op
-        if is_fused(callee) and all(map(is_literal, expr.args)):
+        if is_fused(callee) and all(map(is_literal, expr.args)) and purity.may_move(expr):
             body = self._fold_all(substitute(callee.body, dict(zip(callee.params, expr.args, strict=True))), purity)
             return body if is_literal(body) else expr
         if (expr.op_name or "").startswith("qnn.") and not self.fold_qnn:

@@ -3,7 +3,7 @@
 from functools import partial
 
 from workbench.analysis.call_graph import call_graph, callees, callees_first, recursive_functions
-from workbench.ir import Atom, Call, Expr, Function, GlobalVar, IRModule, Var, clone, is_static
+from workbench.ir import Atom, Call, Expr, Function, GlobalVar, IRModule, Var, clone, is_static, post_order
 from workbench.transform.instantiate import Instance
 from workbench.transform.lets import chain_lets, variable_for
 from workbench.transform.manager import Pass, PassContext, is_optimisable
@@ -14,7 +14,8 @@ from workbench.transform.walk import rebuild, unfused_terms
 class Inline(Pass):
     """Inline the globals that have the attribute `Inline=1`, as Relay does, or all with `only_marked=False`.
 
-    Recursive functions stay. So does `main`; any other function goes once all its uses have been inlined.
+    Recursive functions stay, and those whose annotations must be checked. So does `main`.
+    Any other function goes once all its uses have been inlined.
     """
 
     opt_level = 1
@@ -37,7 +38,7 @@ class Inline(Pass):
 
         def visit(old: Expr, new: Expr) -> Expr:
             if isinstance(old, Call) and isinstance(new, Call) and isinstance(old.op, GlobalVar):
-                if (name := old.op.name_hint) not in chosen:
+                if (name := old.op.name_hint) not in chosen or _has_check(old, functions[name], purity):
                     return new
                 inlined.add(name)
                 return _expanded(old, list(new.args), functions[name], purity)
@@ -53,6 +54,12 @@ class Inline(Pass):
         if not unused:
             return result
         return result.with_functions({name: each for name, each in result.functions.items() if name not in unused})
+
+
+def _has_check(call: Call, callee: Function, purity: Purity) -> bool:
+    """Inlining forgets the callee's names for sizes, and its return type."""
+    narrowing = purity.narrowing
+    return narrowing.has_checks and any(map(narrowing.is_checked, (call, *post_order(callee))))
 
 
 def _expanded(call: Call, args: list[Expr], callee: Function, purity: Purity) -> Expr:
