@@ -1,4 +1,3 @@
-// @ts-nocheck
 // Saving a picture as it looks now, in the current theme.
 import { download } from "./dom.js";
 
@@ -9,22 +8,28 @@ const STYLES = [
 const LONGEST_SIDE = 16_000; // What browsers allow a canvas.
 const MOST_PIXELS = 100e6;
 
+/**
+ * @param {SVGSVGElement} svg
+ * @param {string} format
+ */
 export async function savePicture(svg, format) {
   const blob = new Blob([withStyles(svg)], { type: "image/svg+xml" });
   download(`graph.${format}`, format === "png" ? await rasterised(blob) : blob);
 }
 
+/** @param {SVGSVGElement} svg */
 function withStyles(svg) {
-  const copy = svg.cloneNode(true);
+  const copy = /** @type {SVGSVGElement} */ (svg.cloneNode(true));
   const originals = svg.querySelectorAll("rect, path, text");
   copy.querySelectorAll("rect, path, text").forEach((part, at) => {
     const computed = getComputedStyle(originals[at]);
     for (const name of STYLES) part.setAttribute(name, computed.getPropertyValue(name));
   });
-  copy.setAttribute("style", `background: ${getComputedStyle(svg.closest(".wb")).backgroundColor}`);
+  copy.setAttribute("style", `background: ${getComputedStyle(svg.closest(".wb") ?? svg).backgroundColor}`);
   return new XMLSerializer().serializeToString(copy);
 }
 
+/** @param {Blob} blob */
 async function rasterised(blob) {
   const image = new Image();
   image.src = URL.createObjectURL(blob);
@@ -32,7 +37,7 @@ async function rasterised(blob) {
   const { width, height } = image;
   const scale = Math.min(2, LONGEST_SIDE / Math.max(width, height), Math.sqrt(MOST_PIXELS / (width * height)));
   const canvas = new OffscreenCanvas(Math.ceil(width * scale), Math.ceil(height * scale));
-  canvas.getContext("2d").drawImage(image, 0, 0, canvas.width, canvas.height);
+  canvas.getContext("2d")?.drawImage(image, 0, 0, canvas.width, canvas.height);
   URL.revokeObjectURL(image.src);
   return canvas.convertToBlob();
 }

@@ -1,4 +1,3 @@
-// @ts-nocheck
 import { defineWidget } from "./base.js";
 import { el } from "./dom.js";
 import { graphPane } from "./graph.js";

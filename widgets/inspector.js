@@ -1,8 +1,17 @@
-// @ts-nocheck
 // What is known of the selected node. workbench/draw/inspector.py decides what to say.
+/** @import { Ui } from "./base.js" */
 import { breakable, el, fill, iconButton } from "./dom.js";
 
-/** A side panel that is there while something is selected in the pane. */
+/** @typedef {{name: string, value: string, target?: string, muted?: boolean}} Row */
+/** @typedef {{counts: number[], low: string, high: string}} Histogram */
+/** @typedef {{title?: string, rows: Row[], histogram?: Histogram | null, text?: string, is_code?: boolean}} Section */
+/** @typedef {{title: string, kind: string, doc: string, sections: Section[]}} Report */
+
+/**
+ * A side panel that is there while something is selected in the pane.
+ * @param {Ui} ui
+ * @param {string} pane
+ */
 export function inspector(ui, pane) {
   const panel = el("aside", { class: "wb-side wb-inspector", "aria-label": "Inspector" });
   ui.watch("_selections", (selections) => {
@@ -13,7 +22,11 @@ export function inspector(ui, pane) {
   return panel;
 }
 
-/** The elements of one report. `choose(id)` follows a link, and `choose(null)` closes. */
+/**
+ * The elements of one report. `choose(id)` follows a link, and `choose(null)` closes.
+ * @param {Report} report
+ * @param {(id: string | null) => unknown} choose
+ */
 export function inspection(report, choose) {
   const names = el("div", {}, el("h3", {}, report.title), el("span", { class: "wb-muted" }, report.kind));
   return [
@@ -31,15 +44,21 @@ export function inspection(report, choose) {
   ];
 }
 
-/** Rows of names and values, then a histogram and a text where there are any. */
+/**
+ * Rows of names and values, then a histogram and a text where there are any.
+ * @param {Section} section
+ * @param {(id: string) => unknown} [choose]
+ */
 export function facts({ rows, histogram: bins, text, is_code: isCode }, choose) {
-  const value = (row) =>
-    row.target
-      ? el("button", { type: "button", class: "wb-link", onclick: () => choose(row.target) }, breakable(row.value))
-      : breakable(row.value);
+  /** @param {Row} row */
+  const cell = ({ target, value }) =>
+    target
+      ? el("button", { type: "button", class: "wb-link", onclick: () => choose?.(target) }, breakable(value))
+      : breakable(value);
+  /** @param {Row} row */
   const pair = (row) => [
     row.name ? el("span", { class: "wb-muted" }, row.name) : null,
-    el("div", { class: `${row.muted ? "wb-muted" : ""} ${row.name ? "" : "wb-wide"}` }, value(row)),
+    el("div", { class: `${row.muted ? "wb-muted" : ""} ${row.name ? "" : "wb-wide"}` }, cell(row)),
   ];
   return [
     el("div", { class: "wb-facts" }, rows.map(pair)),
@@ -48,8 +67,10 @@ export function facts({ rows, histogram: bins, text, is_code: isCode }, choose) 
   ];
 }
 
+/** @param {Histogram} histogram */
 function histogram({ counts, low, high }) {
   const most = Math.max(...counts);
+  /** @param {number} count */
   const bar = (count) =>
     el("i", { style: `height: ${count ? Math.max(3, (100 * count) / most) : 0}%`, title: count.toLocaleString() });
   return el(

@@ -1,19 +1,26 @@
-// @ts-nocheck
 // A search field with a list of hits.
 import { el, fill } from "./dom.js";
 
-/** `find(text)` resolves to `{hits, count}`, and `choose(hit)` goes to one. */
+/** @typedef {{id: string, title: string, detail: string}} Hit */
+
+/**
+ * `find` lists the first hits and counts them all, and `choose` goes to one.
+ * @param {(text: string) => Promise<{hits: Hit[], count: number} | undefined>} find
+ * @param {(hit: Hit) => void} choose
+ */
 export function searchBox(find, choose) {
+  /** @type {Hit[]} */
   let hits = [];
   let active = 0;
-  let answered = null; // The text that `hits` belong to.
-  let timer;
+  let answered = ""; // The text that `hits` belong to.
+  let timer = 0;
   const list = el("div", { class: "wb-hits", role: "listbox", hidden: true });
+  /** @type {HTMLInputElement} */
   const input = el("input", {
     type: "search",
     placeholder: "Search",
     "aria-label": "Search nodes",
-    title: "Search by operator, name, layer or shape (/)",
+    title: "Search by operator, layer, shape, or the name of a node, value or weight (/)",
     spellcheck: "false",
     oninput: () => {
       clearTimeout(timer);
@@ -31,6 +38,7 @@ export function searchBox(find, choose) {
     if (text !== input.value) return;
     [hits, active, answered] = [found?.hits ?? [], 0, text];
     const rows = hits.map((hit) => {
+      /** @param {PointerEvent} event */
       const onpointerdown = (event) => {
         event.preventDefault();
         go(hit);
@@ -48,17 +56,19 @@ export function searchBox(find, choose) {
   }
 
   function highlight() {
-    list.querySelectorAll("[role=option]").forEach((row, at) => {
-      row.setAttribute("aria-selected", at === active);
+    list.querySelectorAll("div").forEach((row, at) => {
+      row.setAttribute("aria-selected", `${at === active}`);
       if (at === active) list.scrollTop = Math.max(0, row.offsetTop - list.clientHeight / 2);
     });
   }
 
+  /** @param {Hit} hit */
   function go(hit) {
     list.hidden = true;
     choose(hit);
   }
 
+  /** @param {KeyboardEvent} event */
   async function press(event) {
     if (event.key === "ArrowDown" || event.key === "ArrowUp") {
       event.preventDefault();
@@ -70,7 +80,7 @@ export function searchBox(find, choose) {
       if (hits[active]) go(hits[active]);
     } else if (event.key === "Escape") {
       event.stopPropagation();
-      input.closest("[tabindex]").focus({ preventScroll: true });
+      /** @type {HTMLElement} */ (input.closest("[tabindex]")).focus({ preventScroll: true });
     }
   }
 

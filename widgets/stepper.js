@@ -1,142 +1,108 @@
-// @ts-nocheck
 // The pass stepper. The HTML report runs it too, on a model that answers from stored data.
+/** @import { Ui } from "./base.js" */
+/** @import { Side } from "./stepper_state.js" */
 import { defineWidget } from "./base.js";
-import { button, download, el, fill, icon, iconButton, select, tabs } from "./dom.js";
+import { button, el, icon, iconButton, select, tabs } from "./dom.js";
 import { graphPane, linkPanes } from "./graph.js";
+import { changeGroups, headline } from "./headline.js";
 import { inspection } from "./inspector.js";
-import { rail, shownRows, splitName } from "./rail.js";
+import { rail, railButton, splitName } from "./rail.js";
+import { contextOf, groupIndex, live, Moves, railOf, SIDES, stepOf } from "./stepper_state.js";
 import { textDiff } from "./text_diff.js";
-import { evidence, verdictChip } from "./verdict.js";
+import { evidence } from "./verdict.js";
 
 export default defineWidget((ui) => {
-  const moves = movesOf(ui);
-  const [before, after] = ["before", "after"].map((side) =>
-    graphPane(ui, side, { heading: snapshotMenu(ui, side), colors: false }),
-  );
+  const moves = new Moves(ui);
+  const [before, after] = SIDES.map((side) => graphPane(ui, side, { heading: snapshotMenu(ui, side), colors: false }));
   linkPanes(before, after);
+  after.element.append(el("p", { class: "wb-no-result" }, "This step gave no program that can be shown."));
   const graphs = el("div", { class: "wb-graphs" }, before.element, after.element);
   const text = textDiff(ui);
   ui.watch("mode", (mode) => {
-    graphs.hidden = mode !== "graph";
+    graphs.hidden = before.colors.hidden = mode !== "graph";
     text.hidden = mode !== "text";
-    before.colors.hidden = graphs.hidden;
   });
+  ui.watch("_step", () => ui.root.classList.toggle("wb-has-no-result", !stepOf(ui).hasResult));
   const sides = el("div", { class: "wb-sides" }, graphs, text, inspectorOfEither(ui));
-  const main = el("div", { class: "wb-main" }, headline(ui), sides, evidencePanel(ui));
+  const main = el("div", { class: "wb-main" }, headline(ui, moves), changeGroups(ui, moves), sides, evidencePanel(ui));
   ui.root.classList.add("wb-stepper");
   ui.root.append(toolbar(ui, moves, before.colors), noticeBar(ui), el("div", { class: "wb-body" }, rail(ui), main));
   ui.keys({
     "]": () => moves.pass(1),
     "[": () => moves.pass(-1),
-    n: () => moves.change(1),
-    p: () => moves.change(-1),
+    n: () => moves.group(1),
+    p: () => moves.group(-1),
+    N: () => moves.withinGroup(1),
+    P: () => moves.withinGroup(-1),
     b: moves.firstBad,
     t: () => ui.set("mode", ui.get("mode") === "graph" ? "text" : "graph"),
-    "/": after.search.focus,
+    "/": () => {
+      ui.set("mode", "graph");
+      (stepOf(ui).hasResult ? after : before).search.focus();
+    },
   });
   requestAnimationFrame(() => ui.call("start_checking"));
 });
 
-function movesOf(ui) {
-  const neighbour = (direction) => {
-    const [first, last] = ui.get("_step").span;
-    const steps = shownRows(ui)
-      .map((row) => row.step)
-      .filter((step) => step !== null);
-    return direction > 0 ? steps.find((step) => step >= last) : steps.findLast((step) => step < first);
-  };
-  return {
-    neighbour,
-    pass: (direction) => neighbour(direction) !== undefined && ui.call("go_to", { index: neighbour(direction) }),
-    change: (direction) => ui.call("go_to_change", { index: ui.get("_step").change + direction }),
-    firstBad: () => ui.call("go_to_first_bad"),
-  };
-}
-
-/** Redraw `element` when what `read` gives has changed, and not otherwise, so that no click or open menu is lost. */
-function live(ui, element, traits, read, draw) {
-  let last;
-  const update = () => {
-    const state = read();
-    if (JSON.stringify(state) === last) return;
-    last = JSON.stringify(state);
-    fill(element, draw(state));
-    element.hidden = !element.firstChild;
-  };
-  for (const name of traits) ui.watch(name, update);
-  return element;
-}
-
-function saveReportButton(ui) {
-  const save = async () => {
-    const html = await ui.call("report");
-    if (html) download("report.html", new Blob([html], { type: "text/html" }));
-  };
-  return button("Save report", save, { title: "One HTML file that steps through this trace with no kernel" });
-}
-
+/**
+ * @param {Ui} ui
+ * @param {Moves} moves
+ * @param {HTMLElement} colors
+ */
 function toolbar(ui, moves, colors) {
-  const stepButtons = (what, icons, keys, move) => [
-    iconButton(icons[0], `Previous ${what}`, () => move(-1), { key: keys[0] }),
-    iconButton(icons[1], `Next ${what}`, () => move(1), { key: keys[1] }),
+  const passButtons = [
+    iconButton("left", "Previous pass", () => moves.pass(-1), { key: "[" }),
+    iconButton("right", "Next pass", () => moves.pass(1), { key: "]" }),
   ];
-  const passButtons = stepButtons("pass", ["left", "right"], "[]", moves.pass);
-  const changeButtons = stepButtons("change", ["up", "down"], "pn", moves.change);
+  const changeButtons = [
+    iconButton("up", "Previous change", () => moves.group(-1), { key: "p" }),
+    iconButton("down", "Next change", () => moves.group(1), { key: "n" }),
+  ];
   const [passText, changeText] = [el("span", { class: "wb-count" }), el("span", { class: "wb-count" })];
   const update = () => {
-    const { span, change, changes } = ui.get("_step");
-    const total = ui.get("_rail").filter((row) => row.step !== null).length;
+    const step = stepOf(ui);
+    const { span, groups } = step;
+    const total = railOf(ui).filter((row) => row.step !== null).length;
     const which = span[1] - span[0] > 1 ? `Steps ${span[0] + 1}–${span[1]}` : `Step ${span[1]}`;
     passText.textContent = `${which} of ${total}`;
-    changeText.textContent = changes ? `Change ${change + 1} of ${changes.toLocaleString()}` : "No changes";
-    passButtons.forEach((each, at) => {
-      each.setAttribute("aria-disabled", moves.neighbour(at ? 1 : -1) === undefined);
-    });
-    changeButtons.forEach((each) => {
-      each.setAttribute("aria-disabled", !changes);
-    });
+    const noun = groups.some((group) => group.changes.length > 1) ? "Group" : "Change";
+    changeText.textContent = groups.length ? `${noun} ${groupIndex(step) + 1} of ${groups.length}` : "No changes";
+    for (const [at, each] of passButtons.entries()) each.ariaDisabled = `${moves.neighbour(at || -1) === undefined}`;
+    for (const each of changeButtons) each.ariaDisabled = `${!groups.length}`;
   };
   for (const name of ["_step", "_rail", "hide_unchanged"]) ui.watch(name, update);
   const views = live(
     ui,
     el("span", { class: "wb-group" }),
     ["mode", "_step"],
-    () => [ui.get("mode"), ui.get("_step").whole],
-    ([mode, whole]) => [
-      tabs(
-        [
-          ["graph", "Graph"],
-          ["text", "Text"],
-        ],
-        mode,
-        (value) => ui.set("mode", value),
-      ),
-      tabs(
-        [
-          [false, "Changes"],
-          [true, "Whole"],
-        ],
-        whole,
-        (value) => ui.call("show_whole", { whole: value }),
+    () => ({ mode: ui.get("mode"), whole: stepOf(ui).whole }),
+    ({ mode, whole }) => [
+      tabs(Object.entries({ graph: "Graph", text: "Text" }), mode, (value) => ui.set("mode", value)),
+      tabs(["Changes", "Whole"], whole ? "Whole" : "Changes", (value) =>
+        ui.call("show_whole", { whole: value === "Whole" }),
       ),
     ],
   );
   return el(
     "div",
     { class: "wb-toolbar" },
+    railButton(ui),
     el("span", { class: "wb-group" }, passButtons, passText),
     el("span", { class: "wb-group" }, changeButtons, changeText),
     button("First bad pass", moves.firstBad, { title: "Check the passes in order, and open the first bad one (b)" }),
-    el("span", { class: "wb-group wb-views" }, colors, views, ui.get("_context").isLive && saveReportButton(ui)),
+    el("span", { class: "wb-spacer" }),
+    colors,
+    views,
   );
 }
 
+/** @param {Ui} ui */
 function noticeBar(ui) {
   return live(
     ui,
-    el("div", { class: "wb-notice", role: "status" }),
+    el("div", { class: "wb-notice wb-step-notice", role: "status" }),
     ["_context"],
-    () => ui.get("_context"),
+    () => contextOf(ui),
     (context) => [
       context.level ? [button([icon("left"), "Back"], () => ui.call("go_back")), el("b", {}, context.level)] : null,
       context.notice ? el("span", { class: "wb-spacer" }, context.notice) : null,
@@ -146,83 +112,52 @@ function noticeBar(ui) {
   );
 }
 
-function headline(ui) {
-  const read = () => {
-    const { name, verdict, facts, rules, isNoop, onDemand } = ui.get("_step");
-    const { isLive, canReduce } = ui.get("_context");
-    return { name, verdict, facts, rules, isNoop, isLive, canReduce, isRewrite: onDemand };
-  };
-  return live(ui, el("header", { class: "wb-headline" }), ["_step", "_context"], read, (step) => {
-    const { verdict } = step;
-    const rules = step.isRewrite ? [] : step.rules;
-    const actions = step.isLive && [
-      rules.length > 0 && button("Step through rewrites", () => ui.call("open_rewrites")),
-      !step.isNoop && button("Time it", () => ui.call("measure"), { title: "Run before and after on the VM" }),
-      verdict?.isBad &&
-        step.canReduce &&
-        button("Reduce", () => ui.call("reduce"), { primary: true, title: "Shrink to the smallest case that fails" }),
-    ];
-    const rule = ([name, count]) =>
-      el("span", { class: "wb-rule" }, "rule ", el("code", {}, name), count > 1 && ` ×${count}`);
-    return [
-      el("div", {}, el("h3", {}, step.name), verdictChip(verdict?.kind), el("span", { class: "wb-spacer" }), actions),
-      el(
-        "p",
-        { class: "wb-reason" },
-        verdict?.reason,
-        verdict?.notes.map((note) => el("span", { class: "wb-muted" }, ` Note: ${note}`)),
-      ),
-      el(
-        "p",
-        { class: "wb-step-facts" },
-        rules.map(rule),
-        step.facts.map((fact) => el("span", {}, fact)),
-      ),
-    ];
-  });
-}
-
-/** The heading of a graph, which also chooses its snapshot, so that any two can be compared. */
+/**
+ * The heading of a graph, which also chooses its snapshot, so that any two can be compared.
+ * @param {Ui} ui
+ * @param {Side} side
+ */
 function snapshotMenu(ui, side) {
-  const read = () => [
-    ui.get("_step").span,
-    ui
-      .get("_rail")
-      .filter((row) => row.step !== null)
-      .map((row) => row.name),
-  ];
-  return live(ui, el("span", { class: "wb-snapshot" }), ["_step", "_rail"], read, ([[first, last], names]) => {
+  const read = () => ({
+    span: stepOf(ui).span,
+    names: railOf(ui).flatMap((row) => (row.step === null ? [] : row.name)),
+  });
+  return live(ui, el("span", { class: "wb-snapshot" }), ["_step", "_rail"], read, ({ span: [first, last], names }) => {
     const title = el("b", {}, side === "before" ? "Before" : "After");
-    if (!ui.get("_context").isLive) return title;
-    const snapshots = [[0, "the input"], ...names.map((name, at) => [at + 1, `${at + 1} · ${splitName(name).rest}`])];
+    if (!contextOf(ui).isLive || names.length < 2) return title;
+    /** @type {[number, string][]} */
+    const snapshots = ["", ...names].map((name, at) => [at, at ? `${at} · ${splitName(name).rest}` : "the input"]);
     const menu =
       side === "before"
         ? select("Compare from", snapshots.slice(0, -1), first, (at) =>
-            ui.call("compare", { first: at, last: Math.max(last, at + 1) }),
+            ui.call("compare", () => ({ first: at, last: Math.max(stepOf(ui).span[1], at + 1) })),
           )
         : select("Compare to", snapshots.slice(1), last, (at) =>
-            ui.call("compare", { first: Math.min(first, at - 1), last: at }),
+            ui.call("compare", () => ({ first: Math.min(stepOf(ui).span[0], at - 1), last: at })),
           );
     return [title, menu];
   });
 }
 
+/** @param {Ui} ui */
 function inspectorOfEither(ui) {
   const panel = el("aside", { class: "wb-side wb-inspector", "aria-label": "Inspector" });
-  const read = () => [ui.get("_step").side, ui.get("_selections")[ui.get("_step").side]?.inspector];
-  return live(ui, panel, ["_step", "_selections"], read, ([pane, report]) => {
-    const choose = (id) => ui.call("select_in_pane", { pane, id });
-    return report && inspection({ ...report, kind: `${report.kind}, ${pane} the pass` }, choose);
+  const read = () => ({ pane: stepOf(ui).side, report: ui.get("_selections")[stepOf(ui).side]?.inspector });
+  return live(ui, panel, ["_step", "_selections"], read, ({ pane, report }) => {
+    if (!report) return null;
+    const kind = `${report.kind}, ${pane} the pass`;
+    return inspection({ ...report, kind }, (id) => ui.call("select_in_pane", { pane, id }));
   });
 }
 
+/** @param {Ui} ui */
 function evidencePanel(ui) {
   const panel = el("div", { class: "wb-evidence", "aria-label": "Evidence" });
   return live(
     ui,
     panel,
     ["_step"],
-    () => ui.get("_step").verdict,
+    () => stepOf(ui).verdict,
     (verdict) => (verdict?.isBad ? evidence(verdict, (index) => ui.call("go_to_culprit", { index })) : null),
   );
 }

@@ -1,60 +1,102 @@
-// @ts-nocheck
-// The two programs as text, line against line. A cell is [number, text, id, change].
+// The two programs as text, line against line. workbench/draw/steps/text_view.py makes the rows.
+/** @import { Ui } from "./base.js" */
+/** @import { Child } from "./dom.js" */
+/** @import { Side } from "./stepper_state.js" */
 import { el, fill } from "./dom.js";
+import { SIDES, stepOf } from "./stepper_state.js";
+
+/** @typedef {[number: number, text: string, id: string | null, change: number | null]} Cell */
+/** @typedef {[before: Cell | null, after: Cell | null, isSame: boolean]} Pair */
 
 const CONTEXT = 3;
 const TOKENS =
-  /(?<name>%\w+)|(?<keyword>\b(?:def|fn|let|if|else|match|type)\b)|(?<callee>@?[A-Za-z_][\w.]*(?=\())|(?<aside>⟨.*?⟩|\b\w+=(?!>))/g;
+  /(?<comment>\/\/.*)|(?<name>%\w+)|(?<keyword>\b(?:def|fn|let|if|else|match|type)\b)|(?<callee>@?[A-Za-z_][\w.]*(?=\())|(?<aside>⟨.*?⟩|\b\w+=(?!>))/g;
 
+/** @param {Ui} ui */
 export function textDiff(ui) {
   const element = el("div", { class: "wb-text", tabindex: 0, "aria-label": "Text diff" });
   const heading = el("div", { class: "wb-line-pair wb-text-heading" }, el("div", {}, "Before"), el("div", {}, "After"));
+  /** @type {Map<HTMLElement, Pair[]>} The buttons that stand for unchanged lines. */
+  const folds = new Map();
+  /** @type {{rows?: unknown, whole?: boolean, place?: string}} */
   let drawn = {};
 
   function update() {
-    const [{ rows }, { whole, change }, selections] = [ui.get("_text"), ui.get("_step"), ui.get("_selections")];
+    const [{ rows }, { whole, change, side }, selections] = [ui.get("_text"), stepOf(ui), ui.get("_selections")];
     const isNew = rows !== drawn.rows || whole !== drawn.whole;
-    if (isNew) fill(element, heading, folded(rows ?? [], whole));
-    const [before, after] = [
-      selections.before?.row ?? selections.before?.id,
-      selections.after?.row ?? selections.after?.id,
-    ];
-    for (const cell of element.querySelectorAll("[data-side]")) {
-      const selected = cell.dataset.side === "before" ? before : after;
-      cell.classList.toggle("wb-selected", Boolean(selected) && cell.dataset.node === selected);
+    if (isNew) {
+      folds.clear();
+      fill(element, heading, folded(rows ?? [], whole));
+    }
+    const selected = SIDES.map((each) => selections[each]?.item);
+    for (const [fold, pairs] of folds) {
+      if (pairs.some((pair) => selected.some((id, at) => id && /** @type {Cell?} */ (pair[at])?.[2] === id)))
+        unfold(fold);
+    }
+    for (const cell of element.querySelectorAll("div")) {
+      const { side, node } = cell.dataset;
+      if (!side) continue;
+      cell.classList.toggle("wb-selected", Boolean(node) && node === selections[side]?.item);
       cell.classList.toggle("wb-current", cell.dataset.change === String(change));
     }
-    if (isNew || change !== drawn.change) {
-      const first = element.querySelector(".wb-selected") ?? element.querySelector(".wb-current");
-      element.scrollTop = first ? first.offsetTop - element.clientHeight / 3 : 0;
-    }
-    drawn = { rows, whole, change };
+    const place = `${selected} ${change} ${element.clientWidth} ${element.clientHeight}`;
+    if (isNew || place !== drawn.place) scrollTo([`.wb-selected[data-side=${side}]`, ".wb-selected", ".wb-current"]);
+    drawn = { rows, whole, place };
   }
 
+  /** @param {string[]} selectors The first that finds a line counts. A line in plain sight stays where it is. */
+  function scrollTo(selectors) {
+    const line = selectors.map((each) => element.querySelector(each)).find(Boolean);
+    if (!(line instanceof HTMLElement)) {
+      element.scrollTop = 0;
+      return;
+    }
+    const top = line.offsetTop - element.scrollTop;
+    if (top < heading.offsetHeight || top + line.offsetHeight > element.clientHeight)
+      element.scrollTop = line.offsetTop - element.clientHeight / 3;
+  }
+
+  /**
+   * @param {(Pair | number)[]} rows
+   * @param {boolean} whole
+   */
   function folded(rows, whole) {
+    /** @param {Pair | number} row */
     const differs = (row) => Array.isArray(row) && !row[2];
     const showAll = whole || !rows.some(differs);
+    /** @type {(HTMLElement | Pair[])[]} */
     const parts = [];
     rows.forEach((row, at) => {
+      const last = parts.at(-1);
       if (!Array.isArray(row))
         parts.push(el("div", { class: "wb-skipped" }, `${row.toLocaleString()} lines not shown`));
       else if (showAll || rows.slice(Math.max(at - CONTEXT, 0), at + CONTEXT + 1).some(differs)) parts.push(line(row));
-      else if (Array.isArray(parts.at(-1))) parts.at(-1).push(row);
+      else if (Array.isArray(last)) last.push(row);
       else parts.push([row]);
     });
-    return parts.map((part) => (Array.isArray(part) ? unfolder(part) : part));
+    return parts.map((part) => (Array.isArray(part) ? foldOf(part) : part));
   }
 
-  function unfolder(rows) {
-    if (rows.length < 3) return rows.map(line);
-    const onclick = (event) => event.currentTarget.replaceWith(...rows.map(line));
-    return el(
+  /** @param {Pair[]} pairs */
+  function foldOf(pairs) {
+    if (pairs.length < 3) return pairs.map(line);
+    const fold = el(
       "button",
-      { type: "button", class: "wb-skipped", onclick },
-      `${rows.length.toLocaleString()} unchanged lines`,
+      { type: "button", class: "wb-skipped" },
+      `${pairs.length.toLocaleString()} unchanged lines`,
     );
+    fold.addEventListener("click", () => unfold(fold));
+    folds.set(fold, pairs);
+    return fold;
   }
 
+  /** @param {HTMLElement} fold */
+  function unfold(fold) {
+    fold.replaceWith(...(folds.get(fold) ?? []).map(line));
+    folds.delete(fold);
+  }
+
+  /** @param {Pair} pair */
   function line([before, after, isSame]) {
     return el(
       "div",
@@ -64,6 +106,12 @@ export function textDiff(ui) {
     );
   }
 
+  /**
+   * @param {Side} side
+   * @param {Cell | null} own
+   * @param {Cell | null} other
+   * @param {boolean} isSame
+   */
   function cell(side, own, other, isSame) {
     if (!own) return el("div", { class: "wb-absent" });
     const [number, text, id, change] = own;
@@ -79,10 +127,17 @@ export function textDiff(ui) {
   }
 
   for (const name of ["_text", "_step", "_selections"]) ui.watch(name, update);
+  const resizing = new ResizeObserver(update); // While it is hidden, it cannot scroll.
+  resizing.observe(element);
+  ui.onDispose(() => resizing.disconnect());
   return element;
 }
 
-/** `text` with the words between what it shares with `other` at either end marked, if they share enough. */
+/**
+ * `text` with the words between what it shares with `other` at either end marked, if they share enough.
+ * @param {string} text
+ * @param {string} other
+ */
 function emphasised(text, other) {
   const [own, others] = [text, other].map((each) => each.match(/[\w%.@]+|./g) ?? []);
   let [start, end] = [0, 0];
@@ -95,11 +150,13 @@ function emphasised(text, other) {
     : coloured(text);
 }
 
+/** @param {string} text */
 function coloured(text) {
+  /** @type {Child[]} */
   const parts = [];
   let done = 0;
   for (const found of text.matchAll(TOKENS)) {
-    const kind = Object.keys(found.groups).find((name) => found.groups[name]);
+    const kind = Object.entries(found.groups ?? {}).find(([, words]) => words)?.[0];
     parts.push(text.slice(done, found.index), el("span", { class: `wb-token-${kind}` }, found[0]));
     done = found.index + found[0].length;
   }

@@ -1,13 +1,19 @@
-// @ts-nocheck
 // Sending files to a widget that is an UploadingWidget.
+/** @import { Ui } from "./base.js" */
 import { button, el } from "./dom.js";
 
 const PIECE_BYTES = 3 * 2 ** 20; // As base64, well within Jupyter's 10 MiB for a message.
 
-/** A button that asks for files, sends them, and then calls `action` with their `names`. */
+/**
+ * A button that asks for files, sends them, and then calls `action` with their `names`.
+ * @param {Ui} ui
+ * @param {string} label
+ * @param {string} action
+ * @param {{accept?: string, title?: string}} options
+ */
 export function uploadButton(ui, label, action, { accept, ...props }) {
   const send = async () => {
-    const files = [...picker.files];
+    const files = [...(picker.files ?? [])];
     picker.value = ""; // So that the same file can be chosen again.
     for (const file of files) {
       if (!(await sendFile(ui, file))) return;
@@ -18,6 +24,10 @@ export function uploadButton(ui, label, action, { accept, ...props }) {
   return [button(label, () => picker.click(), props), picker];
 }
 
+/**
+ * @param {Ui} ui
+ * @param {File} file
+ */
 async function sendFile(ui, file) {
   for (let offset = 0; offset === 0 || offset < file.size; offset += PIECE_BYTES) {
     const data = await base64(file.slice(offset, offset + PIECE_BYTES));
@@ -26,10 +36,14 @@ async function sendFile(ui, file) {
   return true;
 }
 
+/**
+ * @param {Blob} blob
+ * @returns {Promise<string>}
+ */
 function base64(blob) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onload = () => resolve(reader.result.split(",")[1] ?? "");
+    reader.onload = () => resolve(String(reader.result).split(",")[1] ?? "");
     reader.onerror = () => reject(reader.error);
     reader.readAsDataURL(blob);
   });

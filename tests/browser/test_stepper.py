@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import pytest
@@ -25,8 +26,9 @@ stepper""",
     expect(stepper.locator(".wb-rule").first).to_contain_text("×94")
     expect(stepper.locator(".wb-verdict")).to_contain_text("tested")
     notebook.screenshot("stepper-inception", stepper)
-    press(stepper, "Next change")
-    expect(stepper.locator(".wb-toolbar")).to_contain_text("Change 2 of 94")
+    expect(stepper.locator(".wb-change-name")).to_have_text(re.compile("^94 × batch_norm → "))
+    press(stepper, "Next of these")
+    expect(stepper.locator(".wb-position")).to_have_text("2 of 94")
     expect(stepper.locator("[data-pane=before] .wb-card.wb-current")).to_be_in_viewport(ratio=0.99)
     for name in notebook.run("print(*(step.name for step in stepper.trace.steps[1:]))").split():
         press(stepper, "Next pass")

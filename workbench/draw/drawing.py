@@ -10,7 +10,7 @@ from workbench.draw.graph import labels
 from workbench.draw.graph.building import graph_of
 from workbench.draw.graph.folding import FocusFolding, LayerFolding
 from workbench.draw.graph.graph import Graph
-from workbench.draw.graph.parts import Group, Item, Part
+from workbench.draw.graph.parts import Group, Item, Part, last_item
 from workbench.draw.graph.search import hit_of, search
 from workbench.draw.inspector import Json, inspect_group, inspect_node, row
 from workbench.draw.render.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint
@@ -55,6 +55,8 @@ class Drawing:
         """The order in which backends take their colours. Others follow by name."""
         self.current: list[Expr] = []
         """Nodes that a widget points at and scrolls to, without selecting them."""
+        self.change_sites: list[Expr] = []
+        """A node for each change of a step. A folded card that has no other badge counts those inside it."""
         self._selected: Expr | Group | None = None
         self._clicked: tuple[Part, str] | None = None  # One node may be drawn in several cards, boxes or rows.
         self._last_picture: tuple[tuple[object, ...], Json] = (), {}
@@ -129,7 +131,7 @@ class Drawing:
         self._scene = None
 
     def search(self, text: str) -> list[Expr]:
-        """The nodes whose operator, name, origin, layer, shape or weights' names hold every word of `text`."""
+        """The nodes whose operator, origin, layer, shape, or value's or weights' names hold every word of `text`."""
         return [item.node for item in search(self.graph, text)]
 
     def inspect(self, node: Expr) -> Json:
@@ -193,7 +195,7 @@ class Drawing:
 
     def picture_state(self) -> Json:
         """Kept until something in it changes: a widget asks again after every click."""
-        inputs = (self.scene, self.color_by, self.marks, self.times, self.errors, self.backends)
+        inputs = (self.scene, self.color_by, self.marks, self.times, self.errors, self.backends, self.change_sites)
         if self._last_picture[0] != inputs:
             self._last_picture = (self.scene, *map(copy, inputs[1:])), self._picture_state()
         return self._last_picture[1]
@@ -220,12 +222,19 @@ class Drawing:
 
     def _selected_state(self) -> Json:
         selected = self._selected
+        part: Part
         if selected is None:
             return {"id": None, "inspector": None}
         if isinstance(selected, Group):
-            return {"id": self.scene.holder(selected), "inspector": inspect_group(selected)}
-        part, row_id = self._clicked or (self._place(selected), None)
-        return {"id": self.scene.holder(part), "row": row_id, "inspector": self.inspect(selected)}
+            part, row_id, inspector = selected, None, inspect_group(selected)
+            item = last_item(selected)
+        else:
+            part, row_id = self._clicked or (self._place(selected), None)
+            inspector, item = (
+                self.inspect(selected),
+                last_item(self._place(selected) if isinstance(part, Group) else part),
+            )
+        return {"id": self.scene.holder(part), "row": row_id, "item": item.id, "inspector": inspector}
 
     def select_id(self, id_: str | None) -> None:
         if id_ is None:
@@ -278,4 +287,5 @@ class Drawing:
         return {**self.marks, error.node: Mark("red", "type error", f"{error.message} {error.detail}", ring=True)}
 
     def _paint(self) -> Paint:
-        return paint(self.scene, self.color_by, Measures(self.times, self.errors, self.backends), self._all_marks())
+        measures = Measures(self.times, self.errors, self.backends)
+        return paint(self.scene, self.color_by, measures, self._all_marks(), self.change_sites)

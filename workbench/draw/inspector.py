@@ -105,6 +105,11 @@ def _tensor_section(title: str, constant: Constant) -> list[Json]:
 def _basics(graph: Graph, node: Expr) -> Iterator[Json]:
     if type_ := graph.type_of(node):
         yield row("type", type_)
+    part = graph.place[node]
+    if name := labels.value_name(part) if isinstance(part, Item) and part.node is node else node.value_name:
+        yield row("name" if isinstance(node, Constant) else "value", name)
+    if outputs := labels.output_names(graph, node):
+        yield row("outputs", ", ".join(outputs))
     if node.origin:
         yield row("origin", ", ".join(node.origin))
     if node.scope:
@@ -112,7 +117,6 @@ def _basics(graph: Graph, node: Expr) -> Iterator[Json]:
     typed = graph.typed(node)
     if typed.known_type and (cost := node_cost(typed)).bytes != 0:
         yield row("cost", f"{amount_text(cost.flops, 'FLOP')}, {amount_text(cost.bytes, 'B')}")
-    part = graph.place[node]
     if isinstance(part, Item) and part.has_effect and part.node is node:
         effects = graph.effects.own(typed) or graph.effects.of(typed)
         yield row("effects", ", ".join(str(each.name).lower() for each in Effect if each in effects))
@@ -140,8 +144,10 @@ def _input_rows(graph: Graph, item: Item) -> list[Json]:
             shape = labels.wire_text(graph.type_of(each.node))
             rows.append(row(each.port, f"{labels.item_title(each.source)}  {shape}", target=each.source.id))
         else:
-            words = dict.fromkeys((labels.value_text(each.node), labels.value_text(each.node, graph)))
-            rows.append(row(each.port, "  ".join(words), target=f"{item.id}.{at}"))
+            words = dict.fromkeys(
+                (each.node.value_name, labels.value_text(each.node), labels.value_text(each.node, graph))
+            )
+            rows.append(row(each.port, "  ".join(filter(None, words)), target=f"{item.id}.{at}"))
     return rows
 
 

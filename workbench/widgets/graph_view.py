@@ -8,6 +8,7 @@ import traitlets
 
 from workbench.api import load
 from workbench.draw import Drawing, Mark
+from workbench.formats.atomic import InputFiles
 from workbench.ir import Expr, IRModule, Program
 from workbench.widgets.base import Widget
 
@@ -33,8 +34,10 @@ class GraphView(Widget):
         layers: str = "scope",
         height: int = 560,
     ) -> None:
+        self._files = InputFiles()
         if isinstance(program, str | os.PathLike):
-            program = load(program)
+            with self._files:
+                program = load(program)
         if not isinstance(program, Drawing):
             program = Drawing(program, color_by=color_by, marks=marks, times=times, errors=errors, layers=layers)
         super().__init__(height=height)
@@ -72,7 +75,8 @@ class GraphView(Widget):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write what is in sight as `.svg`, `.png` or `.dot`."""
-        self.drawing.save(path)
+        with self._files:
+            self.drawing.save(path)
 
     def selected(self, pane: str, expr: Expr | None) -> None:
         self.selection = expr

@@ -17,10 +17,10 @@ from workbench.draw import StepView, html_report
 from workbench.draw.steps.evidence import partings_of
 from workbench.draw.steps.stepping import Entry, Stepping
 from workbench.errors import WorkbenchError
-from workbench.formats.atomic import write_text
+from workbench.formats.atomic import InputFiles, write_text
 from workbench.ir import Expr
 from workbench.transform import Pass
-from workbench.transform.catalogue import built_in_passes, with_default_options
+from workbench.transform.catalogue import find_pass, pass_names, with_default_options
 from workbench.widgets.base import Widget, action
 
 _REDUCED = "Reduced case"
@@ -53,15 +53,18 @@ class PassStepper(Widget):
         more_passes: Iterable[Pass] = (),
         height: int = 600,
     ) -> None:
+        self._files = InputFiles()
         if not isinstance(subject, Trace):
-            subject = debug.trace(subject, transform.default_pipeline() if passes is None else passes, inputs)
+            with self._files:
+                subject = debug.trace(subject, transform.default_pipeline() if passes is None else passes, inputs)
         elif passes is not None or inputs is not None:
             raise WorkbenchError("a trace has its passes and inputs already; use trace.retrace(passes) for others")
         self._levels = [("", Stepping(subject, step))]  # The trace, then rewrites or reduced cases opened from it.
-        self._offered = built_in_passes() | {each.name: each for each in (*(subject.passes or ()), *more_passes)}
+        self._own_passes = {each.name: each for each in (*(subject.passes or ()), *more_passes)}
+        self._offered = sorted({*pass_names(), *self._own_passes})
         self._lock = threading.RLock()
         self._checker: threading.Thread | None = None
-        self._is_watched, self._notice = False, ""
+        self._is_watched, self._is_paused, self._notice = False, False, ""
         self.reduced: ReducedCase | None = None
         """The last case that was reduced."""
         super().__init__(height=height)
@@ -132,6 +135,7 @@ class PassStepper(Widget):
 
     @action(busy="Timing both programs…")
     def measure(self) -> None:
+        self.require_seen("before")
         with self._changing() as stepping:
             stepping.measure()
 
@@ -153,10 +157,9 @@ class PassStepper(Widget):
     @action(busy="Running the passes…")
     def add_pass(self, new: Pass | str, index: int | None = None) -> None:
         """Add a pass, or an offered one by its name, at `index` or at the end."""
-        if isinstance(new, str) and new not in self._offered:
-            raise WorkbenchError(f"there is no pass named {new}; there are {', '.join(self._offered)}")
-        entries = self._entries()
-        added = Entry(with_default_options(self._offered[new]) if isinstance(new, str) else new)
+        if isinstance(new, str):
+            new = with_default_options(self._own_passes.get(new) or find_pass(new))
+        entries, added = self._entries(), Entry(new)
         entries.insert(len(entries) if index is None else index, added)
         with self._changing() as stepping:
             stepping.retrace(entries, show=added)
@@ -164,6 +167,7 @@ class PassStepper(Widget):
     @action(busy="Replaying the rewrites…")
     def open_rewrites(self) -> None:
         """Step through this pass rewrite by rewrite, until `go_back`."""
+        self.require_seen("before")
         with self._changing() as stepping:
             self._levels.append(
                 (f"Rewrites of {stepping.step.name}", Stepping(stepping.step.rewrites(), 0, on_demand=True))
@@ -172,6 +176,7 @@ class PassStepper(Widget):
     @action
     def reduce(self) -> ReducedCase:
         """Shrink this bad step to a small case, and show that until `go_back`."""
+        self.require_seen("before")
         with self._changing() as stepping, self.working("Reducing…"):
             self.reduced = debug.reduce(stepping.step, progress=lambda text: setattr(self, "busy", f"Reducing: {text}"))
             self._levels.append((_REDUCED, Stepping(self.reduced.trace)))
@@ -191,12 +196,13 @@ class PassStepper(Widget):
             raise WorkbenchError("there is no reduced case yet")
         names = (Path(f"reduced-case-{number}") for number in itertools.count(1))
         path = Path(folder) if folder else next(name for name in names if not name.exists())
-        with self._changing():
+        with self._changing(), self._files:
             self.reduced.save(path)
             self._notice = f"Saved in {path}: {', '.join(sorted(each.name for each in path.iterdir()))}"
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
         """Write the trace in sight as one HTML file."""
+        self._files.check(path)
         write_text(path, self.report())
 
     @action(busy="Checking every pass for the report…")
@@ -223,6 +229,9 @@ class PassStepper(Widget):
             self.view.show_verdict()
             return self.view.svg()
 
+    def left_screen(self) -> None:
+        self._is_watched = False
+
     def close(self) -> None:
         self._is_watched = False
         super().close()
@@ -230,6 +239,10 @@ class PassStepper(Widget):
     @property
     def _stepping(self) -> Stepping:
         return self._levels[-1][1]
+
+    @property
+    def _is_checking(self) -> bool:
+        return self._is_watched and not self._is_paused
 
     def _entries(self, index: int = 0) -> list[Entry]:
         entries = self._stepping.entries
@@ -242,7 +255,7 @@ class PassStepper(Widget):
     @contextmanager
     def _changing(self) -> Iterator[Stepping]:
         with self._lock:
-            self._notice = ""
+            self._is_paused, self._notice = False, ""
             try:
                 yield self._stepping
             finally:
@@ -273,19 +286,21 @@ class PassStepper(Widget):
                 "level": self._levels[-1][0],
                 "isReduced": is_reduced,
                 "notice": self._notice or " ".join(stepping.trace.notes),
-                "offered": sorted(self._offered) if stepping.entries is not None else [],
+                "offered": self._offered if stepping.entries is not None else [],
                 "isLive": True,
             }
-            if self._is_watched and self._checker is None and stepping.next_chore():
-                self._checker = threading.Thread(target=self._check, name="workbench verdicts", daemon=True)
-                self._checker.start()
+            if self._is_checking and self._checker is None and stepping.next_chore():
+                self._checker = self.start_thread(self._check, "workbench verdicts", self._pause)
+
+    def _pause(self) -> None:
+        self._is_paused, self._notice = True, "Checking was interrupted. It goes on when you next use the stepper."
 
     def _check(self) -> None:
         with self.reporting():
             while True:
                 with self._lock:
                     chore = self._stepping.next_chore()
-                    if chore is None or not self._is_watched:
+                    if chore is None or not self._is_checking:
                         self._checker = None
                         return
                 chore()

@@ -1,6 +1,7 @@
 """The one program that a Workbench is about: where it came from, and its trace through some passes."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,9 @@ EXAMPLES = {
     "Miscompile: a residual network": ["residual_net.before.onnx", "residual_net.after.onnx"],
 }
 _PROGRAM_SUFFIXES = (".onnx", ".relay", ".wbir", ".json", ".txt", ".log")
+_CHOICES = f"choose one program, or two to compare, named {', '.join(_PROGRAM_SUFFIXES)}"
+_EARLIER = re.compile(r"before|orig\w*|old|base(line)?|source|src|input|in|raw|ref(erence)?|unopt\w*|pre|fp32|float32")
+_LATER = re.compile(r"after|opt\w*|new|out(put)?|sim(pl\w*)?|slim\w*|fused|quant\w*|post|fp16|float16|int8")
 
 
 @dataclass(frozen=True)
@@ -44,11 +48,20 @@ class Project:
         files = [Path(path).expanduser() for path in paths]
         programs = [each for each in files if each.suffix.lower() in _PROGRAM_SUFFIXES or len(files) == 1]
         if len(programs) == 2:
-            before, after = sorted(programs, key=lambda each: ("after" in each.name.lower(), each.name))
+            before, after = _in_order(*programs)
             return cls._of_trace(Trace.of_pair(before, after))
         if len(programs) != 1:
-            raise FormatError(f"choose one program, or two to compare, named {', '.join(_PROGRAM_SUFFIXES)}")
-        path, suffix = programs[0], programs[0].suffix.lower()
+            raise FormatError(_CHOICES)
+        try:
+            return cls._open_one(programs[0])
+        except FormatError as error:
+            if isinstance(error.__cause__, UnicodeDecodeError) and programs[0].suffix.lower() not in _PROGRAM_SUFFIXES:
+                raise FormatError(f"{programs[0]} is not a program: {_CHOICES}") from error
+            raise
+
+    @classmethod
+    def _open_one(cls, path: Path) -> "Project":
+        suffix = path.suffix.lower()
         if suffix == ".log" or holds_trace(path):
             return cls._of_trace(load_trace(path))
         module = load_module(path)
@@ -79,3 +92,15 @@ class Project:
         if self.saved_trace is not None:
             return self.saved_trace if name == AS_SAVED else self.saved_trace.retrace(PIPELINES[name]())
         return trace(self.module if self.model is None else self.model, PIPELINES[name]())
+
+
+def _in_order(first: Path, second: Path) -> list[Path]:
+    """Which was made from which, as far as their names tell. A browser gives files in no useful order."""
+
+    def lateness(path: Path) -> tuple[object, ...]:
+        stem = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", path.stem).lower()
+        words = set(re.split(r"[\W_]+", stem))
+        hints = sum(bool(_LATER.fullmatch(word)) - bool(_EARLIER.fullmatch(word)) for word in words)
+        return ("after" in stem) - ("before" in stem), hints, re.sub(r"\d+", lambda digits: digits[0].zfill(20), stem)
+
+    return sorted((first, second), key=lateness)

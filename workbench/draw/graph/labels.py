@@ -78,8 +78,18 @@ def item_name(item: Item) -> str:
         return f"let %{item.name}"
     origin = item.node.origin if item.role == "step" else ()
     if not origin:
-        return ""
+        return value_name(item)
     return (origin[0].rsplit("/", 1)[-1] or origin[0]) + (f" +{len(origin) - 1}" if len(origin) > 1 else "")
+
+
+def value_name(item: Item) -> str:
+    """What the model's file calls the value that the item gives."""
+    return (item.projection and item.projection.value_name) or item.node.value_name or ""
+
+
+def output_names(graph: Graph, node: Expr) -> list[str]:
+    """What the model's file calls its outputs, if `node` is its main function."""
+    return list(graph.module.attrs.get("output_names", ())) if node is graph.module.functions.get("main") else []
 
 
 def value_text(node: Expr, graph: Graph | None = None) -> str:

@@ -67,6 +67,13 @@ def items_of(part: Part) -> list[Item]:
     return found
 
 
+def last_item(part: Part) -> Item:
+    """The item that gives the value of `part`."""
+    while isinstance(part, Group):
+        part = part.children[-1]
+    return part
+
+
 def groups_around(part: Part) -> list[Group]:
     """From the innermost out."""
     groups, current = [], part.parent

@@ -26,26 +26,35 @@ def search(graph: Graph, text: str) -> list[Item]:
         return all(word in known for word in words)
 
     found = [item for item in graph.items if matches(item)] if words else []
-    return sorted(found, key=lambda item: exact not in (name.lower() for name in item.node.origin))
+    return sorted(found, key=lambda item: exact not in (name.lower().lstrip("%") for name in _names(graph, item)))
 
 
 def hit_of(graph: Graph, item: Item) -> Hit:
-    detail = ", ".join(item.node.origin) or _names(item) or _shape(graph, item)
-    return Hit(item.id, labels.shorten(labels.item_title(item), 40), labels.shorten(detail, 60), _words(graph, item))
+    detail = " · ".join(_names(graph, item)) or _shape(graph, item)
+    return Hit(item.id, labels.shorten(labels.item_title(item), 40), labels.shorten(detail, 160), _words(graph, item))
 
 
 def _words(graph: Graph, item: Item) -> str:
-    if item.role == "result":
-        return labels.item_title(item)
-    shape = _shape(graph, item)
-    places = " ".join((*item.node.origin, "/".join(item.node.scope)))
-    return f"{labels.item_title(item)} {_names(item)} {places} {shape} {shape.replace('×', 'x')}".lower()
+    words = [labels.item_title(item), *_names(graph, item)]
+    if item.role != "result":
+        shape = _shape(graph, item)
+        words += ["/".join(item.node.scope), shape, shape.replace("×", "x")]
+    return " ".join(words).lower()
 
 
 def _shape(graph: Graph, item: Item) -> str:
     return labels.shape_text(graph.type_of(item.projection or item.node))
 
 
-def _names(item: Item) -> str:
-    weights = [each.node.name_hint for each in item.inputs if each.source is None and isinstance(each.node, Var)]
-    return " ".join(f"%{name}" for name in (item.name, *weights) if name)
+def _names(graph: Graph, item: Item) -> list[str]:
+    """Of the node in its file, of its value, and of the weights that are drawn in it."""
+    if item.role == "result":
+        return labels.output_names(graph, item.node)
+    weights = [each.node for each in item.inputs if each.source is None]
+    names = [
+        *item.node.origin,
+        item.name and f"%{item.name}",
+        labels.value_name(item),
+        *(f"%{each.name_hint}" if isinstance(each, Var) else each.value_name for each in weights),
+    ]
+    return [name for name in dict.fromkeys(names) if name]

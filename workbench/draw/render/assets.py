@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 _PACKAGE = Path(__file__).resolve().parents[2]
-_IMPORT = re.compile(r'from "\./([\w.-]+)"')
+_IMPORT = re.compile(r'from "\./([\w.-]+)";')  # A JSDoc `@import` has no semicolon, and may make a cycle.
 
 
 @cache

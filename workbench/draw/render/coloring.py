@@ -14,6 +14,7 @@ from workbench.draw.graph.parts import Group, Item
 from workbench.draw.render.scene import Scene
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Expr, Function, GlobalVar, dim_names, substitute_dim
+from workbench.wording import count_text
 
 TONES = {
     "grey": "#7d8794",
@@ -67,7 +68,9 @@ class Measures(NamedTuple):
     backends: Sequence[str]
 
 
-def paint(scene: Scene, color_by: str, measures: Measures, marks: Mapping[Expr, Mark]) -> Paint:
+def paint(
+    scene: Scene, color_by: str, measures: Measures, marks: Mapping[Expr, Mark], change_sites: Iterable[Expr]
+) -> Paint:
     if color_by == "kind":
         painted = _by_kind(scene)
     elif color_by == "cost":
@@ -83,6 +86,7 @@ def paint(scene: Scene, color_by: str, measures: Measures, marks: Mapping[Expr, 
             painted.marks[card.id] = replace(painted.of(card.id), badge="effect")
     if any(wire.style == "order" for wire in scene.wires):
         painted.legend.append(("", "dotted wires: order of effects"))
+    _count_changes(scene, painted, change_sites)
     _apply_marks(scene, painted, marks)
     return painted
 
@@ -165,6 +169,14 @@ def _heat(
     return painted
 
 
+def _count_changes(scene: Scene, painted: Paint, sites: Iterable[Expr]) -> None:
+    """Where nodes were only removed, the other side has nothing to mark, and its folded cards would look untouched."""
+    counts = Counter(scene.holder(scene.graph.place[node]) for node in sites)
+    for card in scene.cards:
+        if card.form in ("folded", "gap") and card.id in counts:
+            painted.marks[card.id] = Mark("amber", count_text(counts[card.id], "change"))
+
+
 def _apply_marks(scene: Scene, painted: Paint, marks: Mapping[Expr, Mark]) -> None:
     rows = {row.node: row.target for card in scene.cards for row in card.rows if row.node in marks}
     held: dict[str, list[Mark]] = {}
@@ -182,7 +194,8 @@ def _apply_marks(scene: Scene, painted: Paint, marks: Mapping[Expr, Mark]) -> No
         part, under = scene.parts[id_], painted.of(id_)
         first = max(found, key=lambda mark: (mark.ring, bool(mark.badge)))
         badge = first.badge
-        if isinstance(part, Group) and part.kind in ("layer", "gap", "library") and len(found) > 1 and not first.ring:
+        is_counted = len(found) > 1 or badge.startswith(("+", "−", "~"))  # Or a whole layer would seem removed.
+        if isinstance(part, Group) and part.kind in ("layer", "gap", "library") and is_counted and not first.ring:
             badges = Counter(mark.badge.lstrip("+−~ ") for mark in found if mark.badge)
             if len(badges) <= 3:
                 badge = ", ".join(f"{count:,} {name}" for name, count in badges.items())

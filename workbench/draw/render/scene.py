@@ -8,7 +8,7 @@ from workbench.draw.graph import labels
 from workbench.draw.graph.folding import Sight
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.labels import shorten
-from workbench.draw.graph.parts import Group, Input, Item, Part, items_of
+from workbench.draw.graph.parts import Group, Input, Item, Part, items_of, last_item
 from workbench.ir import Call, Constant, Expr, If, Match, MissingConstant, Op
 from workbench.wording import count_text
 
@@ -98,14 +98,15 @@ class Scene:
 
     def holder(self, part: Part) -> str:
         """The id of the card or box in which `part` can be seen."""
-        return part.id if part.id in self.parts else self.card_of[items_of(part)[-1]].id
+        return part.id if part.id in self.parts else self.card_of[last_item(part)].id
 
     def _card(self, part: Part, box: str | None) -> Card:
         members = items_of(part)
         if isinstance(part, Item):
             is_pill = part.role != "step"
             card = Card(part.id, part, box, members, "pill" if is_pill else "plain", labels.item_title(part))
-            card.note, card.rows = labels.item_name(part), self._rows(part)
+            card.note = labels.item_name(part) or ", ".join(labels.output_names(self.graph, part.node))
+            card.rows = self._rows(part)
         else:
             card = self._folded_card(part, box, members)
         if isinstance(part, Item) and part.role != "result":
@@ -134,7 +135,7 @@ class Scene:
         if item.role == "value":
             return []
         rows = [
-            Row(each.port, shorten(labels.value_text(each.node, self.graph), 30), f"{item.id}.{at}", each.node)
+            Row(_row_name(each), shorten(labels.value_text(each.node, self.graph), 30), f"{item.id}.{at}", each.node)
             for at, each in enumerate(item.inputs)
             if each.source is None and each.port != "callee"
         ]
@@ -189,6 +190,13 @@ class Scene:
             if isinstance(card.part, Group) and card.title.startswith("@"):
                 by_box.setdefault(card.box, []).append(card.id)
         return [Wire(a, b, "", "hidden") for ids in by_box.values() for a, b in zip(ids, ids[4:], strict=False)]
+
+
+def _row_name(operand: Input) -> str:
+    """A weight goes by its own name. Of a small constant, which is shown in full, the port says more."""
+    node = operand.node
+    is_weight = isinstance(node, Constant) and node.data.size > 4
+    return shorten(node.value_name, 20) if is_weight and node.value_name else operand.port
 
 
 def _limited(rows: list[Row], most: int = _MOST_ROWS) -> list[Row]:

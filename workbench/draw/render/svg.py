@@ -37,7 +37,7 @@ def tone_styles() -> str:
 
 def page_styles(*extra: str) -> str:
     """All the CSS of a widget or a report that also uses these style sheets."""
-    return "\n".join((*map(read_asset, ("base.css", "picture.css", *extra)), tone_styles()))
+    return "\n".join((*map(read_asset, ("base.css", "graph.css", "picture.css", *extra)), tone_styles()))
 
 
 def render(scene: Scene, layout: Layout, paint: Paint) -> str:

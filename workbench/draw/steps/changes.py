@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from workbench.draw.graph.building import graph_of
 from workbench.draw.graph.graph import Graph
-from workbench.draw.graph.parts import Item, items_of
+from workbench.draw.graph.parts import Item, last_item
 from workbench.ir import Expr, IRModule, paused_gc
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ def _find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
         "after": [*diff.added, *(new for _, new in diff.changed)],
     }
     items: dict[_Key, Item] = {
-        (side, node): items_of(graphs[side].place[node])[-1]
+        (side, node): last_item(graphs[side].place[node])
         for side in SIDES
         for node in edited[side]
         if node in graphs[side].place

@@ -54,6 +54,8 @@ def verdict_state(step: "Step") -> Json | None:
         "isBad": verdict.bad,
         "reason": verdict.reason,
         "notes": verdict.notes,
+        "regions": 0,
+        "provedRegions": 0,
         "traceback": step.traceback,
         "inputs": [{"name": shorten(name, 60), **_value_summary(value)} for name, value in inputs[:_MOST_INPUTS]],
         "moreInputs": max(len(inputs) - _MOST_INPUTS, 0),

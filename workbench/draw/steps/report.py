@@ -4,7 +4,9 @@ import contextlib
 from html import escape
 from typing import TYPE_CHECKING
 
+from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.parts import groups_around
+from workbench.draw.graph.search import Hit, hit_of
 from workbench.draw.inspector import Json
 from workbench.draw.render.assets import linked_script, script_json
 from workbench.draw.render.svg import page_styles
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from workbench.debug import Trace
 
 _MOST_UNFOLDED = 400
-_MOST_PAGES = 6  # Of changes in one step, besides the culprit's. The text has them all.
+_FEWEST_PAGES, _MOST_PAGES = 6, 16  # Of changes in one step. The text has them all.
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src blob: data:"
 
 
@@ -34,17 +36,18 @@ def html_report(trace: "Trace") -> str:
     stepping.view.show_verdict()
     start, still = stepping.span[0], stepping.view.svg()
     rail = [{**row, "entry": None} for row in stepping.rail_state() if row["step"] is not None]
-    steps = []
+    steps, indexes = [], dict[Graph, list[Hit]]()
     for step in trace.steps:
         stepping.go_to(step.index)
         # Most passes of an optimiser change nothing, and a run of them shares its pictures.
         is_repeat = step.index > 0 and step.is_noop and trace.steps[step.index - 1].is_noop
-        steps.append({"state": stepping.step_state(), **({} if is_repeat else _views(stepping.view))})
+        steps.append({"state": stepping.step_state(), **({} if is_repeat else _views(stepping.view, indexes))})
     verdicts = "".join(
         f"<li>{escape(step.name)}: <b>{step.verdict.kind}</b>, {escape(step.verdict.reason)}</li>"
         for step in trace.steps
     )
     data = {"name": trace.name, "notes": list(trace.notes), "start": start, "rail": rail, "steps": steps}
+    data["indexes"] = list(indexes.values())
     page = f"""<!doctype html>
 <html lang="en">
 <head>
@@ -64,23 +67,26 @@ def html_report(trace: "Trace") -> str:
     return page.encode(errors="replace").decode()
 
 
-def _views(view: StepView) -> Json:
+def _views(view: StepView, indexes: dict[Graph, list[Hit]]) -> Json:
     """All that the stepper could be asked to show of one step. A `stop` is a change, on the page that draws it."""
     nodes: dict[Side, Json] = {"before": {}, "after": {}}
     pages: list[Json] = []
     stops: dict[int, Json] = {}
     opening = view.change
-    for number, page in enumerate(view.pages):
-        if number < _MOST_PAGES or opening in page:
-            for at in page:
-                view.go_to_change(at)
-                if at == opening:
-                    view.go_to_culprit()
-                stops[at] = {"page": len(pages)}
-            pages.append(_page(view, nodes))
-            for at in page:
-                view.go_to_change(at)
-                stops[at]["current"] = {side: each.selection_state()["current"] for side, each in view.drawings.items()}
+    # The culprit's page, then one for each group of changes, and then any others.
+    wanted = [opening, *(group.changes[0] for group in view.groups), *range(len(view.changes))]
+    page_of = {at: page for page in view.pages for at in page}
+    drawn = list(dict.fromkeys(page_of[at] for at in wanted if at in page_of))
+    for page in drawn[: min(max(len(view.groups), _FEWEST_PAGES), _MOST_PAGES)]:
+        for at in page:
+            view.go_to_change(at)
+            if at == opening:
+                view.go_to_culprit()
+            stops[at] = {"page": len(pages)}
+        pages.append(_page(view, nodes))
+        for at in page:
+            view.go_to_change(at)
+            stops[at]["current"] = {side: each.selection_state()["current"] for side, each in view.drawings.items()}
     view.go_to_change(opening)
     view.go_to_culprit()
     place, scene = view.before.graph.place, view.before.scene
@@ -92,6 +98,9 @@ def _views(view: StepView) -> Json:
             while len(drawing.graph.items) <= _MOST_UNFOLDED and any(c.form == "folded" for c in drawing.scene.cards):
                 drawing.unfold()
         whole = _page(view, nodes)
+    for graph in (view.before.graph, view.after.graph):
+        if graph not in indexes:
+            indexes[graph] = [hit_of(graph, item) for item in graph.items]
     return {
         "pages": pages,
         "whole": whole,
@@ -99,6 +108,10 @@ def _views(view: StepView) -> Json:
         "stops": stops,
         "nodes": nodes,
         "culprits": culprits,
+        "index": {side: list(indexes).index(each.graph) for side, each in view.drawings.items()},
+        "holders": {
+            side: [each.scene.holder(item) for item in each.graph.items] for side, each in view.drawings.items()
+        },
     }
 
 
@@ -110,8 +123,10 @@ def _page(view: StepView, nodes: dict[Side, Json]) -> Json:
             drawing.select_id(id_)
             twins = view.counterparts(side, drawing.selection) if drawing.selection else []
             places = [other.graph.place[twin] for twin in twins[:1]]
+            selected = drawing.selection_state()
             nodes[side][id_] = {
-                "inspector": drawing.selection_state()["inspector"],
+                "inspector": selected["inspector"],
+                "item": selected["item"],
                 "twin": [each.id for place in places for each in (place, *groups_around(place))],
             }
         drawing.select(None)

@@ -1,29 +1,25 @@
 """One step as two drawings, opened where it changed something."""
 
-import re
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from workbench.draw.drawing import Drawing
 from workbench.draw.graph.labels import shorten
-from workbench.draw.graph.parts import items_of
+from workbench.draw.graph.parts import items_of, last_item
 from workbench.draw.inspector import Json
 from workbench.draw.render.coloring import Mark
 from workbench.draw.render.svg import side_by_side
 from workbench.draw.steps.changes import SIDES, Comparison, Side, compare_graphs, paginate
 from workbench.draw.steps.evidence import partings_of
-from workbench.draw.steps.listings import Numbered, near_changes, paired_lines
+from workbench.draw.steps.groups import group_changes
+from workbench.draw.steps.text_view import TextView
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, paused_gc
 
 if TYPE_CHECKING:
     from workbench.debug import Step
 
-_MOST_LINES = 2500
-_LONGEST_LINE = 600
-_CONTEXT = 3
 _MOST_REGROUPED = 24
-_WEIGHT = re.compile(r"meta\[relay\.Constant\]\[(\d+)\](?: /\* ty=Tensor\[\(([\d, ]*)\), (\w+)\] \*/)?")
 _REMOVED, _ADDED = Mark("red", "− removed"), Mark("green", "+ added")
 
 
@@ -33,11 +29,13 @@ class StepView:
     @paused_gc()
     def __init__(self, step: "Step", whole: bool = False, comparison: Comparison | None = None) -> None:
         self.step = step
-        comparison = comparison or compare_graphs(step)
+        self._comparison = comparison = comparison or compare_graphs(step)
         graphs, self.changes = (comparison.before, comparison.after), comparison.changes
         self.before, self.after = (Drawing(graph, color_by="none", focus=()) for graph in graphs)
         self.drawings: dict[Side, Drawing] = {"before": self.before, "after": self.after}
         self.pages = paginate(self.changes)
+        self.groups = group_changes(comparison, None)
+        """The changes that are alike, the worst first."""
         self.change = 0
         """The index of the change that is pointed at."""
         self._whole, self._shows_verdict = whole, False
@@ -48,6 +46,10 @@ class StepView:
             self.show_whole(whole)
         self.go_to_change(0)
         self.show_verdict()
+        if self.groups and not (step.has_verdict and step.verdict.partings):
+            self.go_to_change(self.groups[0].changes[0])
+        if (error := self.after.graph.type_error) and isinstance(error.node, Expr):
+            self._point_at(None, error.node)
 
     def go_to_change(self, index: int) -> None:
         """Point at a change, and bring it into sight. Past either end it starts again from the other."""
@@ -78,6 +80,7 @@ class StepView:
         if self._shows_verdict or not self.step.has_verdict:
             return False
         self._shows_verdict, verdict = True, self.step.verdict
+        self.groups = group_changes(self._comparison, verdict)
         self.before.errors = dict(verdict.node_errors)
         if verdict.node_errors:
             matching = self.step.diff.matching
@@ -90,23 +93,15 @@ class StepView:
                 if node is not None:
                     earlier = drawing.marks.get(node, Mark())
                     badge = ", ".join(filter(None, ("✕ culprit", earlier.badge.lstrip("+−~ "))))
-                    drawing.marks[node] = Mark("red", badge, earlier.note or "the values first part here", ring=True)
+                    drawing.marks[node] = Mark("red", badge, earlier.note or "the values diverge here", ring=True)
         if self.change == 0 and self.before.selection is self.after.selection is None:
             self.go_to_culprit()
         return True
 
     def go_to_culprit(self, index: int = 0) -> None:
-        """Point at the node where the values first part, if the verdict names one."""
+        """Point at the node where the values diverge, if the verdict names one."""
         for parting in partings_of(self.step)[index : index + 1]:
-            sought = {parting.node, parting.counterpart}
-            for at, change in enumerate(self.changes):
-                if sought & {*change.before, *change.after}:
-                    self.go_to_change(at)
-                    break
-            for drawing, node in ((self.before, parting.node), (self.after, parting.counterpart)):
-                if node in drawing.graph.place:
-                    drawing.reveal(node)
-                    drawing.current = [node, *drawing.current]
+            self._point_at(parting.node, parting.counterpart)
 
     def select(self, side: Side, node: Expr | None) -> None:
         """Select a node of one side, and on the other what stands for it."""
@@ -123,7 +118,7 @@ class StepView:
             return [node]
         found = self.step.diff.forward(node) if side == "before" else self.step.diff.backward(node)
         place = (self.after if side == "before" else self.before).graph.place
-        return sorted((each for each in found if each in place), key=lambda each: -items_of(place[each])[-1].index)
+        return sorted((each for each in found if each in place), key=lambda each: -last_item(place[each]).index)
 
     def svg(self) -> str:
         """The two drawings side by side under a headline, as one SVG document."""
@@ -137,41 +132,16 @@ class StepView:
     def _repr_svg_(self) -> str:
         return self.svg()
 
-    @cached_property
+    @property
     def text_state(self) -> Json:
-        """Rows of `[before, after]`, each `[number, text, id, change]` or None. A number stands for lines left out."""
-        change_of = {
-            (side, node): at
-            for at, change in enumerate(self.changes)
-            for side in SIDES
-            for node in getattr(change, side)
-        }
+        """The text view, which always holds the lines of the selection and of the change that is pointed at."""
+        for side, drawing in self.drawings.items():
+            self._text.include(side, [drawing.selection, *drawing.current])
+        return self._text.state()
 
-        def cell(side: Side, numbered: Numbered | None) -> list[object] | None:
-            if numbered is None:
-                return None
-            number, line = numbered
-            place = self.drawings[side].graph.place
-            node = next((each for each in line.nodes if each in place), None)
-            id_ = node and items_of(place[node])[-1].id
-            return [
-                number,
-                shorten(_WEIGHT.sub(_weight_text, line.text), _LONGEST_LINE),
-                id_,
-                change_of.get((side, node)),
-            ]
-
-        pairs = paired_lines(self.step)
-        near = near_changes(pairs, _CONTEXT) if len(pairs) > _MOST_LINES else range(len(pairs))
-        rows: list[int | list[object]] = []
-        for at, pair in enumerate(pairs):
-            if (at in near or not near) and len(rows) < _MOST_LINES:
-                rows.append([cell("before", pair.before), cell("after", pair.after), pair.is_same])
-            elif rows and isinstance(rows[-1], int):
-                rows[-1] += 1
-            else:
-                rows.append(1)
-        return {"rows": rows}
+    @cached_property
+    def _text(self) -> TextView:
+        return TextView(self.step, self._comparison)
 
     def _mark_changes(self) -> None:
         diff = self.step.diff
@@ -179,6 +149,18 @@ class StepView:
         self.after.marks.update(dict.fromkeys(diff.added, _ADDED))
         for old, new in diff.changed:
             self.before.marks[old] = self.after.marks[new] = Mark("amber", "~ changed", diff.explain(old, new))
+        for side, drawing in self.drawings.items():
+            drawing.change_sites = [self._around(at, side)[-1] for at in range(len(self.changes))]
+
+    def _point_at(self, old: Expr | None, new: Expr | None) -> None:
+        for at, change in enumerate(self.changes):
+            if old in change.before or new in change.after:
+                self.go_to_change(at)
+                break
+        for drawing, node in ((self.before, old), (self.after, new)):
+            if node is not None and node in drawing.graph.place:
+                drawing.reveal(node)
+                drawing.current = [node, *drawing.current]
 
     def _around(self, index: int, side: Side) -> list[Expr]:
         """A change's nodes on one side, or where it has none, the place where it happened."""
@@ -194,10 +176,3 @@ class StepView:
             if found := [twin for node in nodes for twin in self.counterparts(other, node)[:1]]:
                 return list(dict.fromkeys(found))
         return [item.node for item in self.drawings[side].graph.items[-1:]]
-
-
-def _weight_text(found: re.Match[str]) -> str:
-    """Relay's notation for a weight would fill half the line."""
-    index, dims, dtype = found.groups()
-    shape = f"⟨{dims.replace(', ', '×')}{'' if dtype == 'float32' else f' {dtype}'}⟩" if dtype else ""
-    return f"meta[{index}]{shape}"

@@ -1,9 +1,9 @@
 """A place in a trace, and the ways to move from it. The stepper and the HTML report both show this."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain
+from itertools import chain, count
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
@@ -31,6 +31,7 @@ class Entry:
 
     step: Pass
     is_on: bool = True
+    key: int = field(default_factory=count().__next__, compare=False)
 
 
 class Stepping:
@@ -137,10 +138,18 @@ class Stepping:
         rows: list[Json] = []
         waiting = list(enumerate(self.entries or ()))
 
-        def add_unrun(count: int) -> None:
-            for at, entry in waiting[:count]:
-                rows.append({"name": shorten(entry.step.name, 80), "step": None, "entry": at, "isOn": entry.is_on})
-            del waiting[:count]
+        def add_unrun(number: int) -> None:
+            for at, entry in waiting[:number]:
+                rows.append(
+                    {
+                        "name": shorten(entry.step.name, 80),
+                        "step": None,
+                        "entry": at,
+                        "key": entry.key,
+                        "isOn": entry.is_on,
+                    }
+                )
+            del waiting[:number]
 
         for index, step in enumerate(self.trace.steps):
             is_noop = not self.on_demand and step.is_noop
@@ -154,7 +163,8 @@ class Stepping:
             following = next((at for at, (_, entry) in enumerate(waiting) if entry.is_on), None)
             if following is not None and waiting[following][1].step.name == step.name:
                 add_unrun(following)
-                row["entry"] = waiting.pop(0)[0]
+                at, entry = waiting.pop(0)
+                row.update(entry=at, key=entry.key)
             rows.append(row)
         add_unrun(len(waiting))
         return rows
@@ -170,10 +180,11 @@ class Stepping:
             "name": shorten(step.name, 120),
             "span": list(self.span),
             "facts": facts,
-            "rules": [[shorten(name, 60), count] for name, count in step.rules.items()] if is_sized else [],
+            "rules": [[shorten(name, 60), times] for name, times in step.rules.items()] if is_sized else [],
             "verdict": verdict_state(step),
             "change": self.view.change,
-            "changes": len(self.view.changes),
+            "hasResult": step.event.failure is None,
+            "groups": [group._asdict() for group in self.view.groups],
             "isNoop": step.is_noop,
             "side": self.side,
             "whole": self.whole,
