@@ -92,7 +92,7 @@ def test_literal(text, expected):
         ("def @f() { 1 }\ndef @f() { 2 }", 2, "defined twice"),
         ("def @main(%x: flaot32) { %x }", 1, "no type flaot32"),
         ("def @main(%x: Tensor[(-1), float32]) { %x }", 1, "negative"),
-        ("def @main(%x: Tensor[(1), bfloat16]) { %x }", 1, "no dtype bfloat16"),
+        ("def @main(%x: Tensor[(1), float128]) { %x }", 1, "no dtype float128"),
         ("def @main(%x: ) { %x }", 1, "expected a type"),
         ("def @main(%x) { match (%x) { Nil => 1 } }", 1, "no constructor Nil"),
         ("\n\n300u8", 3, "does not fit in uint8"),

@@ -5,6 +5,7 @@ The `#[metadata]` section of Relay text has the same form.
 
 import base64
 import json
+import math
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -14,7 +15,7 @@ import numpy as np
 
 from workbench import ir
 from workbench.errors import FormatError, WorkbenchError
-from workbench.ir.metadata import PARTIAL_FLAG, TENSOR_HEADER, TENSOR_MAGIC, VALUES_KEY
+from workbench.ir.metadata import OTHER_DTYPES, PARTIAL_FLAG, TENSOR_HEADER, TENSOR_MAGIC, VALUES_KEY
 from workbench.ir.node import Field
 from workbench.ir.reflection import make_node
 from workbench.ir.serialize import load_json
@@ -252,8 +253,10 @@ def _decode_tensor(text: str) -> ir.Array:
         raise FormatError("a tensor has a header that TVM does not write")
     *shape, size = struct.unpack_from(f"<{rank + 1}q", raw, TENSOR_HEADER.size)
     kind = _DTYPE_KINDS.get(code, f"code {code} of width ")
-    dtype = ir.dtype_name("bool" if bits == 1 or kind == "bool" else f"{kind}{bits}")
+    dtype = OTHER_DTYPES.get(code) or ir.dtype_name("bool" if bits == 1 or kind == "bool" else f"{kind}{bits}")
     contents = raw[TENSOR_HEADER.size + 8 * (rank + 1) :]
     if len(contents) != size or min(shape, default=0) < 0:
         raise FormatError("a tensor's data does not have the size that its header gives")
+    if dtype == "str":
+        dtype = f"U{size // (4 * math.prod(shape)) if size else 1}"
     return np.frombuffer(contents, dtype).reshape(shape)

@@ -24,7 +24,7 @@ from workbench.ir.types import (
     TypeRelation,
     TypeVar,
 )
-from workbench.numerics.dtypes import DTYPES, Array, dtype_name
+from workbench.numerics.dtypes import ALL_DTYPES, DTYPES, Array, dtype_name
 
 TEXT_VERSION = "0.0.5"
 KEYWORDS = frozenset({"def", "else", "extern", "fn", "free_constructor", "free_var", "if", "let", "match", "type"})
@@ -41,7 +41,7 @@ NAMED_LITERALS = {
     },
 }
 _BUILT_IN_WORDS = {"_", "meta", "Opaque", "Ref", "ref", "ref_read", "ref_write", "Tensor"}
-_RESERVED = KEYWORDS | _BUILT_IN_WORDS | {*NAMED_LITERALS, *DTYPES}
+_RESERVED = KEYWORDS | _BUILT_IN_WORDS | {*NAMED_LITERALS, *ALL_DTYPES}
 _WORD = re.compile(r"\w+")
 _DOTTED_NAME = re.compile(r"[^\W\d]\w*(?:\.[^\W\d]\w*)*")
 _LONGEST_BYTES_LITERAL = 192
@@ -69,7 +69,7 @@ def comment(text: str) -> str:
 
 def scalar_literal(data: Array) -> str | None:
     """The literal that gives exactly this tensor, if there is one."""
-    if data.ndim:
+    if data.ndim or dtype_name(data.dtype) not in DTYPES:
         return None
     if data.dtype.kind == "b":
         return str(bool(data))

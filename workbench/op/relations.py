@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.ir import (
     ANY,
+    DTYPES,
     FLOAT_DTYPES,
     INTEGER_DTYPES,
     UNKNOWN_DTYPE,
@@ -31,7 +32,9 @@ def require_rank(tensor: TensorType, rank: int, name: str) -> None:
 
 
 def require_dtype(tensor: TensorType, allowed: tuple[str, ...], name: str = "the elements") -> None:
-    if tensor.dtype not in allowed and tensor.dtype != UNKNOWN_DTYPE:
+    """bfloat16 goes wherever float16 does, and every other type wherever all of NumPy's do."""
+    dtype = "float16" if tensor.dtype == "bfloat16" else tensor.dtype
+    if dtype not in allowed and dtype != UNKNOWN_DTYPE and allowed != DTYPES:
         raise RelationError(f"{name} must be {_KIND_NAMES.get(allowed, ' or '.join(allowed))}, not {tensor.dtype}")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import ANY, Array, Attrs, Dim, DynamicDim, TensorType, TupleType, Type, is_nonnegative
+from workbench.ir import ANY, INTEGER_DTYPES, Array, Attrs, Dim, DynamicDim, TensorType, TupleType, Type, is_nonnegative
 from workbench.ir.types import MAX_TRACKED_ELEMENTS
 
 Values = Callable[..., Sequence[Any] | None]
@@ -13,7 +13,7 @@ Values = Callable[..., Sequence[Any] | None]
 
 def is_tracked(type_: Type) -> bool:
     """Whether inference may know the contents of a computed tensor of this type."""
-    if not isinstance(type_, TensorType) or not type_.is_static or type_.dtype.startswith("float"):
+    if not isinstance(type_, TensorType) or not type_.is_static or type_.dtype not in ("bool", *INTEGER_DTYPES):
         return False
     return type_.rank <= 2 and int(np.prod(type_.concrete_shape, dtype=object)) <= MAX_TRACKED_ELEMENTS
 

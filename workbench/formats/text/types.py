@@ -10,7 +10,6 @@ from workbench.formats.text.lexer import Lexer, Token
 from workbench.formats.text.syntax import Phrase, read_phrases
 from workbench.formats.text.values import ValueReader
 from workbench.ir import (
-    DTYPES,
     Constructor,
     FuncType,
     GlobalTypeVar,
@@ -29,8 +28,9 @@ from workbench.ir import (
     TypeRelation,
     TypeVar,
 )
+from workbench.numerics.dtypes import ALL_DTYPES
 
-_SCALARS = {dtype: TensorType((), dtype) for dtype in DTYPES}
+_SCALARS = {dtype: TensorType((), dtype) for dtype in ALL_DTYPES}
 
 
 class TypeReader:
@@ -109,14 +109,14 @@ class TypeReader:
             if name in self._data_types:
                 return TypeCall(GlobalTypeVar(name), ())
             if not self._allows_free or name.startswith(("int", "uint", "float", "bfloat")):
-                raise self._lexer.error(token, f"there is no type {name}", f"the dtypes are {', '.join(DTYPES)}")
+                raise self._lexer.error(token, f"there is no type {name}", f"the dtypes are {', '.join(ALL_DTYPES)}")
             self._variables[name] = TypeVar(name)
         return self._variables[name]
 
     def _tensor(self, phrase: Phrase) -> TensorType:
         _, shape, dtype = phrase.parts
-        if dtype.text not in (*DTYPES, "?"):
-            raise self._lexer.error(dtype, f"there is no dtype {dtype.text}", f"they are {', '.join(DTYPES)}")
+        if dtype.text not in (*ALL_DTYPES, "?"):
+            raise self._lexer.error(dtype, f"there is no dtype {dtype.text}", f"they are {', '.join(ALL_DTYPES)}")
         sizes = shape.parts if shape.type in ("list", "group") else [shape]
         with self._values.blaming(phrase):
             return TensorType(None if shape.type == "UNKNOWN" else list(map(self._values.dim, sizes)), dtype.text)
