@@ -137,6 +137,8 @@ def _is_same_kind(array: Array, dtype: str) -> bool:
 def _as_array(value: Any, dtype: str) -> Array:
     """In `dtype` if it fits, which for a float means that it may be rounded but does not overflow."""
     array = np.asarray(value)
+    if dtype == "str" and all(isinstance(item, str) for item in array.flat):  # As ONNX Runtime holds them, too.
+        return array.astype(str)
     array = array.astype(array.dtype.newbyteorder("="), copy=False)
     if dtype == UNKNOWN_DTYPE or array.dtype == dtype:
         return array

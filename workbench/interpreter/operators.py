@@ -16,6 +16,7 @@ from workbench.ir import (
     Effect,
     Expr,
     Op,
+    OpaqueType,
     RelationError,
     TensorType,
     TupleType,
@@ -25,6 +26,7 @@ from workbench.ir import (
     tensor_types,
 )
 from workbench.limits import limits
+from workbench.numerics.dtypes import widened
 from workbench.op.result_type import result_type
 from workbench.wording import reason_of
 
@@ -49,7 +51,7 @@ def apply_op(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Value:
     try:
         expected = concrete_result_type(call, args, held_bytes)
         with np.errstate(all="ignore"):
-            result = op.definition.reference(*args, **call.attrs.as_dict())
+            result = op.definition.reference(*_computable(op, args), **call.attrs.as_dict())
             return result if expected is None else _conformed(result, expected, op)
     except ExecutionError as error:
         raise located(error, call) from error.__cause__
@@ -59,11 +61,18 @@ def apply_op(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Value:
         raise located(ExecutionError(f"{op.name} failed: {reason_of(error)}"), call) from error
 
 
+def _computable(op: Op, args: Sequence[Value]) -> Sequence[Value]:
+    """bfloat16 and its like are computed in a wider type, and the result is rounded once."""
+    takes_bits = op.definition.options.get("moves_data") or op.name in ("take", "reinterpret", "opaque")
+    return args if takes_bits else list(map(widened, args))
+
+
 def concrete_result_type(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Type | None:
-    """The result's type for these very arguments, checked against the limits. None for an opaque call."""
+    """The result's type for these very arguments, checked against the limits. None for an opaque call or value."""
     op = call.op
     assert isinstance(op, Op)
-    if op.definition.effect is Effect.EXTERNAL and op.definition.is_variadic:
+    is_opaque = op.definition.effect is Effect.EXTERNAL and op.definition.is_variadic
+    if is_opaque or (call.args and isinstance(call.args[0].known_type, OpaqueType)):
         return None
     try:
         found, size = _typed_by_shapes(op, call.attrs, tuple(map(_signature, args)))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.interpreter.arguments import Inputs, bind_arguments
 from workbench.interpreter.values import Value
+from workbench.numerics.mapping import check_unchanged
 from workbench.vm.bytecode import Bytecode
 from workbench.vm.executable import SPECIALISATIONS_KEPT, Executable
 from workbench.vm.layout import Exit
@@ -66,7 +67,9 @@ class VirtualMachine:
         module = self.executable.typed_source(name)
         function = module.functions[name]
         values = bind_arguments(module, function, _inputs([each.name_hint for each in function.params], args, named))
-        return self.executable.program_for(name, values), values
+        code = self.executable.program_for(name, values)
+        check_unchanged(code.constants)
+        return code, values
 
     @contextmanager
     def _finished_run(
