@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.interpreter.values import flattened
 from workbench.ir import (
+    DTYPES,
     Call,
     Constant,
     Expr,
@@ -126,6 +127,7 @@ def _tensor_types(type_: Type | None) -> list[TensorType]:
     tensors = tensor_types(type_) if type_ else None
     if tensors is None or not all(each.is_static and each.rank <= _HIGHEST_RANK for each in tensors):
         raise NoKernel
+    require(all(each.dtype in DTYPES for each in tensors))  # bfloat16, int4, strings and so on are left to NumPy.
     return tensors
 
 
