@@ -58,13 +58,7 @@ CARRIED = {
         17,
         [noise(1, 1, 2)],
     ),
-    "bfloat16": ("g (float[3] x) => (float[3] y) { t = Cast<to = 16>(x)  y = Cast<to = 1>(t) }", 17, [noise(3)]),
     "strings": ("g (int64[2] x) => (int64[2] y) { t = Cast<to = 8>(x)  y = Cast<to = 7>(t) }", 17, [ints(4, -5)]),
-    "4-bit weights": (
-        "g (float s) => (float[2] y) <int4[2] w = {47}> { y = DequantizeLinear(w, s) }",
-        21,
-        [np.float32(0.5)],
-    ),
 }
 
 

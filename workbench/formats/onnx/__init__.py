@@ -3,6 +3,6 @@
 from workbench.formats.onnx.exporter import to_onnx
 from workbench.formats.onnx.files import read_model
 from workbench.formats.onnx.graphs import node_names
-from workbench.formats.onnx.importer import from_onnx
+from workbench.formats.onnx.importer import from_onnx, input_defaults
 
-__all__ = ["from_onnx", "node_names", "read_model", "to_onnx"]
+__all__ = ["from_onnx", "input_defaults", "node_names", "read_model", "to_onnx"]

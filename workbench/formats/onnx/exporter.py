@@ -11,7 +11,7 @@ from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer, valu
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import live_nodes, nested_nodes, subgraphs, unique_names
 from workbench.formats.onnx.opaque import IR_VERSION, carried_model
-from workbench.formats.onnx.types import ELEMENT_CODES
+from workbench.formats.onnx.types import tensor_proto
 from workbench.formats.onnx.unfolding import leaves, refusal, unfold
 from workbench.ir import (
     UNKNOWN_DTYPE,
@@ -121,6 +121,5 @@ def _model(writer: Writer, inputs: list[Tensor], results: list[Tensor], outputs:
             value.name = renamed.get(value.name, value.name)
     for name, array in writer.arrays.items():
         if name in needed:
-            data = array.astype(array.dtype.newbyteorder("<"), copy=False).tobytes()
-            graph.initializer.add(name=name, data_type=ELEMENT_CODES[array.dtype.name], dims=array.shape, raw_data=data)
+            graph.initializer.append(tensor_proto(array, name))
     return model

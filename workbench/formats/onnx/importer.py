@@ -11,7 +11,7 @@ from tqdm.auto import tqdm
 from workbench.analysis import infer_types
 from workbench.analysis.specialize import FixedInputs
 from workbench.errors import FormatError, TypeCheckError, WorkbenchError
-from workbench.formats.onnx.converters import Body, Unsupported, convert, has_converter, item, typed
+from workbench.formats.onnx.converters import Body, Unsupported, convert, has_converter, item, rounding_once, typed
 from workbench.formats.onnx.functions import (
     Functions,
     check_depth,
@@ -24,8 +24,9 @@ from workbench.formats.onnx.functions import (
 )
 from workbench.formats.onnx.graphs import captured_names, dependency_order, layer_scope, unique_names, used_names
 from workbench.formats.onnx.opaque import opaque_call
-from workbench.formats.onnx.types import array_from_proto, type_from_proto
+from workbench.formats.onnx.types import DTYPE_OF_CODE, array_from_proto, type_from_proto
 from workbench.ir import (
+    Array,
     Atom,
     Constant,
     Expr,
@@ -65,11 +66,16 @@ _CHECKED_BEYOND_ONNX = frozenset(
 
 @paused_gc()
 def from_onnx(
-    model: ModelProto, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
+    model: ModelProto,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    defaults_as_params: bool = False,
 ) -> IRModule:
     """The typed module of an ONNX model. Nothing is optimised, and `model` is left as it is.
 
     `dims` fixes named dimensions, and `shapes` whole inputs. Either changes only the parameters' types.
+    With `defaults_as_params`, each of the `input_defaults` is a parameter rather than a constant.
     """
     if not isinstance(model, ModelProto):
         raise FormatError(f"from_onnx takes an onnx.ModelProto, not a {type(model).__name__}; load opens a file")
@@ -77,6 +83,8 @@ def from_onnx(
     if not graph.output or not model.opset_import:
         raise FormatError(f"the model has no {'opset' if graph.output else 'outputs'}, so it is empty or cut short")
     stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
+    if defaults_as_params:
+        stored -= _overridable(model)
     declared = {str(value.name): type_from_proto(value.type) for value in graph.input if value.name not in stored}
     params = [typed(Var(name, type_)) for name, type_ in FixedInputs(declared, dims, shapes).types.items()]
     functions = local_functions(model)
@@ -85,6 +93,26 @@ def from_onnx(
     result = body.keeping(body.outputs[0] if len(body.outputs) == 1 else typed(Tuple(body.outputs)))
     notes = {"output_names": tuple(str(value.name) for value in graph.output), "graph_name": str(graph.name)}
     return infer_types(IRModule({"main": Function(params, result)}, attrs=notes))
+
+
+def input_defaults(model: ModelProto) -> dict[str, Array]:
+    """The inputs that a caller may leave out, with the values that they then have."""
+    names = _overridable(model)
+    arrays = {each.name: array_from_proto(each) for each in model.graph.initializer if each.name in names}
+    return {name: array for name, array in arrays.items() if array is not None}
+
+
+def _overridable(model: ModelProto) -> set[str]:
+    """Before IR version 4 every initializer had to be listed among the inputs, so that it meant nothing."""
+    stored = {each.name for each in model.graph.initializer if each.data_type in DTYPE_OF_CODE}
+    return stored & {each.name for each in model.graph.input} if model.ir_version >= 4 else set()
+
+
+def _name_values(made: Mapping[str, Expr]) -> None:
+    """In place, since a node's outputs may use one another. Nothing outside the importer holds them yet."""
+    for name, value in made.items():
+        if value.value_name is None and not isinstance(value, Var):
+            object.__setattr__(value, "value_name", name)
 
 
 @dataclass(frozen=True)
@@ -109,12 +137,12 @@ class _Scope:
         with building_from(None):
             for name, tensor in stored:
                 if name not in self.values.maps[0]:
-                    self.values[name] = scope._initializer(tensor)
+                    self.values[name] = scope._initializer(name, tensor)
         return scope._nodes(graph.node, [value.name for value in graph.output])
 
-    def _initializer(self, tensor: Any) -> Expr:
+    def _initializer(self, name: str, tensor: Any) -> Expr:
         if (array := array_from_proto(tensor)) is not None:
-            return Constant(array)
+            return Constant(array, value_name=name)
         node = helper.make_node(
             "Constant", [], ["value"], **{"sparse_value" if hasattr(tensor, "values") else "value": tensor}
         )
@@ -137,6 +165,8 @@ class _Scope:
                 results = self._node(node, provenance)
             made = {output: result for output, result in zip(node.output, results, strict=False) if output and result}
             self.values.update(made)
+            if not (self.is_standard_body or self.callers):
+                _name_values(made)
             if not self.is_standard_body and used.isdisjoint(made):
                 unused += [each for each in made.values() if not isinstance(each, Atom)][:1]
         for missing in (name for name in outputs if name not in self.values):
@@ -152,7 +182,8 @@ class _Scope:
     def _node(self, node: NodeProto, provenance: Provenance) -> Sequence[Expr | None]:
         where, mismatch = f"the {node.op_type} node {provenance.origin[-1]!r}", None
         try:
-            return self._understood(node, provenance)
+            inputs = [self.values[name] if name else None for name in node.input]
+            return rounding_once(node, inputs, lambda given: self._understood(node, given, provenance))
         except _NOT_CONVERTED:
             pass
         except TypeCheckError as error:
@@ -175,8 +206,9 @@ class _Scope:
         indices = iter(range(len(node.output)))
         return [item(results, next(indices)) if name else None for name in node.output]
 
-    def _understood(self, node: NodeProto, provenance: Provenance) -> Sequence[Expr | None]:
-        inputs = [self.values[name] if name else None for name in node.input]
+    def _understood(
+        self, node: NodeProto, inputs: Sequence[Expr | None], provenance: Provenance
+    ) -> Sequence[Expr | None]:
         if function := self.functions.get(function_key(node)):
             inner = replace(self, callers=tuple(provenance.origin))
         elif has_converter(domain_name(node.domain), node.op_type):

@@ -13,7 +13,7 @@ from workbench.errors import FormatError
 from workbench.formats.onnx.converters import call
 from workbench.formats.onnx.functions import Functions, domain_name, find_schema, function_key, opsets_of
 from workbench.formats.onnx.graphs import captured_names, nested_nodes, stored_tensors, subgraphs
-from workbench.formats.onnx.types import require_loaded, type_from_proto, type_to_proto
+from workbench.formats.onnx.types import require_loaded, tensor_proto, type_from_proto, type_to_proto
 from workbench.ir import UNKNOWN_DTYPE, Constant, Expr, OpaqueType, TensorType, Type
 from workbench.op.onnx.external import result_text
 
@@ -35,7 +35,7 @@ def opaque_call(
     types = [arg.checked_type for arg in args]
     for value, type_ in zip(model.graph.input, types, strict=True):
         if isinstance(type_, OpaqueType):  # An empty sequence or an absent value cannot tell its type as it runs.
-            value.type.CopyFrom(type_to_proto(type_))
+            value.type.CopyFrom(type_to_proto(OpaqueType(type_.name)))
     inferred = _inferred_types(model, args)
     results = [
         result_text(_best_type(found, declared.get(name, TypeProto())), types)
@@ -121,7 +121,7 @@ def _inferred_types(model: ModelProto, args: Sequence[Expr]) -> list[TypeProto]:
     for value, arg in zip(typed.graph.input, args, strict=True):
         value.type.CopyFrom(type_to_proto(arg.checked_type))
         if isinstance(arg, Constant) and getattr(arg.checked_type, "value", None) is not None:
-            typed.graph.initializer.append(onnx.numpy_helper.from_array(arg.data, value.name))
+            typed.graph.initializer.append(tensor_proto(arg.data, value.name))
     is_known = all(value.type.WhichOneof("value") for value in typed.graph.input)
     is_strict = is_known and find_schema(typed.graph.node[0], opsets_of(typed)) is not None
     try:

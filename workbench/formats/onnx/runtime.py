@@ -1,53 +1,86 @@
 """Running opaque calls through ONNX Runtime."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import TypeProto, helper
+from onnx import ModelProto, TypeProto, helper
 
 from workbench.errors import ExecutionError
-from workbench.extras import import_extra
+from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.opaque import carried_model
-from workbench.ir import UNKNOWN_TENSOR, OpaqueType, TensorType
+from workbench.formats.onnx.sessions import open_session
+from workbench.formats.onnx.types import ELEMENT_CODES, element_name, tensor_proto
+from workbench.ir import UNKNOWN_TENSOR, Array, TensorType, Type
+from workbench.numerics.dtypes import NARROW_DTYPES, STRING_DTYPE, array_digest, dtype_name, is_narrow, widened
 from workbench.op.onnx.external import stated_type
+
+# The first release stored these types as opaque ones, and its files still run.
+_NARROW_BY_TEXT = {f"tensor({element_name(ELEMENT_CODES[dtype])})": dtype for dtype in NARROW_DTYPES}
+
+
+@dataclass(frozen=True)
+class _Initializer:
+    digest: object
+    array: Array = field(compare=False)
 
 
 def run_opaque(inputs: Sequence[Any], name: str, results: Sequence[str], model: str) -> tuple[Any, ...]:
-    """Sequences are lists, and tensors whose elements NumPy lacks stay ONNX Runtime's own values."""
-    types = [TensorType.of(each) if _is_plain(each) else UNKNOWN_TENSOR for each in inputs]
-    wanted = [stated_type(text, types) for text in results]
+    """Sequences are lists, and maps are dicts.
+
+    A read-only array is a constant of the program. It goes in as an initializer, since some operators take nothing
+    else, and others choose their kernel by it.
+    """
+    types = [TensorType.of(each) if _is_tensor(each) else UNKNOWN_TENSOR for each in inputs]
+    wanted = [stated_type(_NARROW_BY_TEXT.get(text, text), types) for text in results]
+    described = tuple(map(_description, inputs))
+    feed = {
+        f"fed{index}" if _is_narrow(value) else f"input{index}": _for_runtime(value)
+        for index, value in enumerate(inputs)
+        if not isinstance(described[index], _Initializer)
+    }
     try:
-        runtime = import_extra("onnxruntime")
-        session = _session(name, model, tuple(_type_of(value).SerializeToString() for value in inputs))
-        feed = {f"input{index}": value for index, value in enumerate(inputs)}
-        if any(isinstance(each, OpaqueType) and _lacks_numpy_dtype(each) for each in wanted):
-            wrap = runtime.OrtValue.ortvalue_from_numpy
-            feed = {key: wrap(np.array(each)) if isinstance(each, np.ndarray) else each for key, each in feed.items()}
-            raw = session.run_with_ort_values(None, feed)
-            outputs = [
-                each.numpy() if isinstance(to, TensorType) else each for each, to in zip(raw, wanted, strict=True)
-            ]
-        else:
-            outputs = session.run(None, feed)
+        session = _session(name, model, described, tuple(getattr(each, "dtype", "") for each in wanted))
+        outputs = list(map(_from_runtime, session.run(None, feed), wanted))
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise ExecutionError(
             f"{name} is not an operator that we implement, and cannot run", detail=str(error)
         ) from error
     for output, type_ in zip(outputs, wanted, strict=True):
-        if isinstance(type_, TensorType) and not (_is_plain(output) and type_.admits(output)):
-            shown = TensorType.of(output) if _is_plain(output) else f"a {type(output).__name__}"
+        if isinstance(type_, TensorType) and not (_is_tensor(output) and type_.admits(output)):
+            shown = TensorType.of(output) if _is_tensor(output) else f"a {type(output).__name__}"
             raise ExecutionError(f"{name} gave {shown}, but the model declares {type_}")
     return tuple(outputs)
 
 
-def _is_plain(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+def _is_tensor(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
 
 
-def _lacks_numpy_dtype(type_: OpaqueType) -> bool:
-    return type_.name.startswith("tensor(") and type_.name != "tensor(string)"
+def _is_narrow(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and is_narrow(value.dtype)
+
+
+def _for_runtime(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_for_runtime, value))
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else widened(value)
+
+
+def _from_runtime(value: Any, type_: Type) -> Any:
+    if not (isinstance(type_, TensorType) and isinstance(value, np.ndarray)):
+        return value
+    if value.dtype == object:
+        return value.astype(STRING_DTYPE)
+    return value.astype(type_.dtype) if type_.dtype in NARROW_DTYPES else value
+
+
+def _description(value: Any) -> _Initializer | bytes:
+    if _is_tensor(value) and not value.flags.writeable:
+        return _Initializer(array_digest(value), value)
+    return bytes(_type_of(value).SerializeToString())
 
 
 def _type_of(value: Any) -> TypeProto:
@@ -60,12 +93,32 @@ def _type_of(value: Any) -> TypeProto:
 
 
 @lru_cache(maxsize=256)
-def _session(name: str, encoded: str, input_types: tuple[bytes, ...]) -> Any:
-    runtime, model = import_extra("onnxruntime"), carried_model(name, encoded)
-    for value, type_ in zip(model.graph.input, input_types, strict=True):
-        if not value.HasField("type"):
-            value.type.ParseFromString(type_)
-    options = runtime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+def _session(name: str, encoded: str, inputs: tuple[_Initializer | bytes, ...], output_dtypes: tuple[str, ...]) -> Any:
+    model = carried_model(name, encoded)
+    for value, given in zip(list(model.graph.input), inputs, strict=True):
+        if isinstance(given, _Initializer):
+            model.graph.initializer.append(tensor_proto(given.array, value.name))
+            model.graph.input.remove(value)
+        elif not value.HasField("type"):
+            value.type.ParseFromString(given)
+    _cast_at_the_edges(model, output_dtypes)
+    return open_session(model)
+
+
+def _cast_at_the_edges(model: ModelProto, output_dtypes: Sequence[str]) -> None:
+    """ONNX Runtime exchanges only NumPy's own types with Python, so the narrow ones cross in a wider type."""
+    graph, count = model.graph, len(model.graph.node)
+    wider = {ELEMENT_CODES[each]: ELEMENT_CODES[dtype_name(widened(np.empty(0, each)).dtype)] for each in NARROW_DTYPES}
+    for value in graph.input:
+        if (code := value.type.tensor_type.elem_type) in wider:
+            fed = value.name.replace("input", "fed")
+            graph.node.insert(0, helper.make_node("Cast", [fed], [value.name], to=code))
+            value.name, value.type.tensor_type.elem_type = fed, wider[code]
+    for value, dtype in zip(graph.output, output_dtypes, strict=True):
+        if dtype in NARROW_DTYPES:
+            graph.node.append(
+                helper.make_node("Cast", [value.name], [f"wide_{value.name}"], to=wider[ELEMENT_CODES[dtype]])
+            )
+            value.name = f"wide_{value.name}"
+    if len(graph.node) > count and "" not in opsets_of(model):
+        model.opset_import.add(domain="", version=21)

@@ -11,7 +11,6 @@ from onnx import SparseTensorProto, TensorProto, TypeProto, helper, numpy_helper
 from workbench.errors import FormatError
 from workbench.ir import (
     ANY,
-    DTYPES,
     UNKNOWN_DTYPE,
     UNKNOWN_TENSOR,
     Array,
@@ -23,17 +22,24 @@ from workbench.ir import (
     as_dim,
 )
 from workbench.limits import limits
+from workbench.numerics.dtypes import ALL_DTYPES
 
-ELEMENT_CODES: dict[str, int] = {dtype: helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in DTYPES}
+ELEMENT_CODES: dict[str, int] = {dtype: helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in ALL_DTYPES}
 DTYPE_OF_CODE = {code: dtype for dtype, code in ELEMENT_CODES.items()}
 _ELEMENT_NAMES: dict[int, str] = {code: name.lower() for name, code in TensorProto.DataType.items()}
 _CODE_OF_NAME = {name: code for code, name in _ELEMENT_NAMES.items()}
+_WRAPPERS = {"seq": helper.make_sequence_type_proto, "optional": helper.make_optional_type_proto}
 
 
 def type_from_proto(proto: TypeProto) -> Type:
-    """Sequences, maps, optionals and tensors of other elements than NumPy's plain numbers are opaque."""
+    """Sequences, maps, optionals and tensors of elements that the dtype table lacks are opaque."""
     if proto.WhichOneof("value") is None:
         return UNKNOWN_TENSOR
+    if proto.HasField("map_type"):
+        key, value = DTYPE_OF_CODE.get(proto.map_type.key_type), type_from_proto(proto.map_type.value_type)
+        return OpaqueType(type_text(proto), value, key)
+    if proto.HasField("sequence_type") or proto.HasField("optional_type"):
+        return OpaqueType(type_text(proto), type_from_proto(getattr(proto, proto.WhichOneof("value")).elem_type))
     tensor = proto.tensor_type
     if not proto.HasField("tensor_type") or (tensor.elem_type and tensor.elem_type not in DTYPE_OF_CODE):
         return OpaqueType(type_text(proto))
@@ -69,6 +75,8 @@ def element_name(code: int) -> str:
 
 def type_to_proto(type_: Type) -> TypeProto:
     if isinstance(type_, OpaqueType):
+        if isinstance(type_.element, TensorType) and type_.container in _WRAPPERS:
+            return _WRAPPERS[type_.container](type_to_proto(type_.element))
         return _proto_from_text(type_.name)
     assert isinstance(type_, TensorType)
     if type_.dtype == UNKNOWN_DTYPE:
@@ -89,9 +97,10 @@ def _proto_from_text(text: str) -> TypeProto:
     if kind in ("tensor", "sparse_tensor") and inner in _CODE_OF_NAME:
         make = helper.make_tensor_type_proto if kind == "tensor" else helper.make_sparse_tensor_type_proto
         return make(_CODE_OF_NAME[inner], None)
-    if kind in ("seq", "optional"):
-        wrap = helper.make_sequence_type_proto if kind == "seq" else helper.make_optional_type_proto
-        return wrap(_proto_from_text(inner))
+    if kind in _WRAPPERS:
+        return _WRAPPERS[kind](_proto_from_text(inner))
+    if kind == "rows":
+        return helper.make_sequence_type_proto(helper.make_tensor_type_proto(ELEMENT_CODES[inner], None))
     key, _, value = inner.partition(",")
     if kind == "map" and key in _CODE_OF_NAME:
         return helper.make_map_type_proto(_CODE_OF_NAME[key], _proto_from_text(value))
@@ -109,10 +118,15 @@ def array_from_proto(tensor: TensorProto | SparseTensorProto) -> Array | None:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a dimension is negative")
         array: Array = numpy_helper.to_array(tensor)
+        array = array.astype(str) if tensor.data_type == TensorProto.STRING else array
     except (ValueError, TypeError) as error:
         raise FormatError(f"the data of the tensor {tensor.name!r} does not fit its shape: {error}") from error
     array.flags.writeable = False
     return array
+
+
+def tensor_proto(array: Array, name: str) -> TensorProto:
+    return numpy_helper.from_array(array.astype(object) if array.dtype.kind == "U" else array, name)
 
 
 def require_loaded(tensor: TensorProto) -> None:

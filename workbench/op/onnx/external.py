@@ -9,8 +9,6 @@ import numpy as np
 
 from workbench.ir import (
     ANY,
-    DTYPES,
-    FLOAT_DTYPES,
     Array,
     Attrs,
     Dim,
@@ -22,14 +20,15 @@ from workbench.ir import (
     TupleType,
     Type,
 )
+from workbench.numerics.dtypes import ALL_DTYPES, is_float
 from workbench.op.define import register
 from workbench.op.relations import always, listed_dims, require
 
-_TENSOR_TEXT = re.compile(rf"({'|'.join(DTYPES)}|\?)(?:\[(.*)\])?")
+_TENSOR_TEXT = re.compile(rf"({'|'.join(ALL_DTYPES)}|\?)(?:\[(.*)\])?")
 
 
 def _random_type(attrs: Attrs, shape: TensorType) -> TensorType:
-    require(attrs.dtype in FLOAT_DTYPES, f"random numbers are floats, not {attrs.dtype}")
+    require(is_float(attrs.dtype), f"random numbers are floats, not {attrs.dtype}")
     return TensorType(listed_dims(shape, "the shape"), attrs.dtype)
 
 

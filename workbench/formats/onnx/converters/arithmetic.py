@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from workbench.formats.onnx.converters.build import (
+    HALF_DTYPES,
     Unsupported,
     along,
     call,
@@ -24,6 +25,7 @@ from workbench.formats.onnx.converters.build import (
 )
 from workbench.formats.onnx.converters.registry import Site, converts
 from workbench.ir import UNKNOWN_DTYPE, Expr
+from workbench.numerics import dtypes
 
 RENAMED = {
     **{
@@ -111,8 +113,11 @@ def power(base: Expr, exponent: Expr) -> Expr:
     dtype = tensor(base).dtype
     if dtype == UNKNOWN_DTYPE:
         return call("power", base, call("cast_like", exponent, base))
-    if tensor(exponent).dtype.startswith("float") and not is_float(base):
+    other = tensor(exponent).dtype
+    if dtypes.is_float(other) and not is_float(base):
         return cast(call("power", cast(base, "float64"), cast(exponent, "float64")), dtype)
+    if dtype in HALF_DTYPES and other != dtype:  # The exponent may not fit the base's type.
+        return cast(call("power", cast(base, "float32"), cast(exponent, "float32")), dtype)
     return call("power", base, cast(exponent, dtype))
 
 
@@ -133,17 +138,34 @@ def is_inf(x: Expr, *, detect_negative: int = 1, detect_positive: int = 1) -> Ex
     return call("equal", x, np.inf if detect_positive else -np.inf if detect_negative else np.nan)
 
 
+def clamped_to(x: Expr, dtype: str) -> Expr:
+    """Floats, brought within the finite values of `dtype`."""
+    bounds = dtypes.element_type(dtype)
+    return call("clip", x, a_min=bounds.lowest, a_max=bounds.highest)
+
+
+def _cast(x: Expr, dtype: str, site: Site, saturate: int) -> Expr:
+    if dtypes.STRING_DTYPE in (tensor(x).dtype, dtype):
+        raise Unsupported
+    if saturate and dtype.startswith("float8") and tensor(x).dtype != dtype:
+        x = x if tensor(x).dtype == "float64" else cast(x, "float32")
+        clamped = clamped_to(x, dtype)
+        keeps_infinity = dtype.endswith("fnuz") and site.opset < 24  # Which then becomes NaN.
+        x = call("where", call("isinf", x), x, clamped) if keeps_infinity else clamped
+    return call("cast", x, dtype=dtype) if site.is_users else cast(x, dtype)
+
+
 @converts("Cast")
 def cast_to(x: Expr, *, to: int, site: Site, saturate: int = 1, round_mode: str = "up") -> Expr:
-    """`saturate` and `round_mode` concern only 8-bit floats, which we do not model."""
-    return call("cast", x, dtype=dtype_named(to)) if site.is_users else cast(x, dtype_named(to))
+    """`round_mode` concerns only float8e8m0, which we do not model."""
+    return _cast(x, dtype_named(to), site, saturate)
 
 
 @converts("CastLike")
 def cast_like(x: Expr, like: Expr, *, site: Site, saturate: int = 1, round_mode: str = "up") -> Expr:
     if tensor(like).dtype == UNKNOWN_DTYPE:
         return call("cast_like", x, like)
-    return call("cast", x, dtype=dtype_of(like)) if site.is_users else cast(x, dtype_of(like))
+    return _cast(x, dtype_of(like), site, saturate)
 
 
 @converts("BitCast")
@@ -153,9 +175,18 @@ def bit_cast(x: Expr, *, to: int) -> Expr:
 
 @converts("Clip")
 def clip(
-    x: Expr, low: Expr | None = None, high: Expr | None = None, *, min: float | None = None, max: float | None = None
+    x: Expr,
+    low: Expr | None = None,
+    high: Expr | None = None,
+    *,
+    site: Site,
+    min: float | None = None,
+    max: float | None = None,
 ) -> Expr:
     """Where the bounds cross, ONNX gives the upper one and Relay the lower."""
+    if site.opset < 11:
+        largest = dtypes.element_type("float32").highest
+        min, max = -largest if min is None else min, largest if max is None else max
     given: list[Any] = [low or min, high or max]
     bounds = [each.item() if (each := literal(bound)) is not None else bound for bound in given]
     lowest, highest = (
@@ -199,11 +230,12 @@ def _reduction_between(
     before: str | None, after: str | None, /, data: Expr, axes_input: Expr | None = None, **attributes: Any
 ) -> Expr:
     """The function bodies of these hold only from opset 18."""
+    if after and not is_float(data):
+        wide = _reduction_between(before, after, cast(data, "float64"), axes_input, **attributes)
+        return cast(wide, dtype_of(data))
     inner = call("multiply", data, data) if before == "square" else call(before, data) if before else data
     total = _reduction("sum", inner, axes_input, **attributes)
-    if after is None:
-        return total
-    return call(after, total) if is_float(data) else cast(call(after, cast(total, "float64")), dtype_of(data))
+    return call(after, total) if after else total
 
 
 for _kind in ("sum", "mean", "prod", "max", "min"):
@@ -219,7 +251,7 @@ def log_sum_exp(data: Expr, axes_input: Expr | None = None, *, keepdims: int = 1
     def over_axes(kind: str, values: Expr, keep: int) -> Expr:
         return _reduction(kind, values, axes_input, keepdims=keep, **attributes)
 
-    values = cast(data, "float32" if dtype_of(data) in ("float16", "float32") else "float64")
+    values = cast(data, "float32" if dtype_of(data) in (*HALF_DTYPES, "float32") else "float64")
     largest = over_axes("max", values, 1)
     shift = call("where", call("isinf", largest), 0, largest)
     total = over_axes("sum", call("exp", call("subtract", values, shift)), keepdims)

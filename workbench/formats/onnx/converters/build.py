@@ -25,12 +25,14 @@ from workbench.ir import (
     get_op,
     map_leaves,
 )
+from workbench.numerics import dtypes
 from workbench.op.onnx.dynamic import known_axes
 from workbench.op.result_type import result_type
 from workbench.op.static_forms import static_form
 
 Typed = TypeVar("Typed", bound=Expr)
 TO_THE_END = 2**63 - 1
+HALF_DTYPES = ("float16", "bfloat16")
 
 
 class Unsupported(Exception):
@@ -107,13 +109,13 @@ def dtype_of(expr: Expr) -> str:
 
 
 def dtype_named(code: int) -> str:
-    if code not in DTYPE_OF_CODE:
+    if DTYPE_OF_CODE.get(code, dtypes.STRING_DTYPE) == dtypes.STRING_DTYPE:
         raise Unsupported
     return DTYPE_OF_CODE[code]
 
 
 def is_float(expr: Expr) -> bool:
-    return dtype_of(expr).startswith("float")
+    return dtypes.is_float(dtype_of(expr))
 
 
 def literal(expr: Expr | None) -> Array | None:
@@ -149,7 +151,7 @@ def cast(expr: Expr, dtype: str) -> Expr:
         return expr
     if isinstance(expr, Constant) and expr.data.size == 1:
         with np.errstate(all="ignore"):
-            return Constant(np.asarray(get_op("cast").definition.reference(expr.data, dtype=dtype)))
+            return Constant(np.asarray(get_op("cast").definition.reference(dtypes.widened(expr.data), dtype=dtype)))
     return call("cast", expr, dtype=dtype)
 
 

@@ -21,6 +21,8 @@ from workbench.formats.onnx.converters.build import (
     moved_axis,
     reshaped,
     scalar,
+    shape_of,
+    size_of,
     static_if_literal,
     tensor,
     vector,
@@ -80,15 +82,30 @@ def slice_(data: Expr, *inputs: Expr | None, **attributes: Any) -> Expr:
     if axes is not None and cut is None:
         defaults = zip(bounds, (0, TO_THE_END, 1), strict=True)
         bounds = [_for_every_axis(bound, axes, tensor(data).rank, default) for bound, default in defaults]
+    bounds[0] = _clamped_starts(data, bounds[0], bounds[2], cut)
     begin, end, strides = map(literal_list, bounds)
     if begin is None or end is None or strides is None:
         return call("dyn.strided_slice", data, *bounds, axes=cut)
-    shape = tensor(data).shape
-    for index, axis in enumerate(cut or range(len(begin))):
-        size = shape[axis] if shape else None
-        if strides[index] < 0 and isinstance(size, int) and begin[index] < -size:
-            begin[index] = 0  # ONNX clamps a backward slice's start to the first element, and Python to before it.
     return call("strided_slice", data, begin=begin, end=end, strides=strides, axes=cut)
+
+
+def _clamped_starts(data: Expr, starts: Expr, steps: Expr, axes: list[int] | None) -> Expr:
+    """ONNX clamps a backward slice's start to the first element, and Python to before it."""
+    begin, strides = inferred_list(starts), inferred_list(steps)
+    if strides is not None and min(strides, default=1) > 0:
+        return starts
+    if begin is not None and strides is not None:
+        shape = tensor(data).shape
+        sizes = [shape[axis] if shape else None for axis in axes or range(len(begin))]
+        at_risk = [
+            index for index, (start, step) in enumerate(zip(begin, strides, strict=True)) if step < 0 and start < -1
+        ]
+        if all(isinstance(sizes[index], int) for index in at_risk):
+            early = [index for index in at_risk if begin[index] + sizes[index] < 0]  # type: ignore[operator]
+            return ints([0 if index in early else start for index, start in enumerate(begin)]) if early else starts
+    sliced = ints(axes) if axes else count_up(size_of(starts, 0))
+    first = call("negative", call("take", shape_of(data), sliced, axis=0, mode="fast"))
+    return call("maximum", cast(starts, "int64"), first)
 
 
 @converts("Pad")

@@ -6,6 +6,7 @@ from typing import Any
 
 from workbench.formats.onnx.converters.arithmetic import hardmax
 from workbench.formats.onnx.converters.build import (
+    HALF_DTYPES,
     Unsupported,
     along,
     call,
@@ -16,6 +17,7 @@ from workbench.formats.onnx.converters.build import (
     item,
     literal_list,
     moved_axis,
+    reshaped,
     scalar,
     shape_of,
     tensor,
@@ -90,12 +92,17 @@ def batch_norm(
 ) -> list[Expr]:
     if not spatial:
         raise Unsupported
+    if len(tensor(x).shape or ()) == 1:  # A vector is a batch with one channel.
+        options: dict[str, Any] = {"epsilon": epsilon, "momentum": momentum, "training_mode": training_mode}
+        column, *rest = batch_norm(call("expand_dims", x, axis=1), scale, bias, mean, variance, **options)
+        return [reshaped(column, -1), *rest]
     statistics, running = (mean, variance), []
-    working = _like(x, variance) if tensor(x).dtype == "float16" else x
+    is_mixed = len({tensor(each).dtype for each in (x, scale, bias, mean, variance)}) > 1
+    working = cast(x, "float32") if tensor(x).dtype in HALF_DTYPES and (training_mode or is_mixed) else x
     if training_mode:
         statistics = _moments(working, [0, *range(2, tensor(x).rank)], keepdims=False)
         for old, new in zip((mean, variance), statistics, strict=True):
-            running.append(call("add", scaled(old, momentum), scaled(_like(new, old), 1 - momentum)))
+            running.append(_like(call("add", scaled(_like(old, new), momentum), scaled(new, 1 - momentum)), old))
     vectors = (_like(each, working) for each in (scale, bias, *statistics))
     return [_like(item(call("nn.batch_norm", working, *vectors, epsilon=epsilon), 0), x), *running]
 
@@ -133,7 +140,7 @@ def instance_norm(x: Expr, scale: Expr, bias: Expr, *, epsilon: float = 1e-5) ->
 def group_norm(
     x: Expr, scale: Expr, bias: Expr, *, site: Site, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Expr:
-    if dtype_named(stash_type) == "float16":
+    if dtype_named(stash_type) in HALF_DTYPES:
         raise Unsupported
     if site.opset < 21:  # One scale and bias for each group.
         scale, bias = (call("repeat", each, repeats=tensor(x).dims[1] // num_groups, axis=0) for each in (scale, bias))

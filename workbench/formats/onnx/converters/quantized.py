@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
+from workbench.formats.onnx.converters.arithmetic import clamped_to
 from workbench.formats.onnx.converters.build import (
     call,
     cast,
@@ -18,6 +17,7 @@ from workbench.formats.onnx.converters.layers import per_channel
 from workbench.formats.onnx.converters.registry import converts
 from workbench.formats.onnx.converters.windows import conv
 from workbench.ir import Expr
+from workbench.numerics import dtypes
 
 
 def _spread(parameter: Expr, data: Expr, axis: int, block_size: int = 0) -> Expr:
@@ -30,15 +30,16 @@ def _spread(parameter: Expr, data: Expr, axis: int, block_size: int = 0) -> Expr
 
 
 def _centred(data: Expr, zero_point: Expr | None, axis: int, block_size: int = 0) -> Expr:
-    wide = cast(data, "int32")
-    return call("subtract", wide, cast(_spread(zero_point, data, axis, block_size), "int32")) if zero_point else wide
+    dtype = "float32" if dtypes.is_float(tensor(data).dtype) else "int32"
+    wide = cast(data, dtype)
+    return call("subtract", wide, cast(_spread(zero_point, data, axis, block_size), dtype)) if zero_point else wide
 
 
-def _saturated(steps: Expr, zero_point: Expr | None, dtype: str) -> Expr:
+def _saturated(steps: Expr, zero_point: Expr | None, dtype: str, saturate: int = 1) -> Expr:
     """The nearest of the dtype's values to this many steps from the zero point."""
-    rounded = cast(call("round_even", steps), "float32")
+    rounded = cast(steps if dtypes.is_float(dtype) else call("round_even", steps), "float32")
     shifted = call("add", rounded, cast(zero_point, "float32")) if zero_point else rounded
-    return cast(call("clip", shifted, a_min=np.iinfo(dtype).min, a_max=np.iinfo(dtype).max), dtype)
+    return cast(clamped_to(shifted, dtype) if saturate or not dtype.startswith("float8") else shifted, dtype)
 
 
 @converts("QuantizeLinear")
@@ -53,11 +54,10 @@ def quantize(
     precision: int = 0,
     saturate: int = 1,
 ) -> Expr:
-    """`saturate` concerns only 8-bit floats, which we do not model."""
     dtype = dtype_of(zero_point) if zero_point else dtype_named(output_dtype) if output_dtype else "uint8"
     working = dtype_named(precision) if precision else dtype_of(scale)
     steps = call("divide", cast(x, working), cast(_spread(scale, x, axis, block_size), working))
-    return _saturated(steps, zero_point and _spread(zero_point, x, axis, block_size), dtype)
+    return _saturated(steps, zero_point and _spread(zero_point, x, axis, block_size), dtype, saturate)
 
 
 @converts("DequantizeLinear")

@@ -9,8 +9,18 @@ from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from workbench.formats.onnx.converters.build import Unsupported, typed
 from workbench.ir import Expr, Let, TensorType, Var
+from workbench.numerics.dtypes import NARROW_DTYPES, STRING_DTYPE
 
 Fn = TypeVar("Fn", bound=Callable[..., Any])
+
+# Strings, float8 and int4 are moved, compared and converted. Whatever else takes them is left to ONNX Runtime.
+_STORAGE_DTYPES = {*NARROW_DTYPES, STRING_DTYPE} - {"bfloat16"}
+_TAKES_STORAGE_DTYPES = frozenset(
+    """
+    Cast CastLike Concat DequantizeLinear Equal Expand Flatten Gather GatherBlockQuantized Identity Loop QLinearMatMul
+    QuantizeLinear Reshape Shape Size Slice Split Squeeze Tile Transpose Unsqueeze Where
+    """.split()  # noqa: SIM905
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +92,9 @@ def convert(site: Site, inputs: Sequence[Expr | None]) -> Sequence[Expr | None]:
     node = site.node
     converter = CONVERTERS["" if node.domain == "ai.onnx" else node.domain, node.op_type]
     if not converter.takes_any_type and any(each and not isinstance(each.known_type, TensorType) for each in inputs):
+        raise Unsupported
+    dtypes = {getattr(each and each.known_type, "dtype", "") for each in inputs}
+    if dtypes & _STORAGE_DTYPES and node.op_type not in _TAKES_STORAGE_DTYPES:
         raise Unsupported
     attributes = {each.name: _attribute_value(each) for each in node.attribute}
     results = converter.fn(*inputs, **attributes, **({"site": site} if converter.wants_site else {}))

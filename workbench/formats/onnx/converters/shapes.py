@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.formats.onnx.converters.build import (
+    HALF_DTYPES,
     Unsupported,
     along,
     call,
@@ -41,7 +42,8 @@ def constant(**attributes: Any) -> Expr:
     [(name, value)] = attributes.items()
     if name in ("value", "sparse_value"):
         return _constant_of(value)
-    return Constant(np.array(value, {"value_int": "int64", "value_float": "float32"}[name.removesuffix("s")]))
+    dtype = {"value_int": "int64", "value_float": "float32", "value_string": "str"}[name.removesuffix("s")]
+    return Constant(np.array(value, dtype))
 
 
 @converts("ConstantOfShape")
@@ -171,7 +173,7 @@ def tile(data: Expr, repeats: Expr) -> Expr:
 @converts("Range")
 def range_(start: Expr, limit: Expr, delta: Expr, *, stash_type: int = 1) -> Expr:
     dtype = dtype_of(start)
-    working = dtype_named(stash_type) if dtype == "float16" else dtype
+    working = dtype_named(stash_type) if dtype in HALF_DTYPES else dtype
     return cast(call("arange", *(cast(each, working) for each in (start, limit, delta)), dtype=working), dtype)
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from workbench.formats.onnx.converters.arithmetic import RENAMED
-from workbench.formats.onnx.exporters.writer import Tensor, Writer, exports
+from workbench.formats.onnx.exporters.writer import Tensor, Writer, cast_attributes, exports
 from workbench.formats.onnx.types import ELEMENT_CODES
 from workbench.ir import UNKNOWN_DTYPE, Attrs, product
+from workbench.numerics.dtypes import is_float
 from workbench.op.elementwise import convert
 from workbench.op.reductions import reduced_axes
 
@@ -163,7 +164,7 @@ exports("right_shift")(partial(_shift, "RIGHT"))
 
 @exports("cast")
 def cast(g: Writer, attrs: Attrs, x: Tensor) -> Any:
-    return g.node("Cast", x, to=ELEMENT_CODES[attrs.dtype], gives=[attrs.dtype])
+    return g.node("Cast", x, gives=[attrs.dtype], **cast_attributes(attrs.dtype))
 
 
 @exports("cast_like")
@@ -173,7 +174,7 @@ def cast_like(g: Writer, attrs: Attrs, x: Tensor, like: Tensor) -> Any:
 
 @exports("reinterpret")
 def reinterpret(g: Writer, attrs: Attrs, x: Tensor) -> Any:
-    if attrs.dtype.startswith("float") == x.is_float:  # Between integers, a cast keeps the bits.
+    if not (is_float(attrs.dtype) or x.is_float) or attrs.dtype == x.dtype:  # Between integers, a cast keeps the bits.
         return x
     return g.node("BitCast", x, to=ELEMENT_CODES[attrs.dtype], gives=[attrs.dtype])
 

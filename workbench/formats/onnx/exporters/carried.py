@@ -3,13 +3,13 @@
 from typing import Any
 
 import onnx
-from onnx import ModelProto, defs, numpy_helper
+from onnx import ModelProto, defs
 
 from workbench.formats.onnx.exporters.writer import Inexpressible, Tensor, Writer, exports
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import nested_nodes
 from workbench.formats.onnx.opaque import carried_model, rename_values
-from workbench.formats.onnx.types import type_to_proto
+from workbench.formats.onnx.types import array_from_proto, type_to_proto
 from workbench.ir import Attrs
 
 
@@ -26,7 +26,7 @@ def opaque(g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
         if domain and g.opsets.setdefault(domain, version) != version:
             raise Inexpressible(f"another call needs version {g.opsets[domain]} of {domain}, and this one {version}")
     g.functions.update({(each.domain, each.name, each.overload): each for each in model.functions})
-    renamed |= {each.name: g.constant(numpy_helper.to_array(each)).name for each in graph.initializer}
+    renamed |= {each.name: g.constant(array_from_proto(each)).name for each in graph.initializer}
     for node in graph.node:
         rename_values(node, renamed, g.fresh)
         renamed |= {name: g.fresh() for name in node.output if name}

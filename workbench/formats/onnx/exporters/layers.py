@@ -6,13 +6,14 @@ from typing import Any
 
 from workbench.formats.onnx.exporters.writer import Tensor, Writer, exports
 from workbench.ir import Attrs, product
+from workbench.numerics.dtypes import is_float
 from workbench.op.onnx.recurrent import OPTIONAL_INPUTS
 from workbench.op.relations import axis_of
 
 
 def _product(g: Writer, lhs: Tensor, rhs: Tensor, transpose_a: bool, transpose_b: bool) -> Any:
     dtype = g.result.dtype
-    if dtype.startswith("float") and (transpose_a or transpose_b) and lhs.rank == rhs.rank == 2:
+    if is_float(dtype) and (transpose_a or transpose_b) and lhs.rank == rhs.rank == 2:
         return g.node("Gemm", g.cast(lhs, dtype), g.cast(rhs, dtype), transA=transpose_a, transB=transpose_b)
 
     def oriented(x: Tensor, is_transposed: bool) -> Tensor:

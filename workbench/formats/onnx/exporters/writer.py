@@ -26,6 +26,7 @@ from workbench.ir import (
     is_nonnegative,
     named_dim,
 )
+from workbench.numerics import dtypes
 from workbench.op.result_type import result_type
 
 Fn = TypeVar("Fn", bound=Callable[..., Any])
@@ -36,7 +37,7 @@ _WIDER = {
     **dict.fromkeys(("bool", "int8", "uint8", "int16", "uint16"), ("int32", "float32")),
     "int32": ("int64", "float64"),
     "uint32": ("int64", "float64"),
-    "float16": ("float32",),
+    **dict.fromkeys(("float16", *dtypes.NARROW_DTYPES), ("float32",)),
 }
 # ONNX allows these every integer, but runtimes implement only int32 and int64.
 _WIDE_ONLY = frozenset(
@@ -98,7 +99,7 @@ class Tensor:
     def is_float(self) -> bool:
         if self.dtype == UNKNOWN_DTYPE:
             raise Inexpressible("the dtype of its input is unknown")
-        return self.dtype.startswith("float")
+        return dtypes.is_float(self.dtype)
 
 
 def type_of(value: Any) -> Type:
@@ -118,6 +119,7 @@ class Writer:
         self.nodes: list[NodeProto] = []
         self.arrays: dict[str, Array] = {}
         self.functions: dict[tuple[str, str, str], FunctionProto] = {}
+        self.suggested_names: dict[str, str] = {}
         self.provenance: Provenance | None = None
         self.result: Any = None
         """The type of the call that is being exported."""
@@ -127,6 +129,11 @@ class Writer:
 
     def fresh(self, hint: str = "value") -> str:
         return next(name for number in self._numbers if (name := f"{hint}_{number}") not in self._taken)
+
+    def suggest_name(self, value: Any, name: str | None) -> None:
+        """The first value that stays in the model and asks for a name gets it."""
+        if name and isinstance(value, Tensor):
+            self.suggested_names.setdefault(value.name, name)
 
     @contextmanager
     def subgraph(self) -> Iterator[list[NodeProto]]:
@@ -202,11 +209,12 @@ class Writer:
         """A node that gives bools."""
         return self.node(op_type, *inputs, gives=["bool"])
 
-    def constant(self, value: Any, dtype: str | None = None) -> Tensor:
+    def constant(self, value: Any, dtype: str | None = None, name: str | None = None) -> Tensor:
         array = np.asarray(value, dtype)
-        key = (array.dtype, array.shape, array.tobytes()) if array.size <= 64 else id(array)
+        key = (name, (array.dtype, array.shape, array.tobytes()) if array.size <= 64 else id(array))
         if key not in self._constants:
             self._constants[key] = Tensor(self.fresh("constant"), TensorType.of(array, with_value=True), array)
+            self.suggest_name(self._constants[key], name)
             self.arrays[self._constants[key].name] = array
         return self._constants[key]
 
@@ -220,7 +228,7 @@ class Writer:
         if dtype in (value.dtype, UNKNOWN_DTYPE):
             return value
         result = Tensor(self.fresh(), TensorType(value.type.shape, dtype))
-        self.append(helper.make_node("Cast", [value.name], [result.name], to=ELEMENT_CODES[dtype]))
+        self.append(helper.make_node("Cast", [value.name], [result.name], **cast_attributes(dtype)))
         return result
 
     def shape(self, value: Tensor, **bounds: int | None) -> Any:
@@ -279,11 +287,16 @@ def _working_dtype(op_type: str, schema: Any, position: int, dtype: str) -> str:
     if dtype == UNKNOWN_DTYPE:
         return dtype
     wider = _WIDER.get(dtype, ())
-    is_skipped = op_type in _WIDE_ONLY and wider and dtype not in ("int32", "float16")
+    is_skipped = op_type in _WIDE_ONLY and wider and dtype not in ("int32", "float16", "bfloat16")
     for candidate in wider if is_skipped else (dtype, *wider):
         if f"tensor({element_name(ELEMENT_CODES[candidate])})" in schema.inputs[position].types:
             return candidate
     raise Inexpressible(f"ONNX's {op_type} does not take {dtype}")
+
+
+def cast_attributes(dtype: str) -> dict[str, Any]:
+    """Our cast to float8 overflows, and ONNX's by default does not."""
+    return {"to": ELEMENT_CODES[dtype]} | ({"saturate": 0} if dtype.startswith("float8") else {})
 
 
 def value_infos(tensors: Sequence[Tensor]) -> list[Any]:
