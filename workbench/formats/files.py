@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from workbench.analysis import specialize
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.archive import load_archive, save_archive
 from workbench.formats.atomic import FilePath, write_text
-from workbench.formats.reading import open_checked, read_text
+from workbench.formats.reading import read_text
 from workbench.formats.text import parse
 from workbench.formats.tvm_json import read_tvm_json
 from workbench.ir import Expr, IRModule, as_module
@@ -19,18 +20,30 @@ from workbench.ir.serialize import decode_json, save_json
 _START_MARK = "// Saved by workbench. A whole file ends with its metadata, or with a closing comment."
 _END_MARK = "// End of the program."
 _METADATA = "#[metadata]"
+# The last is ONNX Runtime's own, which the reader of ONNX refuses by name.
+_ONNX_EXTENSIONS = (
+    ".onnx",
+    ".pb",
+    ".onnxtxt",
+    ".onnxtext",
+    ".textproto",
+    ".txtpb",
+    ".pbtxt",
+    ".prototxt",
+    ".onnxjson",
+    ".ort",
+)
 
 
 def load_module(
     path: FilePath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> IRModule:
-    """Open `.onnx`, `.wbir`, `.json` from TVM's or our `save_json`, or Relay text under any other extension."""
+    """Open an ONNX model, `.wbir`, `.json` from TVM's or our `save_json`, or Relay text under any other extension."""
     extension = _extension(path)
-    if extension == ".onnx":
+    if is_onnx_file(path):
         from workbench.formats.onnx.files import load_onnx
 
-        with open_checked(path):
-            return load_onnx(os.path.expanduser(path), dims, shapes)
+        return load_onnx(path, dims, shapes)
     if extension == ".wbir":
         found = load_archive(path, programs_only=True)
     else:
@@ -44,9 +57,9 @@ def save_module(module: IRModule, path: FilePath) -> None:
     """Write `.relay` or `.txt`, `.wbir`, `.json` or `.onnx`. A failure leaves the old file whole."""
     extension = _extension(path)
     if extension == ".onnx":
-        from workbench.formats.onnx.files import save_onnx
+        from workbench.formats.onnx.files import write_model
 
-        save_onnx(module, os.path.expanduser(path))
+        write_model(module, path)
     elif extension == ".wbir":
         save_archive(module, path)
     elif extension in (".relay", ".txt", ".json"):
@@ -54,6 +67,13 @@ def save_module(module: IRModule, path: FilePath) -> None:
         write_text(path, text)
     else:
         raise FormatError(f"cannot tell a format from the name {path}; end it in .relay, .txt, .wbir, .json or .onnx")
+
+
+def is_onnx_file(path: FilePath) -> bool:
+    """Whether it is in one of the encodings that `onnx.save` writes. TVM and we write `.json` too."""
+    if _extension(path) == ".json":
+        return bool(re.search(r'"opset(_i|I)mport"\s*:', read_text(path)))
+    return _extension(path) in _ONNX_EXTENSIONS
 
 
 def _extension(path: FilePath) -> str:

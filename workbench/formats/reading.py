@@ -8,22 +8,23 @@ from contextlib import contextmanager
 from typing import BinaryIO
 
 from workbench.errors import FormatError
-from workbench.formats.atomic import FilePath
+from workbench.formats.atomic import FilePath, note_input
 from workbench.limits import limits
 
 _LFS_POINTER = b"version https://git-lfs."
 
 
 @contextmanager
-def open_checked(path: FilePath) -> Iterator[BinaryIO]:
+def open_checked(path: FilePath, is_read_whole: bool = True) -> Iterator[BinaryIO]:
     """Open a regular file that is neither empty, too large nor a Git LFS pointer."""
+    note_input(path)
     try:
         status = os.stat(os.path.expanduser(path))
         if not stat.S_ISREG(status.st_mode):
             raise FormatError(f"{path} is {'a folder' if stat.S_ISDIR(status.st_mode) else 'not a regular file'}")
         if not status.st_size:
             raise FormatError(f"{path} is empty")
-        if status.st_size > limits.file_bytes:
+        if is_read_whole and status.st_size > limits.file_bytes:
             raise FormatError(f"{path} has {status.st_size:,} bytes: {limits.explain('file_bytes')}")
         with open(os.path.expanduser(path), "rb") as file:
             if _LFS_POINTER in file.read(len(_LFS_POINTER) + 3):  # With room for a byte-order mark.

@@ -11,7 +11,7 @@ import workbench as wb
 from tests.formats.onnx.support import assert_same, interpret, model_of, noise
 from tests.formats.onnx.test_control_flow import GROWING
 from tests.formats.onnx.test_import import HEADS
-from workbench.formats.onnx import files, read_model
+from workbench.formats.onnx import external, model_download, read_model, weights
 
 WEIGHT, X = noise(40, 30), noise(2, 40)
 
@@ -85,7 +85,7 @@ def test_a_model_without_its_data_asks_for_the_path(path):
 
 
 def test_weights_too_large_for_one_file_go_beside_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "LARGEST_INLINE", 1000)
+    monkeypatch.setattr(weights, "LARGEST_INLINE", 1000)
     wb.save(wb.from_onnx(product()), tmp_path / "big.onnx")
     assert (tmp_path / "big.onnx").stat().st_size < 1000
     np.testing.assert_array_equal(numpy_helper.to_array(onnx.load(tmp_path / "big.onnx").graph.initializer[0]), WEIGHT)

@@ -3,26 +3,36 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from onnx import ModelProto, defs, helper
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto, defs, helper
 
 from workbench.analysis import infer_types
 from workbench.analysis.cost import op_calls
+from workbench.errors import FormatError
+from workbench.formats.atomic import FilePath
+from workbench.formats.onnx.annotations import annotate
 from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer, value_infos
+from workbench.formats.onnx.external import SMALLEST_WEIGHT
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import live_nodes, nested_nodes, subgraphs, unique_names
 from workbench.formats.onnx.opaque import IR_VERSION, carried_model
-from workbench.formats.onnx.types import tensor_proto
+from workbench.formats.onnx.opsets import at_lowest_opset
+from workbench.formats.onnx.types import ELEMENT_CODES, plain_dtype, tensor_proto
 from workbench.formats.onnx.unfolding import leaves, refusal, unfold
+from workbench.formats.onnx.weights import SplitModel
 from workbench.ir import (
     UNKNOWN_DTYPE,
+    Array,
     Call,
     Expr,
     Function,
+    IRModule,
     OpaqueType,
     Program,
     TensorType,
     TupleType,
     Type,
+    dtype_name,
     paused_gc,
 )
 
@@ -30,12 +40,21 @@ OPSET = 21
 _NEWER = 26  # For CumProd and BitCast.
 
 
-@paused_gc()
 def to_onnx(program: Program) -> ModelProto:
     """The ONNX model of `main`. Raises `FormatError`, naming the node, if ONNX cannot express it.
 
     Functions are inlined, tail recursion becomes a Loop, and tuples are flattened into inputs and outputs.
     """
+    return _export(program).inlined()
+
+
+def split_model(source: ModelProto | Program, model_file: FilePath | None = None) -> SplitModel:
+    """A model, or the export of a program, with its weights still where they were."""
+    return SplitModel.of(source, model_file) if isinstance(source, ModelProto) else _export(source)
+
+
+@paused_gc()
+def _export(program: Program) -> SplitModel:
     module = infer_types(program)
     main: Function = module["main"]
     taken: set[str] = set()
@@ -48,7 +67,9 @@ def to_onnx(program: Program) -> ModelProto:
 
     args = [_placeholder(param, param.name_hint, param.checked_type, claim) for param in main.params]
     noted = [str(name) for name in module.attrs.get("output_names", ())]
-    opset = _opset(op_calls(module))
+    kept = _annotations(module)
+    own_opset = opsets_of(kept).get("", OPSET)
+    opset = max(own_opset, _opset(op_calls(module)))
     writer, result = unfold(module, args, lambda: Writer(opset, [*taken, *noted]))
     try:
         results = leaves(result)
@@ -61,9 +82,21 @@ def to_onnx(program: Program) -> ModelProto:
     outputs = [
         Tensor(name if name == each.name else claim(name), each.type) for name, each in zip(noted, results, strict=True)
     ]
-    model = _model(writer, leaves(tuple(args)), results, outputs)
+    model, weights = _model(writer, leaves(tuple(args)), results, outputs)
     model.graph.name = str(module.attrs.get("graph_name") or "main")
-    return model
+    model = at_lowest_opset(model, own_opset)
+    needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(kept.ir_version or IR_VERSION, needed, 4)  # Before 4, initializers had to be inputs.
+    annotate(model, kept)
+    initializers = enumerate(model.graph.initializer)
+    return SplitModel(model, {position: weights[each.name] for position, each in initializers if each.name in weights})
+
+
+def _annotations(module: IRModule) -> ModelProto:
+    try:
+        return ModelProto.FromString(getattr(module.attrs.get("onnx_annotations"), "value", b""))
+    except (DecodeError, TypeError) as error:
+        raise FormatError("the module's notes of its ONNX model are damaged") from error
 
 
 def _placeholder(node: Expr, name: str, type_: Type, claim: Callable[[str], str]) -> Any:
@@ -94,7 +127,10 @@ def _opset(calls: Iterable[Call]) -> int:
     return max(needed)
 
 
-def _model(writer: Writer, inputs: list[Tensor], results: list[Tensor], outputs: list[Tensor]) -> ModelProto:
+def _model(
+    writer: Writer, inputs: list[Tensor], results: list[Tensor], outputs: list[Tensor]
+) -> tuple[ModelProto, dict[str, Array]]:
+    """The model without the data of its large initializers, and that data by name."""
     unclaimed, renamed = {name for node in writer.nodes for name in node.output}, {}
     for result, output in zip(results, outputs, strict=True):
         if result.name in unclaimed:
@@ -104,14 +140,21 @@ def _model(writer: Writer, inputs: list[Tensor], results: list[Tensor], outputs:
             writer.nodes.append(helper.make_node("Identity", [result.name], [output.name]))
     nodes, needed = live_nodes(writer.nodes, [*renamed, *(each.name for each in outputs)])
     opsets = [helper.make_opsetid(*pair) for pair in writer.opsets.items()]
-    version = max(IR_VERSION, helper.find_min_ir_version_for(opsets, ignore_unknown=True))
-    model = ModelProto(ir_version=version, producer_name="ir-workbench", opset_import=opsets)
+    model = ModelProto(ir_version=IR_VERSION, producer_name="ir-workbench", opset_import=opsets)
     model.functions.extend(writer.functions.values())
     graph = model.graph
     graph.node.extend(nodes)
     graph.input.extend(value_infos(inputs))
     graph.output.extend(value_infos(outputs))
     everywhere = list(nested_nodes(graph.node))
+    stored = [name for name in writer.arrays if name in needed]
+    made = [*stored, *(name for node in everywhere for name in node.output if name not in renamed)]
+    inner = [value.name for node in everywhere for each in subgraphs(node) for value in each.input]
+    taken = {*made, *inner, *(each.name for each in (*inputs, *outputs))}
+    for name in made:
+        if (suggested := writer.suggested_names.get(name, name)) not in taken:
+            renamed[name] = suggested
+            taken.add(suggested)
     for node, name in zip(everywhere, unique_names(everywhere), strict=True):
         node.name = name
         for names in (node.input, node.output):
@@ -119,7 +162,10 @@ def _model(writer: Writer, inputs: list[Tensor], results: list[Tensor], outputs:
                 names[:] = [renamed.get(each, each) for each in names]
         for value in (value for inner in subgraphs(node) for value in inner.output):
             value.name = renamed.get(value.name, value.name)
-    for name, array in writer.arrays.items():
-        if name in needed:
-            graph.initializer.append(tensor_proto(array, name))
-    return model
+    weights = {}
+    for name, array in ((renamed.get(each, each), writer.arrays[each]) for each in stored):
+        stub = TensorProto(name=name, data_type=ELEMENT_CODES[dtype_name(array.dtype)], dims=array.shape)
+        if array.nbytes >= SMALLEST_WEIGHT and plain_dtype(stub):
+            weights[name] = array
+        graph.initializer.append(stub if name in weights else tensor_proto(array, name))
+    return model, weights

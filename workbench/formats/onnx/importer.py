@@ -6,12 +6,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from workbench.analysis import infer_types
 from workbench.analysis.specialize import FixedInputs
 from workbench.errors import FormatError, TypeCheckError, WorkbenchError
+from workbench.formats.atomic import FilePath
+from workbench.formats.onnx.annotations import annotations_of
 from workbench.formats.onnx.converters import Body, Unsupported, convert, has_converter, item, rounding_once, typed
+from workbench.formats.onnx.external import external_array
 from workbench.formats.onnx.functions import (
     Functions,
     check_depth,
@@ -38,6 +41,7 @@ from workbench.ir import (
     building_from,
     paused_gc,
 )
+from workbench.ir.metadata import StoredValue
 from workbench.ir.types import UnknownRank
 
 # What a converter raises for a node that is malformed, or valid in a way that it did not expect. ONNX decides which.
@@ -71,11 +75,13 @@ def from_onnx(
     shapes: Mapping[str, Sequence[int]] | None = None,
     *,
     defaults_as_params: bool = False,
+    model_file: FilePath | None = None,
 ) -> IRModule:
     """The typed module of an ONNX model. Nothing is optimised, and `model` is left as it is.
 
     `dims` fixes named dimensions, and `shapes` whole inputs. Either changes only the parameters' types.
     With `defaults_as_params`, each of the `input_defaults` is a parameter rather than a constant.
+    Initializers that are still external are mapped from beside `model_file`.
     """
     if not isinstance(model, ModelProto):
         raise FormatError(f"from_onnx takes an onnx.ModelProto, not a {type(model).__name__}; load opens a file")
@@ -88,17 +94,22 @@ def from_onnx(
     declared = {str(value.name): type_from_proto(value.type) for value in graph.input if value.name not in stored}
     params = [typed(Var(name, type_)) for name, type_ in FixedInputs(declared, dims, shapes).types.items()]
     functions = local_functions(model)
-    outermost = _Scope(opsets_of(model), functions, params, ChainMap({param.name_hint: param for param in params}))
+    values = ChainMap[str, Expr]({param.name_hint: param for param in params})
+    outermost = _Scope(opsets_of(model), functions, params, values, model_file)
     body = outermost.graph(graph)
     result = body.keeping(body.outputs[0] if len(body.outputs) == 1 else typed(Tuple(body.outputs)))
-    notes = {"output_names": tuple(str(value.name) for value in graph.output), "graph_name": str(graph.name)}
+    notes = {
+        "output_names": tuple(str(value.name) for value in graph.output),
+        "graph_name": str(graph.name),
+        "onnx_annotations": StoredValue(annotations_of(model)),  # A node, so that a trace stores it once.
+    }
     return infer_types(IRModule({"main": Function(params, result)}, attrs=notes))
 
 
-def input_defaults(model: ModelProto) -> dict[str, Array]:
+def input_defaults(model: ModelProto, model_file: FilePath | None = None) -> dict[str, Array]:
     """The inputs that a caller may leave out, with the values that they then have."""
     names = _overridable(model)
-    arrays = {each.name: array_from_proto(each) for each in model.graph.initializer if each.name in names}
+    arrays = {each.name: external_array(each, model_file) for each in model.graph.initializer if each.name in names}
     return {name: array for name, array in arrays.items() if array is not None}
 
 
@@ -123,6 +134,7 @@ class _Scope:
     functions: Functions
     params: Sequence[Var]
     values: ChainMap[str, Expr]
+    model_file: FilePath | None
     declared: Mapping[str, TypeProto] = field(default_factory=dict)
     owner: Provenance | None = None
     """Of the node that this is a subgraph or the body of."""
@@ -141,11 +153,10 @@ class _Scope:
         return scope._nodes(graph.node, [value.name for value in graph.output])
 
     def _initializer(self, name: str, tensor: Any) -> Expr:
-        if (array := array_from_proto(tensor)) is not None:
+        is_sparse = hasattr(tensor, "values")
+        if (array := array_from_proto(tensor) if is_sparse else external_array(tensor, self.model_file)) is not None:
             return Constant(array, value_name=name)
-        node = helper.make_node(
-            "Constant", [], ["value"], **{"sparse_value" if hasattr(tensor, "values") else "value": tensor}
-        )
+        node = helper.make_node("Constant", [], ["value"], **{"sparse_value" if is_sparse else "value": tensor})
         return item(opaque_call(node, {}, {"": max(self.opsets.get("", 0), 13)}, {}, {}), 0)
 
     def _nodes(self, nodes: Sequence[NodeProto], outputs: Sequence[str]) -> Body:

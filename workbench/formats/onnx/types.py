@@ -22,7 +22,7 @@ from workbench.ir import (
     as_dim,
 )
 from workbench.limits import limits
-from workbench.numerics.dtypes import ALL_DTYPES
+from workbench.numerics.dtypes import ALL_DTYPES, ELEMENT_TYPES
 
 ELEMENT_CODES: dict[str, int] = {dtype: helper.np_dtype_to_tensor_dtype(np.dtype(dtype)) for dtype in ALL_DTYPES}
 DTYPE_OF_CODE = {code: dtype for dtype, code in ELEMENT_CODES.items()}
@@ -123,6 +123,20 @@ def array_from_proto(tensor: TensorProto | SparseTensorProto) -> Array | None:
         raise FormatError(f"the data of the tensor {tensor.name!r} does not fit its shape: {error}") from error
     array.flags.writeable = False
     return array
+
+
+def plain_dtype(tensor: TensorProto) -> str | None:
+    """The dtype of a tensor whose raw data is laid out as NumPy's is."""
+    dtype = DTYPE_OF_CODE.get(tensor.data_type)
+    return dtype if dtype in ELEMENT_TYPES and ELEMENT_TYPES[dtype].bits >= 8 else None
+
+
+def data_bytes(tensor: TensorProto) -> int:
+    """The length of its raw data, by its shape. The width is in the name of most of ONNX's element types."""
+    name = element_name(tensor.data_type)
+    found = re.search(r"\d+", name)
+    bits = int(found[0]) if found else {"bool": 8, "float": 32, "double": 64}.get(name, 0)
+    return int(math.prod(tensor.dims) * bits + 7) // 8
 
 
 def tensor_proto(array: Array, name: str) -> TensorProto:

@@ -204,11 +204,12 @@ class _Unfolder:
                     raise refusal(effects[0], "a Loop would draw its random numbers again after deciding to stop")
                 return value
             environment[step] = value
+            self._g.suggest_name(value, step.value_name)
         return self._ended(environment[block.result] if block.result in environment else self._atom(block.result), loop)
 
     def _atom(self, atom: Expr) -> Value:
         if isinstance(atom, Constant):
-            return self._g.constant(atom.data)
+            return self._g.constant(atom.data, name=atom.value_name)
         if isinstance(atom, GlobalVar):
             return self._global(atom.name_hint)
         if not isinstance(atom, Op | Constructor):
