@@ -43,7 +43,7 @@ CASES = {
         np.float32([0.3, -9, 9]),
     ),
     "strings": (
-        "g (string[n] x) => (string[k] y) { same = Equal(x, cat)  z = Where(same, dog, x)  y = Concat<axis = 0>(z, w) }",
+        "g (string[n] x) => (string[k] y) { is = Equal(x, cat)  z = Where(is, dog, x)  y = Concat<axis = 0>(z, w) }",
         {"cat": "cat", "dog": "a much longer dog", "w": ["é", ""]},
         np.array(["cat", "newt"], object),
     ),
@@ -112,7 +112,7 @@ def test_an_opaque_node_gets_its_initializers_as_initializers(monkeypatch):
 
     seen, open_session = [], runtime.open_session
     monkeypatch.setattr(runtime, "open_session", lambda model: seen.append(model) or open_session(model))
-    graph = "g (float[1, 4, 4] x) => (float[a, b, c, d] y) <int64[2] s = {3, 3}, int64[2] k = {2, 2}> { y = Col2Im(x, s, k) }"
+    graph = "g (float[1, 4, 4] x) => (float[] y) <int64[2] s = {3, 3}, int64[2] k = {2, 2}> { y = Col2Im(x, s, k) }"
     module = wb.from_onnx(model_of(graph, 18))
     runtime._session.cache_clear()
     for executor in EXECUTORS:

@@ -1,6 +1,8 @@
 """ONNX files and their external data."""
 
+import os
 import random
+import shutil
 
 import numpy as np
 import onnx
@@ -8,10 +10,12 @@ import pytest
 from onnx import numpy_helper
 
 import workbench as wb
-from tests.formats.onnx.support import assert_same, interpret, model_of, noise
+from tests.formats.onnx.support import assert_same, interpret, judge, model_of, noise
 from tests.formats.onnx.test_control_flow import GROWING
 from tests.formats.onnx.test_import import HEADS
 from workbench.formats.onnx import external, model_download, read_model, weights
+from workbench.formats.onnx.sessions import open_session, plain_options
+from workbench.numerics.mapping import mapped_file
 
 WEIGHT, X = noise(40, 30), noise(2, 40)
 
@@ -110,3 +114,115 @@ def test_a_damaged_file_gives_a_module_or_our_error(graph, tmp_path):
         except wb.WorkbenchError:
             refused += 1
     assert 0 < refused < 400
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+@pytest.mark.parametrize("suffix", [".pb", ".onnxtxt", ".textproto", ".json"])
+def test_each_encoding_of_onnx_opens_or_is_named_as_damaged(suffix, tmp_path):
+    path = tmp_path / f"m{suffix}"
+    onnx.save(product(), path)
+    assert_same(interpret(wb.load(path), [X]), [X @ WEIGHT], 1e-4)
+    path.write_bytes(path.read_bytes()[:150] + b"}" + path.read_bytes()[150:])
+    with pytest.raises(wb.FormatError, match=rf"m\{suffix}"):
+        wb.load(path)
+
+
+@pytest.mark.parametrize("name", ["m.ort", "renamed.onnx"])
+def test_onnx_runtimes_own_format_is_named(name, tmp_path):
+    options = plain_options()
+    options.optimized_model_filepath = str(tmp_path / "m.ort")
+    open_session(product(), options)
+    with pytest.raises(wb.FormatError, match="ORT format"):
+        wb.load((tmp_path / "m.ort").rename(tmp_path / name))
+
+
+def test_external_data_may_be_empty_or_have_no_length(tmp_path):
+    model = model_of("g (float[2] x) => (float[?] y) { y = Concat<axis = 0>(x, none, a, b) }")
+    for name, size in {"none": 0, "a": 3, "b": 4}.items():
+        model.graph.initializer.append(numpy_helper.from_array(noise(size), name))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
+    for tensor in model.graph.initializer:
+        tensor.external_data.remove(next(entry for entry in tensor.external_data if entry.key == "length"))
+    (tmp_path / "m.onnx").write_bytes(model.SerializeToString())
+    assert_same(interpret(wb.load(tmp_path / "m.onnx"), [noise(2)]), [np.concatenate([noise(2), noise(3), noise(4)])])
+
+
+def test_a_save_deletes_the_data_of_the_model_that_it_replaces(path, monkeypatch):
+    module = wb.load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(weights, "LARGEST_INLINE", 1000)
+        for _ in range(2):
+            wb.save(module, path)
+            assert len(list(path.parent.glob("*.data"))) == 1
+            assert_same(interpret(wb.load(path), [X]), [X @ WEIGHT])
+    wb.save(module, path)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_save_keeps_data_that_another_model_uses(path):
+    other = shutil.copy(path, path.with_name("with_past.onnx"))
+    wb.save(wb.load(path), path)
+    assert_same(interpret(wb.load(other), [X]), [X @ WEIGHT])
+
+
+@pytest.mark.parametrize("largest", [1000, 10**6])
+def test_a_download_has_the_weights(path, tmp_path, monkeypatch, largest):
+    monkeypatch.setattr(weights, "LARGEST_INLINE", largest)
+    for number, source in enumerate((path, read_model(path), wb.load(path))):
+        name, data = model_download(source, "net.onnx")
+        assert name == ("net.zip" if largest == 1000 else "net.onnx")
+        (folder := tmp_path / str(number)).mkdir()
+        (folder / name).write_bytes(data)
+        if name == "net.zip":
+            shutil.unpack_archive(folder / name, folder)
+        assert_same(judge(onnx.load(folder / "net.onnx"), [X]), [X @ WEIGHT])
+
+
+@pytest.fixture
+def mapped(path, monkeypatch):
+    monkeypatch.setattr(external, "SMALLEST_MAPPED_FILE", 0)
+    return path
+
+
+def weight_of(module):
+    return module["main"].body.args[1]
+
+
+def test_large_weights_are_mapped_and_hashed_once(mapped, monkeypatch):
+    expected, reads, pread = wb.const(WEIGHT).digest, [], os.pread
+    monkeypatch.setattr(os, "pread", lambda *args: reads.append(args) or pread(*args))
+    with wb.limits.override(file_bytes=1000):
+        first, second = weight_of(wb.load(mapped)), weight_of(wb.load(mapped))
+    assert first.data is second.data
+    assert mapped_file(first.data).path == mapped.with_name("net.onnx.data")
+    assert (first.digest, second.digest, len(reads)) == (expected, expected, 1)
+
+
+def test_a_file_cut_short_under_its_mapping_is_an_error(mapped, tmp_path):
+    module = wb.load(mapped, dims={"n": 2})
+    machine, session = wb.vm.VirtualMachine(wb.vm.compile(module, passes=[])), open_session(module)
+    uses = [
+        lambda: interpret(module, [X])[0],
+        lambda: machine.invoke("main", X),
+        lambda: session.run(None, {"x": X})[0],
+        lambda: judge(wb.to_onnx(module), [X])[0],
+    ]
+    assert_same([use() for use in uses], [X @ WEIGHT] * 4, 1e-4)
+    os.truncate(mapped.with_name("net.onnx.data"), 0)
+    for use in (*uses, lambda: wb.save(module, tmp_path / "m.wbir")):
+        with pytest.raises(wb.FormatError, match=r"net\.onnx\.data was changed or cut short"):
+            use()
+
+
+def test_a_mapped_model_outlives_its_files(mapped):
+    module = wb.load(mapped)
+    wb.save(module, mapped)
+    assert list(mapped.parent.iterdir()) == [mapped]
+    assert_same([*interpret(module, [X]), *open_session(module).run(None, {"x": X})], [X @ WEIGHT] * 2)
+
+
+def test_a_session_takes_a_model_past_the_limit_of_protobuf(mapped, monkeypatch):
+    monkeypatch.setattr(weights, "LARGEST_INLINE", 1000)
+    sessions = [open_session(read_model(mapped, mapped=True), model_file=mapped), open_session(product())]
+    assert_same([each.run(None, {"x": X})[0] for each in sessions], [X @ WEIGHT] * 2)
+    assert all(len(each._model_bytes) < 1000 for each in sessions)

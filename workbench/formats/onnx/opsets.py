@@ -36,12 +36,12 @@ def at_lowest_opset(model: ModelProto, wanted: int) -> ModelProto:
     own = opsets_of(model)[""]
     if wanted >= own or model.functions:
         return model
-    ranks = _ranks(model)
+    shapes = _shapes(model)
     for opset in range(max(wanted, 7), own):
         older = ModelProto()
         older.CopyFrom(model)
         try:
-            _Lowering(older, own, opset, ranks).run()
+            _Lowering(older, own, opset, shapes).run()
             onnx.shape_inference.infer_shapes(older, check_type=True, strict_mode=True)
         except (_DoesNotFit, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
             continue
@@ -53,19 +53,23 @@ def _graphs(model: ModelProto) -> list[GraphProto]:
     return [model.graph, *(graph for node in nested_nodes(model.graph.node) for graph in subgraphs(node))]
 
 
-def _ranks(model: ModelProto) -> dict[str, int]:
+def _shapes(model: ModelProto) -> dict[str, list[int]]:
+    """A size that is not known is 0, which it may be."""
     graphs = _graphs(onnx.shape_inference.infer_shapes(model))
     values = [each for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output)]
     shapes = {each.name: each.type.tensor_type.shape for each in values if each.type.tensor_type.HasField("shape")}
-    return {name: len(shape.dim) for name, shape in shapes.items()} | {
-        each.name: len(each.dims) for each in model.graph.initializer
+    return {name: [dim.dim_value for dim in shape.dim] for name, shape in shapes.items()} | {
+        each.name: list(each.dims) for each in model.graph.initializer
     }
 
 
 class _Lowering:
-    def __init__(self, model: ModelProto, own: int, opset: int, ranks: dict[str, int]) -> None:
-        self._model, self._own, self._opset, self._ranks = model, own, opset, ranks
+    def __init__(self, model: ModelProto, own: int, opset: int, shapes: dict[str, list[int]]) -> None:
+        self._model, self._own, self._opset = model, own, opset
+        self._ranks = {name: len(shape) for name, shape in shapes.items()}
         self._constants = {each.name: each for each in model.graph.initializer if data_bytes(each) < SMALLEST_WEIGHT}
+        nodes = (each for each in nested_nodes(model.graph.node) if each.op_type == "Shape" and not each.attribute)
+        self._shapes_of = {node.output[0]: shapes.get(node.input[0]) for node in nodes}
         self._taken = {name for graph in _graphs(model) for name in defined_names(graph)}
 
     def run(self) -> None:
@@ -154,7 +158,7 @@ class _Lowering:
         elif op_type.startswith("Scatter") and opset < 18 and attributes.get("reduction") in (b"max", b"min"):
             raise _DoesNotFit
         elif op_type == "Reshape" and opset < 14 and attributes.pop("allowzero", 0):
-            if 0 in self._attribute("shape", node.input[1]):
+            if 0 in (self._shapes_of.get(node.input[1]) or self._attribute("shape", node.input[1])):
                 raise _DoesNotFit
         elif op_type == "Unsqueeze" and opset < 11 and rank is not None:
             rank += len(attributes["axes"])

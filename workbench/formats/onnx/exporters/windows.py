@@ -130,13 +130,30 @@ for _rank in SPATIAL_LETTERS:
 @exports("nn.argmax_pool")
 def argmax_pool(g: Writer, attrs: Attrs, x: Tensor) -> Any:
     window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
-    options = {"ceil_mode": window.ceil_mode, "storage_order": attrs.column_major, **_window_attributes(window)}
-    found = g.node("MaxPool", x, gives=["", "int64"], **options)[1]
+    options = {"gives": ["", "int64"], "storage_order": attrs.column_major, **_window_attributes(window)}
     if _is_as_in_onnx(window):
-        return found
-    # The windows that ONNX drops hold no element.
+        return g.node("MaxPool", x, ceil_mode=window.ceil_mode, **options)[1]
+    # ONNX's inference and its runtime disagree on a last window that holds no element, so padding stands for ceil_mode.
+    axes = zip(window.after, window.strides, window.extents, strict=True)
+    after = [min(pad + (stride - 1) * window.ceil_mode, extent - 1) for pad, stride, extent in axes]
+    if any(max(pads) >= size for *pads, size in zip(window.before, after, window.size, strict=True)):
+        return _argmax_of_padded(g, x, window, attrs.column_major)
+    found = g.node("MaxPool", x, **options | {"pads": [*window.before, *after]})[1]
     wanted = g.vector(result_sizes(g, "nn.argmax_pool", attrs, x))
     return g.node("Pad", found, g.node("Concat", [0] * x.rank, g.node("Sub", wanted, g.shape(found)), axis=0), -1)
+
+
+def _argmax_of_padded(g: Writer, x: Tensor, window: Window, column_major: bool) -> Any:
+    """For more padding than runtimes take as an attribute. Each position in the padded data is looked up."""
+    sizes, spatial = g.sizes(x), range(2, x.rank)
+    order = [0, 1, *(reversed(spatial) if column_major else spatial)]
+    count = g.node("Range", g.constant(0, "int64"), g.node("Size", x, gives=["int64"]), 1)
+    places = g.transpose(g.reshape(count, [sizes[axis] for axis in order]), order)
+    lowest = extremes(np.dtype(x.dtype))[0]
+    found = g.node(
+        "MaxPool", _explicitly_padded(g, x, window, lowest, lowest), gives=["", "int64"], **_unpadded(window)
+    )
+    return g.node("Gather", g.node("Reshape", _explicitly_padded(g, places, window, -1, -1), [-1]), found[1])
 
 
 def _whole_image(op_type: str, reduction: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
