@@ -10,7 +10,7 @@ from pathlib import Path
 
 import workbench as wb
 from workbench.cli import main
-from workbench.widgets.editor import Editor
+from workbench.widgets.builder.editor import Editor
 
 RELEASED = Path(__file__).with_name("released_interface.txt")
 PACKAGES = """

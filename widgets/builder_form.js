@@ -1,5 +1,5 @@
 // @ts-nocheck
-// The Builder's side panel. workbench/widgets/builder.py decides what it holds.
+// The Builder's side panel. workbench/widgets/builder/widget.py decides what it holds.
 import { button, el, fill, iconButton, select } from "./dom.js";
 import { heading, hint, suggestingField, valueSections } from "./parts.js";
 

@@ -5,7 +5,7 @@ import pytest
 
 import workbench as wb
 from workbench.ir import post_order
-from workbench.widgets.editor import Editor
+from workbench.widgets.builder.editor import Editor
 
 X = np.float32([[1, -2, 3]])
 W = np.float32([[1, 0, 0], [0, 1, 1]])

@@ -5,7 +5,7 @@ import workbench as wb
 from tests.widgets.driving import DATA, call
 from workbench.backends import Interpreter, Restricted
 from workbench.widgets import PartitionView
-from workbench.widgets.assignment import Assignment
+from workbench.widgets.partition_view.assignment import Assignment
 
 PROGRAM = "fn (%x: Tensor[(4), float32]) { exp(sum(exp(%x) + %x)) }"
 

@@ -14,14 +14,14 @@ from workbench.errors import WorkbenchError
 from workbench.formats.files import save_module
 from workbench.ir import IRModule, Program, as_module
 from workbench.widgets.base import Widget, action
-from workbench.widgets.builder import Builder
+from workbench.widgets.builder.widget import Builder
 from workbench.widgets.graph_view import GraphView
-from workbench.widgets.partition_view import PartitionView
+from workbench.widgets.partition_view.widget import PartitionView
 from workbench.widgets.pass_stepper import PassStepper
 from workbench.widgets.project import EXAMPLES, Project
 from workbench.widgets.still import display_with_still
 from workbench.widgets.uploads import UploadingWidget
-from workbench.widgets.vm_panel import VMPanel
+from workbench.widgets.vm_panel.widget import VMPanel
 
 TABS = ("Graph", "Build", "Passes", "Run", "Backends")
 

@@ -16,9 +16,9 @@ from workbench.draw.inspector import Json
 from workbench.draw.render.coloring import BACKEND_TONES
 from workbench.interpreter.arguments import Inputs
 from workbench.ir import Call, Dim, Expr, IRModule, Program, post_order, roots_of
-from workbench.widgets.assignment import Assignment
 from workbench.widgets.base import Widget, action
 from workbench.widgets.inputs import InputChoices
+from workbench.widgets.partition_view.assignment import Assignment
 
 _MOST_ROWS = 500
 

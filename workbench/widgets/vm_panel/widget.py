@@ -22,7 +22,7 @@ from workbench.vm.session import Session
 from workbench.widgets.base import action
 from workbench.widgets.inputs import InputChoices, value_sections
 from workbench.widgets.uploads import UploadingWidget
-from workbench.widgets.vm_tables import linked_addresses, listing_rows, profile_table, stack_table
+from workbench.widgets.vm_panel.tables import linked_addresses, listing_rows, profile_table, stack_table
 from workbench.wording import count_text
 
 _QUICK_SECONDS = 0.2  # What ends sooner is never shown as running, so that stepping does not flicker.

@@ -31,7 +31,7 @@ from workbench.ir import (
     var,
 )
 from workbench.ir.printer import Listing, listing
-from workbench.widgets.draft import Draft
+from workbench.widgets.builder.draft import Draft
 from workbench.widgets.forms import takes_tuple
 
 Shape = Sequence[int | str | None]

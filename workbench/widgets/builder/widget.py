@@ -13,9 +13,9 @@ from workbench.interpreter import Interpreter
 from workbench.ir import DTYPES, Call, Constant, Expr, IRModule, Op, Program, TensorType, TupleType, Type, Var, get_op
 from workbench.widgets import forms
 from workbench.widgets.base import Widget, action
-from workbench.widgets.editor import Editor, arguments
+from workbench.widgets.builder.editor import Editor, arguments
+from workbench.widgets.builder.palette import fitting_weights, operator_palette, summary
 from workbench.widgets.inputs import InputChoices, value_sections
-from workbench.widgets.palette import fitting_weights, operator_palette, summary
 
 _MOST_STEPS = 500_000  # The Run button has no Stop, so a long run belongs in the VM panel.
 _UNCHANGED = "as they are"

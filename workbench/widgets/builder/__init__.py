@@ -1,0 +1,1 @@
+"""Building a program by clicking, and the editor beneath it."""

@@ -1,0 +1,1 @@
+"""Splitting a program over backends by ticking operators."""

@@ -1,0 +1,1 @@
+"""Running a program on the virtual machine: its bytecode, a debugger and a profile."""
