@@ -43,6 +43,10 @@ class LimitError(ExecutionError):
     """A run that was stopped at one of `workbench.limits`, and might have gone on."""
 
 
+class MissingMethodError(WorkbenchError, NotImplementedError):
+    """A functor that has no method for a node that it met."""
+
+
 class FormatError(WorkbenchError):
     """A file that cannot be read, or a module that a format cannot express."""
 

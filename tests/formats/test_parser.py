@@ -86,7 +86,7 @@ def test_literal(text, expected):
         ("def @main() {\n  %y\n}", 2, "%y is not bound"),
         ("def @main() {\n  (let %y = 1; %y) + %y\n}", 2, "%y is not bound"),
         ("def @f(%y) { %y }\ndef @main() { %y }", 2, "%y is not bound"),
-        ("def @main(%x) {\n  relu(x)\n}", 2, "nn.relu"),
+        ("def @main(%x) {\n  relu\n}", 2, "nn.relu"),
         ("def @main(%x) {\n  abs(x)\n}", 2, "did you mean %x"),
         ("def @main(%x, %x) { %x }", 1, "bound twice"),
         ("def @f() { 1 }\ndef @f() { 2 }", 2, "defined twice"),

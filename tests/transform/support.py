@@ -23,6 +23,8 @@ EVERY_PASS = {
     "PartialEvaluate": transform.PartialEvaluate(),
     "RemoveUnusedFunctions": transform.RemoveUnusedFunctions(),
     "CombineParallelDense": transform.CombineParallelDense(2),
+    "ExpandOperators": transform.ExpandOperators(),
+    "DynamicToStatic": transform.DynamicToStatic(),
     "default_pipeline": transform.Sequential(transform.default_pipeline()),
 }
 

@@ -85,6 +85,7 @@ from workbench.ir.types import (
     types_within,
     without_values,
 )
+from workbench.ir.unknown import UnknownAttrs, UnknownOp, unknown_op
 from workbench.numerics.dtypes import DTYPES, FLOAT_DTYPES, INTEGER_DTYPES, UNKNOWN_DTYPE, Array, dtype_name
 
 __all__ = [
@@ -155,6 +156,8 @@ __all__ = [
     "TypeKind",
     "TypeRelation",
     "TypeVar",
+    "UnknownAttrs",
+    "UnknownOp",
     "Var",
     "all_ops",
     "alpha_equal",
@@ -200,6 +203,7 @@ __all__ = [
     "substitute_types",
     "tensor_types",
     "types_within",
+    "unknown_op",
     "use_counts",
     "var",
     "without_values",

@@ -2,14 +2,14 @@
 
 import difflib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Flag, IntEnum, auto
 from typing import Any
 
 from workbench.errors import WorkbenchError
 from workbench.ir.attrs import Attrs
 from workbench.ir.dims import Dim
-from workbench.ir.expr import Atom, Call, as_expr
+from workbench.ir.expr import Atom, Call, Expr, as_expr
 from workbench.ir.node import derived, node
 from workbench.ir.types import FuncType, Type, TypeRelation, TypeVar
 
@@ -54,12 +54,13 @@ class OpDefinition:
     flops: Callable[..., Dim] | None
     effect: Effect
     may_fail: Callable[..., bool] | None
-    domain: Callable[..., Any] | None
-    values: Callable[..., Any] | None
-    weight_shape: Callable[..., Any] | None
     is_foldable: bool
     doc: str
-    options: Mapping[str, Any]
+    domain: Callable[..., Any] | None = None
+    values: Callable[..., Any] | None = None
+    weight_shape: Callable[..., Any] | None = None
+    expansion: Callable[..., Expr | None] | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
     """What `register` was given, by name, so that the definition can be written out again."""
 
     @property
@@ -108,7 +109,7 @@ class Op(Atom):
         definition = self.definition
         count = len(args) if definition.is_variadic else self.num_inputs
         inputs = [*args[:count], *(attrs.pop(name) for name in definition.inputs[len(args) :] if name in attrs)]
-        names = [field.name for field in definition.attrs_class.declared_fields]
+        names = [each.name for each in definition.attrs_class.declared_fields]
         if len(inputs) < self.num_inputs or len(args) > count + len(names):
             raise WorkbenchError(f"{self.name} takes ({', '.join([*definition.inputs, *names])})")
         attrs.update(zip(names, args[count:], strict=False))
@@ -134,9 +135,13 @@ def find_op(name: str) -> Op | None:
 def get_op(name: str) -> Op:
     """The operator with this name."""
     if name not in _registry:
-        close = difflib.get_close_matches(name, _registry, n=1)
-        raise WorkbenchError(f"there is no operator {name}" + (f"; did you mean {close[0]}?" if close else ""))
+        raise WorkbenchError(no_such_operator(name))
     return _registry[name]
+
+
+def no_such_operator(name: str) -> str:
+    close = difflib.get_close_matches(name, _registry, n=1)
+    return f"there is no operator {name}" + (f"; did you mean {close[0]}?" if close else "")
 
 
 def all_ops() -> list[Op]:

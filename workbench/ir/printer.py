@@ -34,6 +34,7 @@ from workbench.ir.schedule import Block, Schedule
 from workbench.ir.scopes import VariableScan
 from workbench.ir.trampoline import Task, run_task
 from workbench.ir.traversal import binders_of, paused_gc, post_order
+from workbench.ir.unknown import UnknownAttrs
 
 _DEEPEST_INDENT = 40  # Or the text of deeply nested blocks would grow with the square of their number.
 _REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
@@ -233,6 +234,8 @@ class _ExprPrinter:
         if isinstance(expr, Let | Function):
             return ""
         type_ = expr.known_type if self._program.show_types else None
+        if isinstance(expr, Call) and isinstance(expr.attrs, UnknownAttrs):  # Nothing else says what its type is.
+            type_ = expr.attrs.result_type
         parts = [f"ty={self._notation.type(type_)}"] if type_ and not self._notation.is_too_long(type_) else []
         if self._program.show_origins:
             parts += [f"span={name if _PLAIN_ORIGIN.fullmatch(name) else quoted(name)}:0:0" for name in expr.origin]

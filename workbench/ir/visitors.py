@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.errors import MissingMethodError
 from workbench.ir.expr import Expr, Function, Let
 from workbench.ir.node import Term
 from workbench.ir.provenance import building_from
@@ -41,7 +41,7 @@ class ExprFunctor:
 
     def visit_default(self, expr: Expr) -> Any:
         """What a `visit_` method does unless it is overridden."""
-        raise WorkbenchError(f"{type(self).__name__} has no method {_method_name(type(expr).__name__)}")
+        raise MissingMethodError(f"{type(self).__name__} has no method {_method_name(type(expr).__name__)}")
 
     def _dispatch(self, expr: Expr) -> Any:
         return getattr(self, _method_name(type(expr).__name__), self.visit_default)(expr)
@@ -122,7 +122,7 @@ class TypeFunctor:
 
     def visit_default(self, type_: Type) -> Any:
         """What a `visit_` method does unless it is overridden."""
-        raise WorkbenchError(f"{type(self).__name__} has no method {_method_name(type(type_).__name__)}")
+        raise MissingMethodError(f"{type(self).__name__} has no method {_method_name(type(type_).__name__)}")
 
     def _by_default(self, type_: Any) -> Any:
         return self.visit_default(type_)

@@ -5,8 +5,11 @@ from typing import Any
 from workbench.ir import Effect, Fusion, Op, RelationError, all_ops, find_op
 from workbench.ir import get_op as get
 from workbench.op import (  # noqa: F401 (importing them defines the operators)
+    annotation,
     convolution,
     creation,
+    derived,
+    dynamic,
     elementwise,
     indexing,
     layers,
@@ -14,9 +17,11 @@ from workbench.op import (  # noqa: F401 (importing them defines the operators)
     onnx,
     packed,
     pooling,
+    qnn,
     reductions,
     resample,
     reshaping,
+    vision,
 )
 from workbench.op.builders import BUILDERS
 from workbench.op.define import register
@@ -47,6 +52,8 @@ class Namespace:
 
 
 operators = Namespace("")
+# These submodules have the names of Relay's namespaces, which are what `op.qnn` and the like must give.
+del annotation, qnn, vision
 
 
 def __getattr__(name: str) -> Any:

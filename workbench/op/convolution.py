@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Array, Attrs, Dim, DType, Fusion, Ints, TensorType, product
+from workbench.ir import Array, Attrs, Dim, DType, Expr, Fusion, Ints, TensorType, product
 from workbench.op.define import register
+from workbench.op.expansion import call, in_layout, type_of
 from workbench.op.linear import accumulating
 from workbench.op.relations import NUMBER_DTYPES, agree, agree_shapes, require, require_dtype, same_dtype
 from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis, rearranged
@@ -45,6 +46,25 @@ def convolve_transposed(data: Array, weight: Array, window: Window, groups: int,
     return result[:, :, *kept]
 
 
+def has_multiplier(attrs: Any, data_shape: Sequence[Dim], weight_shape: Sequence[Dim]) -> bool:
+    """Whether a depthwise weight is (channels, multiplier, ...), and not (channels * multiplier, 1, ...)."""
+    channels = data_shape[attrs.data_layout.index("C")]
+    outputs, inputs = (weight_shape[attrs.kernel_layout.index(letter)] for letter in "OI")
+    return bool(attrs.groups == channels == outputs != 1 and isinstance(inputs, int) and inputs > 1)
+
+
+def plain_weight(attrs: Attrs, data: Expr, weight: Expr) -> Expr:
+    """A convolution's weight with one output channel for each position along `O`."""
+    layout, data_shape = attrs.kernel_layout, type_of(data).dims
+    order = "OI" + SPATIAL_LETTERS.get(len(data_shape) - 2, "")
+    rearranged(data_shape, attrs.data_layout, "NC" + order[2:])
+    channels, multiplier, *size = rearranged(type_of(weight).dims, layout, order)
+    if not has_multiplier(attrs, data_shape, type_of(weight).dims):
+        return weight
+    merged = call("reshape", in_layout(weight, layout, order), newshape=[channels * multiplier, 1, *[0] * len(size)])
+    return in_layout(merged, order, layout)
+
+
 def _define(rank: int, is_transposed: bool) -> None:
     letters = SPATIAL_LETTERS[rank]
     data_order, kernel_order = "NC" + letters, ("IO" if is_transposed else "OI") + letters
@@ -54,6 +74,8 @@ def _define(rank: int, is_transposed: bool) -> None:
         batch, channels, *spatial = rearranged(data.dims, attrs.data_layout, data_order)
         major, minor, *size = rearranged(weight.dims, attrs.kernel_layout, kernel_order)
         require_dtype(data, NUMBER_DTYPES)
+        if not is_transposed and has_multiplier(attrs, data.dims, weight.dims):
+            major, minor = major * minor, 1
         require(attrs.groups > 0, "groups must be positive")
         require(
             not isinstance(major, int) or major % attrs.groups == 0, f"{major} channels are not {attrs.groups} groups"
@@ -74,6 +96,8 @@ def _define(rank: int, is_transposed: bool) -> None:
 
     def flops(attrs: Attrs, result: TensorType, data: TensorType, weight: TensorType) -> Dim:
         _, *each_window = rearranged(weight.dims, attrs.kernel_layout, kernel_order)
+        if not is_transposed and has_multiplier(attrs, data.dims, weight.dims):
+            each_window[0] = 1
         return 2 * (data if is_transposed else result).size * product(each_window)
 
     def weight_shape(attrs: Attrs, data: TensorType) -> list[Dim] | None:
@@ -84,6 +108,10 @@ def _define(rank: int, is_transposed: bool) -> None:
         shape = [major, minor // attrs.groups, *per_axis(attrs.kernel_size, rank, "kernel_size")]
         return rearranged(shape, kernel_order, attrs.kernel_layout)
 
+    def expansion(attrs: Attrs, data: Expr, weight: Expr) -> Expr | None:
+        plain = weight if is_transposed else plain_weight(attrs, data, weight)
+        return None if plain is weight else call(name, data, plain, **attrs.as_dict())
+
     def compute(data: Array, weight: Array, attrs: dict[str, Any]) -> Array:
         data = data.transpose(layout_order(attrs["data_layout"], data_order))
         weight = weight.transpose(layout_order(attrs["kernel_layout"], kernel_order))
@@ -93,6 +121,8 @@ def _define(rank: int, is_transposed: bool) -> None:
             extra = per_axis(attrs["output_padding"], rank, "output_padding")
             result = convolve_transposed(data, weight, window, attrs["groups"], extra)
         else:
+            if attrs["groups"] == data.shape[1] == len(weight) != 1:
+                weight = weight.reshape(-1, 1, *weight.shape[2:])
             result = convolve(data, weight, window, attrs["groups"])
         return result.transpose(layout_order(data_order, attrs["out_layout"] or attrs["data_layout"]))
 
@@ -132,9 +162,8 @@ def _define(rank: int, is_transposed: bool) -> None:
         return compute(data, weight, locals())
 
     name = f"nn.conv{rank}d" + "_transpose" * is_transposed
-    register(name, relation, fusion=Fusion.OUT_ELEMENTWISE_FUSABLE, flops=flops, weight_shape=weight_shape)(
-        transposed if is_transposed else forward
-    )
+    options: dict[str, Any] = {"flops": flops, "weight_shape": weight_shape, "expansion": expansion}
+    register(name, relation, fusion=Fusion.OUT_ELEMENTWISE_FUSABLE, **options)(transposed if is_transposed else forward)
 
 
 for _rank in SPATIAL_LETTERS:

@@ -181,7 +181,8 @@ def arange(
 ) -> Any:
     """From `first` up to `limit`. Relay's text repeats the inputs as attributes, which say nothing here."""
     length = _range_length(first.item(), limit.item(), delta.item())
-    return first.reshape(()) + np.arange(length).astype(delta.dtype) * delta.reshape(())
+    counting = np.float32 if delta.dtype == np.float16 else delta.dtype  # float16 cannot count past 2048.
+    return first.reshape(()).astype(counting) + np.arange(length).astype(counting) * delta.reshape(()).astype(counting)
 
 
 def _one_hot_type(attrs: Attrs, indices: TensorType, on_value: TensorType, off_value: TensorType) -> TensorType:

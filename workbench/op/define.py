@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.ir import Attrs, Dim, Effect, Fusion, Op, RelationError, TensorType, TupleType, Type, find_op
+from workbench.ir import Attrs, Dim, Effect, Expr, Fusion, Op, RelationError, TensorType, TupleType, Type, find_op
 from workbench.ir.node import node
 from workbench.ir.op import OpDefinition, add_op
 from workbench.op.relations import like_first
@@ -27,6 +27,7 @@ def register(
     domain: Callable[..., Any] | None = None,
     values: Callable[..., Any] | None = None,
     weight_shape: Callable[..., Any] | None = None,
+    expansion: Callable[..., Expr | None] | None = None,
     moves_data: bool = False,
     is_foldable: bool = True,
 ) -> Callable[[Callable[..., Any]], Op]:
@@ -42,6 +43,7 @@ def register(
     - `domain(attrs, *arrays)` says whether its result is meaningful for these inputs: as a whole, or in each element.
     - `values(attrs, *input_types)` gives the contents of a small integer result from the inputs' `.value`.
     - `weight_shape(attrs, first_type)` is the shape of the later inputs, or None, for when nothing else types them.
+    - `expansion(attrs, *inputs)` gives the same value in other operators, over typed expressions, or None.
     - `moves_data` declares that it only rearranges elements: it costs no FLOPs, and `values` comes for free.
     - `is_foldable=False` keeps it from being evaluated ahead of time.
     """
@@ -68,6 +70,7 @@ def register(
             domain=domain,
             values=values or (moved_values(reference) if moves_data else None),
             weight_shape=weight_shape,
+            expansion=expansion,
             is_foldable=is_foldable and not effect,
             doc=inspect.getdoc(reference) or "",
             options=options,

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from workbench.ir import Call, Expr, get_op
+from workbench.op.expansion import expand
 from workbench.op.onnx.dynamic import known_axes, reduction_attrs
 from workbench.op.relations import known_ints
 from workbench.op.values import known_contents
@@ -13,10 +14,12 @@ _RESIZE2D_COORDINATES = ("half_pixel", "align_corners", "asymmetric", "pytorch_h
 
 
 def static_form(call: Call) -> Expr | None:
-    """An untyped expression with the value of this typed call and no computed shape operand, if there is one."""
+    """An expression with the value of this typed call and no computed shape operand, if there is one."""
     form = _FORMS.get(call.op_name or "")
     types = [each.known_type for each in (call, *call.args)]
-    return form(call, *types) if form and None not in types else None
+    if form is None:
+        return expand(call) if str(call.op_name).startswith("dyn.") else None
+    return None if None in types else form(call, *types)
 
 
 def _with_attributes(names: tuple[str, ...], call: Call, result: Any, *args: Any) -> Expr | None:

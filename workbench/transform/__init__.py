@@ -13,6 +13,7 @@ from workbench.transform.manager import (
 from workbench.transform.passes.combine_parallel_dense import CombineParallelDense
 from workbench.transform.passes.common_subexpr import EliminateCommonSubexpr
 from workbench.transform.passes.dead_code import DeadCodeElimination
+from workbench.transform.passes.expand_operators import DynamicToStatic, ExpandOperators, LowerQnn
 from workbench.transform.passes.fold_constant import FoldConstant
 from workbench.transform.passes.fold_scale_axis import FoldScaleAxis
 from workbench.transform.passes.fuse_ops import FuseOps
@@ -33,7 +34,9 @@ from workbench.transform.rules import Rule, rule
 __all__ = [
     "CombineParallelDense",
     "DeadCodeElimination",
+    "DynamicToStatic",
     "EliminateCommonSubexpr",
+    "ExpandOperators",
     "ExprPattern",
     "FoldConstant",
     "FoldScaleAxis",
@@ -42,6 +45,7 @@ __all__ = [
     "InferType",
     "Inline",
     "LambdaLift",
+    "LowerQnn",
     "PartialEvaluate",
     "Pass",
     "PassContext",

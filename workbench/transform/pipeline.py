@@ -3,6 +3,7 @@
 from workbench.transform.manager import Pass
 from workbench.transform.passes.common_subexpr import EliminateCommonSubexpr
 from workbench.transform.passes.dead_code import DeadCodeElimination
+from workbench.transform.passes.expand_operators import ExpandOperators
 from workbench.transform.passes.fold_constant import FoldConstant
 from workbench.transform.passes.fold_scale_axis import FoldScaleAxis
 from workbench.transform.passes.fuse_ops import FuseOps
@@ -17,6 +18,7 @@ def default_pipeline() -> list[Pass]:
     """
     return [
         SimplifyInference(keep=["nn.layer_norm", "nn.instance_norm", "nn.group_norm"]),
+        ExpandOperators(keep=["annotation.stop_fusion"]),
         FoldConstant(),
         DeadCodeElimination(),
         FoldScaleAxis(constants_only=True),

@@ -32,7 +32,7 @@ from workbench.transform.manager import Pass, PassContext, map_functions
 
 
 def _is_source_of_state(term: Term) -> bool:
-    if type(term) is Op:
+    if isinstance(term, Op):
         return bool(term.definition.effect & STATEFUL)
     return type(term) in (RefCreate, RefRead, RefWrite)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.formats.text.left_out import LeftOut, is_left_out, split_cuts
+from workbench.formats.text.left_out import LeftOut, is_left_out, is_vestigial, split_cuts
 from workbench.formats.text.lexer import REBOUND_MARK, Stretch, Token, unquoted
 from workbench.formats.text.locals import Locals
 from workbench.formats.text.syntax import Phrase, by_precedence
@@ -38,9 +38,12 @@ from workbench.ir import (
     Tuple,
     TupleGetItem,
     Type,
+    UnknownAttrs,
+    UnknownOp,
     Var,
     find_op,
     get_op,
+    unknown_op,
 )
 from workbench.ir.metadata import CONSTANTS_KEY
 from workbench.ir.notation import NAMED_LITERALS
@@ -171,15 +174,18 @@ class ExpressionReader:
             self._constructors[token.text] = Constructor(token.name, (), GlobalTypeVar("?"), provenance=None)
         return self._constructors[token.text]
 
-    def _callee(self, token: Token) -> Expr:
+    def _callee(self, token: Token, call: Phrase | None = None) -> Expr:
         if token.text in self._constructors:
             return self._constructors[token.text]
         if op := find_op(token.name):
             return op
+        is_typed = call is not None and self._noted_type(call) is not None
         if self._is_fragment and token.text[0].isupper():
             return self._constructor(token)
-        if self._locals.find(token.name):
+        if self._locals.find(token.name) and not is_typed:
             raise self._lexer.error(token, f"there is no operator {token.name}; did you mean %{token.name}?")
+        if is_typed or (call is not None and not token.name[:1].isupper()):
+            return unknown_op(token.name)
         with self._values.blaming(token):
             return get_op(token.name)
 
@@ -271,7 +277,7 @@ class ExpressionReader:
         head, *items = phrase.children
         word = head.text if head.type == "NAME" or head.type == "STRING" else None
         is_reference = word in _REFERENCE_FORMS and word not in self._constructors
-        callee = None if is_reference else self._callee(head) if word else (yield self._read(head))
+        callee = None if is_reference else self._callee(head, phrase) if word else (yield self._read(head))
         args, attributes = [], []
         for item in items[1:-1]:
             if item.type == "attribute":
@@ -283,7 +289,12 @@ class ExpressionReader:
             if len(args) != count or attributes:
                 raise self._lexer.error(phrase, f"{word} takes {('one operand', 'two operands')[count - 1]}")
             return form(*args, provenance=self._provenance(phrase))  # type: ignore[no-any-return]
-        attrs = self._call_attributes(phrase, callee, attributes) if attributes else None
+        if isinstance(callee, UnknownOp):
+            attrs = UnknownAttrs.make(**self._values.attributes(attributes)).replace(
+                result_type=self._noted_type(phrase)
+            )
+        else:
+            attrs = self._call_attributes(phrase, callee, attributes) if attributes else None
         try:
             return Call(callee, args, attrs, provenance=self._provenance(phrase))
         except WorkbenchError as error:
@@ -297,6 +308,7 @@ class ExpressionReader:
             return attrs["attrs"]
         if callee.name == "arange":  # TVM prints its operands a second time, as references to the metadata.
             attrs = {key: value for key, value in attrs.items() if not isinstance(value, Expr | LeftOut)}
+        attrs = {key: value for key, value in attrs.items() if not is_vestigial(callee, key)}
         if callee.name == "split" and is_left_out(cuts := attrs.get("indices_or_sections")):
             attrs["indices_or_sections"] = split_cuts(self._noted_type(call), cuts, attrs.get("axis", 0))
         for key, value in attrs.items():

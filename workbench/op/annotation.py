@@ -1,0 +1,62 @@
+"""Marks that TVM's passes leave in a program. Each gives its input unchanged."""
+
+from typing import Any
+
+from workbench.ir import DType, Expr
+from workbench.op.expansion import define
+
+_MARK: dict[str, Any] = {"flops": lambda *ignored: 0, "is_foldable": False}
+UNCONSTRAINED = "VirtualDevice(?)"
+
+
+@define("annotation.stop_fusion", **_MARK)
+def stop_fusion(data: Any) -> Any:
+    """No fused group crosses it."""
+    return data
+
+
+@define("annotation.checkpoint", **_MARK)
+def checkpoint(data: Any) -> Any:
+    return data
+
+
+@define("annotation.cast_hint", **_MARK)
+def cast_hint(data: Expr, *, dtype: DType) -> Expr:
+    """Where TVM's quantiser will cast."""
+    return data
+
+
+@define("annotation.bitpack_start", **_MARK)
+def bitpack_start(data: Expr) -> Expr:
+    return data
+
+
+@define("annotation.bitpack_end", **_MARK)
+def bitpack_end(data: Expr) -> Expr:
+    return data
+
+
+@define("annotation.compiler_begin", **_MARK)
+def compiler_begin(data: Any, *, compiler: str) -> Any:
+    """An input of a region that `compiler` takes."""
+    return data
+
+
+@define("annotation.compiler_end", **_MARK)
+def compiler_end(data: Any, *, compiler: str) -> Any:
+    """An output of a region that `compiler` takes."""
+    return data
+
+
+@define("on_device", **_MARK)
+def on_device(
+    body: Any, *, virtual_device: str = UNCONSTRAINED, constrain_result: bool = False, constrain_body: bool = True
+) -> Any:
+    """`body` is computed on this device."""
+    return body
+
+
+@define("device_copy", **_MARK)
+def device_copy(data: Any, *, src_virtual_device: str = UNCONSTRAINED, dst_virtual_device: str = UNCONSTRAINED) -> Any:
+    """`data`, moved from one device to another."""
+    return data
