@@ -142,7 +142,7 @@ def test_a_dynamic_value_is_checked_before_static_code_sees_it(declared, body, f
         def @forget(%x: Tensor[?, float32]) -> Tensor[?, float32] {{ %x }}
         def @main(%x: Tensor[(2), float32]) {{ @fixed(@forget(%x)) }}"""
     )
-    with pytest.raises(wb.ExecutionError, match=f"declared as .* turned out to be {found}"):
+    with pytest.raises(wb.ExecutionError, match=f"argument 1 of @fixed must be .*, not {found}"):
         running.invoke("main", floats(2))
 
 
