@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.vm.kernels import avx512
 from workbench.ir import post_order, tensor_types
 from workbench.vm.kernels import Planner
 from workbench.vm.plan import ALIGNMENT, Pointer, Space, Status
 from workbench.vm.target import current_target
 
 ROUNDS = int(os.environ.get("KERNEL_TEST_ROUNDS", "1"))
-BUILDS = ["host", "avx2", "generic"]
+BUILDS = ["host", "avx2", "avx512", "generic"]
 _POISON = 0xFF  # NaN in every float dtype.
 _mprotect = ctypes.CDLL(None).mprotect
 _mprotect.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
@@ -29,6 +30,11 @@ class KernelFailure(Exception):
 
 
 def choose_build(monkeypatch, build):
+    host = current_target()
+    if build == "avx2" and (host.vector_bytes, host.has_vnni) == (32, False):
+        pytest.skip("the host build generates the same kernels")
+    if build == "avx512" and host.vector_bytes == 32:
+        avx512.emulate(monkeypatch)
     monkeypatch.setenv("WORKBENCH_CPU", build)
     try:
         current_target()

@@ -31,8 +31,8 @@ class Generator(Hashable, Protocol):
 
 
 @functools.lru_cache(maxsize=1024)
-def _generate(generator: Generator) -> Source:
-    code = Builder()
+def _generate(generator: Generator, target: Target) -> Source:
+    code = Builder(target)
     generator.emit(code)
     return code.source()
 
@@ -58,7 +58,7 @@ class Schedule:
 
     def launch(self, generator: Generator, words: Mapping[str, int | View], cycles: float) -> None:
         """Run a kernel, on every thread if the rough number of `cycles` that it takes is worth that."""
-        source = _generate(generator)
+        source = _generate(generator, self.target)
         kernel = self._kernels.setdefault(source.text, Kernel(type(generator).__name__))
         values = (words[name] for name in source.words)
         resolved = tuple(value.pointer if isinstance(value, View) else int(value) for value in values)

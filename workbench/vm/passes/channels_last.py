@@ -21,13 +21,13 @@ from workbench.vm.passes.kinds import (
 Order = tuple[int, ...]
 """For each axis of a tensor as it is stored, the axis of the program's tensor that it holds."""
 
-_CHANNELS_LAST: Order = (0, 2, 3, 1)
-_LAYOUT_ATTRIBUTE = {"nn.conv2d": "data_layout", "nn.conv2d_transpose": "data_layout"} | dict.fromkeys(POOLS, "layout")
+_CONVOLUTIONS = [f"nn.conv{rank}d{kind}" for rank in (1, 2, 3) for kind in ("", "_transpose")]
+_LAYOUT_ATTRIBUTE = dict.fromkeys(_CONVOLUTIONS, "data_layout") | dict.fromkeys(POOLS, "layout")
 _ALONG_AN_AXIS = PER_CHANNEL | {"nn.lrn", "nn.softmax", "nn.log_softmax"}
 
 
 class ChannelsLast(FunctionPass):
-    """Turn NCHW convolutions and pools into NHWC ones, and carry that layout through the operators after them.
+    """Turn channels-first convolutions and pools into channels-last ones, and carry that layout onwards.
 
     A transpose is left only where a value enters or leaves a stretch of such operators.
     """
@@ -60,10 +60,12 @@ class _Layouts:
         return new  # type: ignore[no-any-return]
 
     def _image(self, call: Call, attribute: str) -> Expr:
-        if getattr(call.attrs, attribute) != "NCHW" or getattr(call.attrs, "out_layout", "") not in ("", "NCHW"):
+        layout = getattr(call.attrs, attribute)
+        if layout not in ("NCW", "NCHW", "NCDHW") or getattr(call.attrs, "out_layout", "") not in ("", layout):
             return call
-        changes = {attribute: "NHWC"} | ({"out_layout": ""} if hasattr(call.attrs, "out_layout") else {})
-        return self._restored(_again(call, self._in_order(call.args[0], _CHANNELS_LAST), **changes), _CHANNELS_LAST)
+        changes = {attribute: f"N{layout[2:]}C"} | ({"out_layout": ""} if hasattr(call.attrs, "out_layout") else {})
+        order = (0, *range(2, len(layout)), 1)
+        return self._restored(_again(call, self._in_order(call.args[0], order), **changes), order)
 
     def _pointwise(self, old: Call, new: Call) -> Expr:
         rank, types = _rank(old), [ranked_type(argument) for argument in old.args]
@@ -95,6 +97,9 @@ class _Layouts:
             return self._restored(_again(new, stored, pad_width=[attrs.pad_width[axis] for axis in order]), order)
         if name in ("image.resize2d", "nn.upsampling"):
             return self._restored(_again(new, stored, layout="".join(attrs.layout[axis] for axis in order)), order)
+        if name == "strided_slice" and len(attrs.begin) == len(attrs.end):
+            sliced = range(len(attrs.begin)) if attrs.axes is None else attrs.axes
+            return self._restored(_again(new, stored, axes=[order.index(axis % rank) for axis in sliced]), order)
         if name == "transpose":
             axes = [axis % rank for axis in attrs.axes or reversed(range(rank))]
             return self._restored(stored, tuple(axes.index(axis) for axis in order))

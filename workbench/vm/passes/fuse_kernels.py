@@ -36,7 +36,8 @@ _ROLES = {
         _Role.POINTWISE: PER_CHANNEL,
         _Role.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to"},
         _Role.JOIN: {"concatenate"},
-        _Role.PRODUCT: {"matmul", "nn.dense", "nn.matmul", "nn.batch_matmul", "packed.dense", "packed.conv2d"},
+        _Role.PRODUCT: {"matmul", "nn.dense", "nn.matmul", "nn.batch_matmul"}
+        | {"packed.dense", "packed.conv1d", "packed.conv2d", "packed.conv3d"},
         _Role.REDUCTION: REDUCTIONS,
         _Role.KERNEL: POOLS
         | {"nn.conv1d", "nn.conv2d", "nn.conv3d", "nn.conv1d_transpose", "nn.conv2d_transpose", "take", "nn.lrn"}

@@ -1,21 +1,27 @@
 """Lay constant weights out once, in the order in which the register tile reads them."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from workbench.ir import Array, Call, Constant, Expr, Function, IRModule
+from workbench.ir import FLOAT_DTYPES, Array, Call, Constant, Expr, Function, IRModule, get_op
 from workbench.op import packed
-from workbench.op.window import layout_order
+from workbench.op.window import SPATIAL_LETTERS, both_sides, layout_order
 from workbench.transform.manager import FunctionPass, PassContext
+from workbench.vm.kernels.library.tile import Operands
 from workbench.vm.passes.kinds import ranked_type, rewrite_unfused
-from workbench.vm.runtime.memory import aligned_bytes
-from workbench.vm.target import current_target
+from workbench.vm.passes.panels import aligned, block_words, float_words, integer_words, panels_of
+from workbench.vm.passes.small_integers import SmallIntegers
+
+_CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 
 
 class PackWeights(FunctionPass):
-    """Pack the constant weights of NHWC convolutions and matrix products into panels for this processor."""
+    """Pack the constant weights of channels-last convolutions and matrix products into panels for this processor.
+
+    Weights keep every bit of their values, in the narrowest encoding that holds them.
+    """
 
     is_exact = False  # Sums are taken in another order.
 
@@ -23,73 +29,137 @@ class PackWeights(FunctionPass):
         return rewrite_unfused(function, _Packer().pack)
 
 
+class _Packed(NamedTuple):
+    panels: Constant
+    operands: Operands
+    totals: Constant | None = None  # Of each output's weights, if the data is to be shifted into bytes.
+
+
 class _Packer:
     def __init__(self) -> None:
-        self._packed: dict[object, Constant] = {}  # So that a shared weight stays shared.
+        self._made: dict[object, Any] = {}  # So that a shared weight stays shared.
+        self._integers = SmallIntegers()
 
-    def pack(self, old: Expr, new: Any) -> Any:
+    def pack(self, old: Any, new: Any) -> Any:
+        self._integers.note(old, new)
         if is_convolution(old):
-            return self._convolution(new)
+            return self._convolution(old, new)
+        if is_convolution(old, "_transpose"):
+            return self._reordered(new)
         if _has_constant_weight(old, "nn.dense", "nn.matmul", "matmul") and new.args[1].data.ndim == 2:
-            return self._product(new)
+            return self._product(old, new)
+        if _has_constant_weight(old, "nn.dense_nbits") and all(isinstance(each, Constant) for each in new.args[2:]):
+            return self._block_product(new)
         return new
 
-    def _convolution(self, call: Call) -> Expr:
+    def _convolution(self, old: Call, call: Any) -> Expr:
         attrs, filters = call.attrs, filters_of(call)
-        key, channels = (call.args[1], attrs.kernel_layout, "groups", attrs.groups), filters.shape[-1]
-        if 1 < attrs.groups == channels and filters.shape[2] == 1:  # Depthwise, which is no matrix product.
-            if attrs.kernel_layout == "HWIO":
-                return call
-            weight = self._once(key, lambda: filters)
-            return Call(call.op, [call.args[0], weight], attrs.as_dict() | {"kernel_layout": "HWIO"})
-        by_group = np.moveaxis(filters.reshape(*filters.shape[:3], attrs.groups, -1), 3, 0)
-        panels = self._once(key, lambda: panels_of(by_group, axis=1))
-        window = {name: getattr(attrs, name) for name in ("strides", "padding", "dilation")}
-        return packed.conv2d(call.args[0], panels, channels=channels, **window)
+        *window, inputs, channels = filters.shape
+        if 1 < attrs.groups == channels and inputs == 1:  # Depthwise, which is no matrix product.
+            return self._reordered(call)
+        by_group = np.moveaxis(filters.reshape(*window, inputs, attrs.groups, -1), -2, 0)
+        if not (weights := self._packed(old, call, by_group, 1, (attrs.kernel_layout, attrs.groups))):
+            return call  # type: ignore[no-any-return]
+        data, padding = self._data(call, weights), both_sides(attrs.padding, len(window))
+        if weights.totals and any(padding):  # The bytes that stand for zero are not zeros.
+            widths = [(0, 0), *zip(padding[: len(window)], padding[len(window) :], strict=True), (0, 0)]
+            zero = get_op("cast")(self._integers.shift(call.args[0]), dtype="uint8")
+            data, padding = get_op("nn.pad")(data, zero, pad_width=widths), (0,) * len(padding)
+        options = {"strides": attrs.strides, "padding": padding, "dilation": attrs.dilation}
+        convolve = packed.CONVOLUTIONS[len(window)]
+        result = convolve(data, weights.panels, channels=channels, encoding=weights.operands.encoding, **options)
+        return self._unshifted(call, result, weights)
 
-    def _product(self, call: Any) -> Any:
-        if getattr(call.attrs, "transpose_a", False):
+    def _reordered(self, call: Any) -> Any:
+        """With the outputs last, which is how the kernels read them or pack them quickest."""
+        layout = _channels_last_weights(call)
+        if call.attrs.kernel_layout == layout:
             return call
+        weight = self._once((call.args[1], call.attrs.kernel_layout), lambda: Constant(aligned(filters_of(call))))
+        return Call(call.op, [call.args[0], weight], call.attrs.as_dict() | {"kernel_layout": layout})
+
+    def _product(self, old: Call, call: Any) -> Any:
         is_transposed = call.op_name == "nn.dense" or getattr(call.attrs, "transpose_b", False)
         matrix = call.args[1].data.T if is_transposed else call.args[1].data
-        panels = self._once((call.args[1], is_transposed), lambda: panels_of(matrix, axis=0))
-        return packed.dense(call.args[0], panels, units=matrix.shape[1])
+        if getattr(call.attrs, "transpose_a", False) or not (
+            weights := self._packed(old, call, matrix, 0, is_transposed)
+        ):
+            return call
+        options = {"units": matrix.shape[1], "encoding": weights.operands.encoding}
+        return self._unshifted(call, packed.dense(self._data(call, weights), weights.panels, **options), weights)
 
-    def _once(self, key: object, make: Callable[[], Array]) -> Constant:
-        if key not in self._packed:
-            self._packed[key] = Constant(aligned(make()))
-        return self._packed[key]
+    def _block_product(self, call: Any) -> Any:
+        data, codes, *_ = call.args
+        bits, (units, blocks, size) = call.attrs.bits, codes.data.shape
+        block, type_ = size * 8 // bits, ranked_type(data)
+        inputs = type_.dims[-1] if type_ and type_.dtype in ("float16", "float32") else None
+        if size % 4 or not isinstance(inputs, int) or -(-inputs // block) != blocks:
+            return call
+
+        def make() -> Constant:
+            words, operands = block_words(*(each.data for each in call.args[1:]), bits=bits)
+            return Constant(aligned(panels_of(words, operands, 0)))
+
+        panels = self._once((*call.args[1:], bits), make)
+        return packed.dense(data, panels, units=units, encoding=f"blocks{bits}", block=block)
+
+    def _packed(self, old: Call, call: Any, weight: Array, axis: int, key: object) -> _Packed | None:
+        """`weight` is (..., input, output), and `axis` is where the panels are to be counted."""
+        is_float, has_bytes = weight.dtype.name in FLOAT_DTYPES, self._integers.shift(call.args[0]) is not None
+        is_integer = call.checked_type.dtype == "int32" and weight.dtype.kind in "iu"
+        if not (has_one_dtype(old) if is_float else is_integer and self._integers.fits_int16(call.args[0])):
+            return None
+
+        def make() -> _Packed | None:
+            if not (encoded := float_words(weight) if is_float else integer_words(weight, has_bytes)):
+                return None
+            words, operands = encoded
+            panels = Constant(aligned(panels_of(words, operands, axis)))
+            if operands.data != "uint8":
+                return _Packed(panels, operands)
+            return _Packed(
+                panels, operands, Constant(weight.sum(tuple(range(axis, weight.ndim - 1)), np.int32).ravel())
+            )
+
+        return self._once((call.args[1], key, has_bytes), make)  # type: ignore[no-any-return]
+
+    def _data(self, call: Any, weights: _Packed) -> Any:
+        if weights.operands.dtype != "int32":
+            return call.args[0]
+        narrow = self._integers.as_bytes if weights.totals else self._integers.as_int16
+        return self._once((call.args[0], weights.operands.data), lambda: narrow(call.args[0]))
+
+    def _unshifted(self, call: Any, sums: Expr, weights: _Packed) -> Expr:
+        """Take away what the data's shift into bytes added."""
+        return sums - self._integers.shift(call.args[0]) * weights.totals if weights.totals else sums  # type: ignore[operator]
+
+    def _once(self, key: object, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
 
 
 def _has_constant_weight(expr: Expr, *names: str) -> bool:
     if not (isinstance(expr, Call) and expr.op_name in names and isinstance(expr.args[1], Constant)):
         return False
-    weight, types = expr.args[1].data, [ranked_type(expr), ranked_type(expr.args[0])]
-    is_uniform = all(type_ and type_.dtype == weight.dtype for type_ in types)
-    return is_uniform and weight.size > 0 and weight.dtype in (np.float32, np.float64)
+    return bool(expr.args[1].data.size and ranked_type(expr) and ranked_type(expr.args[0]))
 
 
-def is_convolution(expr: Any) -> bool:
-    return _has_constant_weight(expr, "nn.conv2d") and {expr.attrs.data_layout, expr.attrs.out_layout} <= {"NHWC", ""}
+def has_one_dtype(call: Any) -> bool:
+    return len({each.checked_type.dtype for each in (call, *call.args)}) == 1
+
+
+def is_convolution(expr: Any, kind: str = "") -> bool:
+    """Whether it is one with channels last and constant weights."""
+    if not _has_constant_weight(expr, *(name + kind for name in _CONVOLUTIONS)):
+        return False
+    return {expr.attrs.data_layout, expr.attrs.out_layout} <= {f"N{_channels_last_weights(expr)[:-2]}C", ""}
+
+
+def _channels_last_weights(call: Any) -> str:
+    return SPATIAL_LETTERS[int(call.op_name[len("nn.conv")])] + "IO"
 
 
 def filters_of(call: Any) -> Any:
-    """As (row, column, input, output)."""
-    return call.args[1].data.transpose(layout_order(call.attrs.kernel_layout, "HWIO"))
-
-
-def panels_of(weight: Array, axis: int) -> Array:
-    """Cut the last axis into panels, and put the axis that counts them at `axis`."""
-    *outer, columns = weight.shape
-    width = current_target().panel_width(columns, weight.itemsize)
-    if columns % width:
-        weight = np.pad(weight, [(0, 0)] * len(outer) + [(0, -columns % width)])
-    return np.moveaxis(weight.reshape(*outer, -1, width), -2, axis)
-
-
-def aligned(array: Array) -> Array:
-    """A read-only copy in which no vector straddles two cache lines."""
-    result = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-    result[...] = array
-    result.flags.writeable = False
-    return result
+    """As (*window, input, output)."""
+    return call.args[1].data.transpose(layout_order(call.attrs.kernel_layout, _channels_last_weights(call)))

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Array, Constant, Expr, Function, IRModule, TensorType
+from workbench.ir import Array, Constant, Function, IRModule, TensorType
 from workbench.op import packed
 from workbench.op.window import both_sides
 from workbench.transform.manager import FunctionPass, PassContext
+from workbench.vm.kernels.library.tile import FLOAT32
 from workbench.vm.kernels.library.winograd_guard import FEWEST_TERMS
 from workbench.vm.passes.kinds import rewrite_unfused
-from workbench.vm.passes.pack_weights import aligned, filters_of, is_convolution, panels_of
+from workbench.vm.passes.pack_weights import filters_of, has_one_dtype, is_convolution
+from workbench.vm.passes.panels import aligned, panels_of
 from workbench.vm.target import current_target
 
 # Costs in multiply-adds of the tile, as measured: transforming one number, and fetching a weight from main memory.
@@ -36,8 +38,8 @@ class WinogradConvolutions(FunctionPass):
         return rewrite_unfused(function, functools.partial(_winograd, made))
 
 
-def _winograd(made: dict[object, list[Constant]], old: Expr, new: Any) -> Any:
-    if not is_convolution(old):
+def _winograd(made: dict[object, list[Constant]], old: Any, new: Any) -> Any:
+    if not (is_convolution(old) and old.op_name == "nn.conv2d" and has_one_dtype(old)):
         return new
     attrs, filters = new.attrs, filters_of(new)
     is_plain = {*attrs.strides, *attrs.dilation, attrs.groups} == {1} and filters.shape[:2] == (3, 3)
@@ -97,7 +99,7 @@ def _best_span(result: TensorType, inputs: int, outputs: int) -> int | None:
 def _stored(filters: Array, span: int) -> tuple[Array, Array]:
     """The panels of the transformed filters, and of the plain ones."""
     transform = packed.WINOGRAD_FILTER_TRANSFORMS[span]
-    panels = np.ascontiguousarray(panels_of(filters, axis=0))
+    panels = np.ascontiguousarray(panels_of(filters, FLOAT32, axis=0))
     count, _, _, inputs, width = panels.shape
     spectra = np.kron(transform, transform).astype(np.float32) @ panels.reshape(count, 9, inputs * width)
     return spectra.reshape(count, span, span, inputs, width), panels

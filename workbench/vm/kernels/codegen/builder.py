@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen.values import ITEMSIZE, LLVM_TYPES, Address, Lanes, Operand, Value, literal, llvm_type
 from workbench.vm.plan import ALIGNMENT, Status
+from workbench.vm.target import Target
 
 ENTRY_POINT = "kernel"
 
@@ -38,7 +39,8 @@ class Variable:
 
 
 class Builder:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self._prologue: list[str] = []
         self._body: list[str] = []
         self._declarations: dict[str, str] = {}

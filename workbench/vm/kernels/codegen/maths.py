@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from workbench.vm.kernels.codegen.values import ITEMSIZE, Value, is_float, is_signed
+from workbench.vm.kernels.codegen.values import ITEMSIZE, Value, is_float, is_signed, llvm_type
 
 # Near-minimax fits, lowest power first. The ratios are polynomials in x², to be multiplied by x.
 _EXP_SERIES = (1, 1, 0.5, 0.16666577, 0.0416665546, 0.00836317763, 0.00139261818)
@@ -133,12 +133,20 @@ def _saturating(x: Value, limit: float, numerator: Sequence[float], denominator:
 
 def _float_to_integer(value: Value, dtype: str) -> Value:
     """Saturating, with 0 for NaN."""
+    if ITEMSIZE[dtype] <= 2:  # LLVM's own saturation takes a vector apart.
+        limits = np.iinfo(dtype)
+        clamped = value.unless(value.differs(value), 0).at_least(limits.min).at_most(limits.max)
+        return clamped.convert("fptosi", "int32").convert("trunc", dtype)
     like = value.code.constant(0, dtype, value.lanes)
     name = f"llvm.{'fptosi' if is_signed(dtype) else 'fptoui'}.sat.{like.suffix}.{value.suffix}"
     return value.code.call(name, dtype, value.lanes, [value])
 
 
 def _from_half(half: Value) -> Value:
+    if half.code.target.converts_half:
+        halves = half.type.replace("i16", "half")
+        native = half.code.assign(f"bitcast {half} to {halves}")
+        return half.code.value("float32", half.lanes, f"fpext {halves} {native} to {llvm_type('float32', half.lanes)}")
     bits = half.convert("zext", "uint32")
     magnitude = (bits & 0x7FFF) << 13
     finite = (magnitude.bits_as("float32") * 2.0**112).bits_as("uint32")
@@ -147,6 +155,10 @@ def _from_half(half: Value) -> Value:
 
 
 def _to_half(value: Value) -> Value:
+    if value.code.target.converts_half:
+        halves, words = value.type.replace("float", "half"), llvm_type("float16", value.lanes)
+        native = value.code.assign(f"fptrunc {value} to {halves}")
+        return value.code.value("float16", value.lanes, f"bitcast {halves} {native} to {words}")
     size = value.intrinsic("fabs")
     bits = size.bits_as("uint32")
     ties_to_even = ((bits >> 13) & 1) + 0xFFF

@@ -177,6 +177,11 @@ class Value:
     def bits_as(self, dtype: str) -> Value:
         return self.convert("bitcast", dtype)
 
+    def regrouped(self, dtype: str) -> Value:
+        """The same bits as lanes of another width."""
+        lanes = self.lanes * ITEMSIZE[self.dtype] // ITEMSIZE[dtype]
+        return self.code.value(dtype, lanes, f"bitcast {self} to {llvm_type(dtype, lanes)}")
+
 
 @dataclass(frozen=True)
 class Lanes:
@@ -216,6 +221,9 @@ class Address:
 
     def __getitem__(self, offset: Value | int) -> Value:
         return (self + offset).load()
+
+    def holding(self, dtype: str) -> Address:
+        return Address(self.code, dtype, self.name)
 
     def where(self, condition: Value, otherwise: Address) -> Address:
         return Address(self.code, self.dtype, self.code.assign(f"select {condition}, {self}, {otherwise}"))

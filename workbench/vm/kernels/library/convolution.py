@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.vm.kernels.library import elementwise, product
+from workbench.vm.kernels.library.tile import Operands
 from workbench.vm.kernels.schedule import NoKernel, Schedule
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
@@ -35,8 +36,11 @@ class Window:
         return np.add.outer(np.arange(outputs) * self.stride - self.padding, np.arange(self.size) * self.dilation)
 
 
-def convolve(schedule: Schedule, data: View, panels: View, windows: Sequence[Window], sink: Sink) -> None:
+def convolve(
+    schedule: Schedule, data: View, panels: View, windows: Sequence[Window], sink: Sink, encoding: str = "plain"
+) -> None:
     """Channels-last data and (group, panel, window and channel, width) weights, into a channels-last sink."""
+    operands = Operands(data.dtype, panels.dtype, encoding)
     images, *outputs, columns = sink.shape
     groups = panels.shape[0]
     widths = [(0, 0)]
@@ -44,9 +48,11 @@ def convolve(schedule: Schedule, data: View, panels: View, windows: Sequence[Win
         data = data.sliced(axis, max(0, -window.padding), None)
         before = max(0, window.padding)
         widths.append((before, max(0, window.reach(count) - before - data.shape[axis])))
-    data = elementwise.zero_padded(schedule, data, [*widths, (0, 0)], panels.dtype)
     channels = data.shape[-1] // groups
-    steps = list(zip(windows, data.strides[1:-1], strict=True))
+    by_group, filling = data.reshaped([*data.shape[:-1], groups, channels]), -channels % operands.group
+    data = elementwise.zero_padded(schedule, by_group, [*widths, (0, 0), (0, filling)], data.dtype)
+    channels += filling
+    steps = list(zip(windows, data.strides[1:-2], strict=True))
     patches = data.restrided(
         [groups, images, *outputs, *(window.size for window in windows), channels],
         [
@@ -60,7 +66,7 @@ def convolve(schedule: Schedule, data: View, panels: View, windows: Sequence[Win
 
     def multiply(by_pixel: Sink) -> None:
         by_group = by_pixel.rearranged(lambda view: view.transposed([1, 0, 2]))
-        product.multiply(schedule, patches, 1 + len(outputs), panels, by_group)
+        product.multiply(schedule, patches, 1 + len(outputs), panels, by_group, encoding)
 
     shape = [images * math.prod(outputs), groups, columns // groups]
-    elementwise.produce(schedule, sink.taking(panels.dtype), shape, multiply)
+    elementwise.produce(schedule, sink.taking(operands.dtype), shape, multiply)

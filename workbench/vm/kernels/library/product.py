@@ -5,7 +5,9 @@ For a convolution a row is an output pixel and a run is a row of its window, so 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +20,11 @@ from workbench.vm.kernels.library.tile import (
     CACHED_BYTES,
     Bands,
     Lookahead,
+    Operands,
+    Stream,
     Tile,
     column_lanes,
     shared_if,
-    tallest_tile,
 )
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout, Writer
@@ -30,47 +33,72 @@ from workbench.vm.kernels.views import View, ceil_div, coalesce
 _BANDS_TO_HIDE_A_FETCH = 8  # A panel that this many tiles use arrives from main memory in time.
 
 
+class _Strip(NamedTuple):
+    """One panel of one batch, with its left operand and its place in the output."""
+
+    left: Address
+    panel: Address
+    writer: Writer
+    column: Value
+
+
 @dataclass(frozen=True)
 class Product:
     tile: Tile
+    streams: int  # Strips to multiply at once. With more than one, a single tile holds all the rows.
     ragged: bool  # The last panel has more columns than the output.
     prefetches_sink: bool
     sink: SinkLayout
 
     def emit(self, code: Builder) -> None:
         tile = self.tile
+        if self.streams > 1:
+            first, end = code.share(code.integer("strips"))
+            count = (end - first + (self.streams - 1)) / self.streams
+            with code.loop(first, first + count) as at:
+                # A stream that runs out repeats the last strip.
+                strips = [self._strip((at + count * stream).at_most(end - 1)) for stream in range(self.streams)]
+                self._multiply(strips, None, code.index(0), tile.height)
+            return
         by_rows = code.integer("share_rows").differs(0)
         first_band, end_band = shared_if(code, by_rows, code.integer("bands"))
         first_strip, end_strip = shared_if(code, ~by_rows, code.integer("strips"))
-        depth = code.integer("runs") * code.integer("run_length")
+        depth = code.integer("runs") * (code.integer("run_length") + tile.operands.header)
         with code.loop(first_band, end_band, code.integer("block")) as block, code.loop(first_strip, end_strip) as at:
-            strip = code.pointer("strip_table", "int64") + at * 4
-            left = code.pointer("left", tile.dtype) + strip[0]
-            panel = code.pointer("panels", tile.dtype) + strip[1]
-            writer, column = self.sink.open(code).moved(0, strip[2]), strip[3]
+            strip = self._strip(at)
             with code.loop(block, (block + code.integer("block")).at_most(end_band)) as band:
                 for height in tile.heights(band):
-                    ahead = Lookahead(panel + depth * tile.width, depth, band - block, code.integer("lookahead"))
-                    self._multiply(left, panel, ahead, writer, tile.first_row(band), height, column)
+                    ahead = Lookahead(strip.panel + depth * tile.width, depth, band - block, code.integer("lookahead"))
+                    self._multiply([strip], ahead, tile.first_row(band), height)
 
-    def _multiply(
-        self, left: Address, panel: Address, ahead: Lookahead, writer: Writer, row: Value, height: int, column: Value
-    ) -> None:
+    def _strip(self, number: Value) -> _Strip:
+        code, operands = number.code, self.tile.operands
+        entry = code.pointer("strip_table", "int64") + number * 4
+        left, panel = code.pointer("left", operands.data) + entry[0], code.pointer("panels", operands.stored) + entry[1]
+        return _Strip(left, panel, self.sink.open(code).moved(0, entry[2]), entry[3])
+
+    def _multiply(self, strips: Sequence[_Strip], ahead: Lookahead | None, row: Value, height: int) -> None:
         code, tile = row.code, self.tile
         if self.prefetches_sink:
             for at in range(height):
                 for offset in range(0, tile.width, CACHE_LINE // ITEMSIZE[tile.dtype]):
-                    writer.moved(1, row + at).prefetch(column + offset)
-        sums, length = tile.zeros(code, height), code.integer("run_length")
+                    strips[0].writer.moved(1, row + at).prefetch(strips[0].column + offset)
+        sums, length = [tile.zeros(code, height) for _ in strips], code.integer("run_length")
         with code.loop(0, code.integer("runs")) as run:
-            start = left + code.pointer("run_table", "int64")[run]
+            start = code.pointer("run_table", "int64")[run]
             rows = [start + code.pointer("row_table", "int64")[row + at] for at in range(height)]
-            tile.accumulate(sums, rows, panel + run * length * tile.width, length, ahead)
-        for masks in column_lanes(tile, code.integer("columns") - column, self.ragged):
-            for at, totals in enumerate(sums):
-                line = writer.moved(1, row + at)
-                for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
-                    line.write(column + vector * tile.lanes, total.get(), lanes)
+            passed = run * (length + tile.operands.header) * tile.width
+            streams = [
+                Stream(own, [strip.left + offset for offset in rows], strip.panel + passed)
+                for own, strip in zip(sums, strips, strict=True)
+            ]
+            tile.accumulate(streams, length, ahead)
+        for own, strip in zip(sums, strips, strict=True):
+            for masks in column_lanes(tile, code.integer("columns") - strip.column, self.ragged):
+                for at, totals in enumerate(own):
+                    line = strip.writer.moved(1, row + at)
+                    for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
+                        line.write(strip.column + vector * tile.lanes, total.get(), lanes)
 
 
 def _offsets(view: View, axes: slice) -> NDArray[np.int64]:
@@ -98,30 +126,34 @@ def pack(schedule: Schedule, right: View, depth_axes: int) -> View:
     return panels.reshaped([*panels.shape[: at + 1], math.prod(outer[at:]), width])
 
 
-def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: Sink) -> None:
+def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: Sink, encoding: str = "plain") -> None:
     """Multiply (*batch, *rows, *depth) by (*batch, panel, depth, width) into a sink of (batch, row, column).
 
-    The panels must be dense but for their batch axes.
+    The panels must be dense but for their batch axes. If their encoding has blocks, so must the left's last axes.
     """
-    batch_axes = len(panels.shape) - 3
+    operands, batch_axes = Operands(left.dtype, panels.dtype, encoding), len(panels.shape) - 3
     *_, panel_count, depth, width = panels.shape
     _, rows, columns = sink.shape
-    assert left.dtype == panels.dtype == sink.dtype and panel_count == ceil_div(columns, width)
-    first_depth_axis, itemsize = batch_axes + row_axes, ITEMSIZE[left.dtype]
-    (runs,) = coalesce([left.restrided(left.shape[first_depth_axis:], left.strides[first_depth_axis:])])
+    assert sink.dtype == operands.dtype and panel_count == ceil_div(columns, width)
+    first_depth_axis, itemsize = batch_axes + row_axes, ITEMSIZE[operands.dtype]
+    runs = left.restrided(left.shape[first_depth_axis:], left.strides[first_depth_axis:])
+    runs = runs if operands.header else coalesce([runs])[0]
     if runs.strides[-1] != 1:
         runs = runs.reshaped([*runs.shape, 1])
+    assert depth * operands.group == runs.size + math.prod(runs.shape[:-1]) * operands.header * operands.group
     strips = _strips(left, panels)
     share_rows = _shares_rows(schedule.threads, sink, len(strips))
     parts = schedule.threads if share_rows else 1
-    bands = Bands.of(rows, tallest_tile(schedule.target, left.dtype, width), parts)
+    bands = Bands.of(rows, operands.tallest_tile(schedule.target, width), parts)
     own_bands = ceil_div(bands.count, parts)
-    if len(strips) * depth * width * itemsize <= CACHED_BYTES and own_bands > _BANDS_TO_HIDE_A_FETCH:
+    if len(strips) * depth * width * ITEMSIZE[panels.dtype] <= CACHED_BYTES and own_bands > _BANDS_TO_HIDE_A_FETCH:
         block, lookahead = 1, 0  # The weights stay in cache, and the rows stream past them.
     else:
-        block = bands.block(parts, max(_BANDS_TO_HIDE_A_FETCH, CACHED_BYTES // (bands.height * depth * itemsize)))
+        band_bytes = bands.height * runs.size * ITEMSIZE[left.dtype]
+        block = bands.block(parts, max(_BANDS_TO_HIDE_A_FETCH, CACHED_BYTES // band_bytes))
         lookahead = ceil_div(width, block)
-    tile = Tile.fitting(schedule.target, left.dtype, width, bands.height, block if lookahead else width)
+    tile = Tile.fitting(schedule.target, operands, width, bands.height, block if lookahead else width)
+    streams = tile.streams(schedule.target) if bands.count == 1 and len(strips) >= 4 * schedule.threads else 1
     words: Words = {
         "left": left,
         "panels": panels,
@@ -129,15 +161,16 @@ def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: 
         "run_table": schedule.table(_offsets(runs, slice(-1))),
         "strip_table": schedule.table(strips),
         "runs": math.prod(runs.shape[:-1]),
-        "run_length": runs.shape[-1],
+        "run_length": runs.shape[-1] // operands.group,
         "strips": len(strips),
         "columns": columns,
         "block": block,
         "lookahead": lookahead,
         "share_rows": share_rows,
     }
-    generator = Product(tile, columns % width != 0, sink.output.size * itemsize > 3 * CACHED_BYTES, sink.layout)
-    cycles = len(strips) * rows * (depth + 4) * tile.vectors
+    is_large = sink.output.size * itemsize > 3 * CACHED_BYTES
+    generator = Product(tile, streams, columns % width != 0, is_large, sink.layout)
+    cycles = len(strips) * rows * (runs.size + 4) * tile.vectors
     schedule.launch(generator, words | bands.words | sink.words, cycles)
 
 

@@ -17,6 +17,7 @@ from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout
 from workbench.vm.kernels.views import View, coalesce
 
 _STRIP = 2048
+_LONG_ROW = 256
 
 COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "sum": operator.add,
@@ -122,6 +123,8 @@ def reduce(schedule: Schedule, kind: str, formula: Formula, sources: Sequence[Vi
     along_kept = vector_length(inner) < min(lanes, kept_length)
     if not along_kept and vector_length(inner) == 1:
         lanes = 1
+    elif not along_kept and vector_length(inner) >= _LONG_ROW:
+        lanes *= 4  # Several registers of totals, so that each need not wait for the one before.
     joined = [a.restrided(a.shape + b.shape, a.strides + b.strides) for a, b in zip(outer, inner, strict=True)]
     words = sink.words | extent_words(joined[0].shape)
     kept = len(sink.shape)

@@ -8,15 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from workbench.op import packed
 from workbench.vm.kernels.codegen.builder import Builder, Variable
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
+from workbench.vm.kernels.library import encodings
 from workbench.vm.kernels.schedule import Words
 from workbench.vm.kernels.views import ceil_div
 from workbench.vm.target import Target
 
 CACHE_LINE = 64
 CACHED_BYTES = 256 * 1024  # What may stay in the second-level cache while something else streams through it.
+_MOST_STREAMS = 4
 _BYTES_WITH_FREE_MASKS = 64  # With narrower vectors than AVX-512's, a masked store is slow.
 
 
@@ -45,18 +49,67 @@ class Bands:
 
 
 @dataclass(frozen=True)
+class Operands:
+    """The dtypes of the left operand and of the panels, and how the panels encode their weights."""
+
+    data: str
+    stored: str
+    encoding: str = "plain"
+
+    @property
+    def dtype(self) -> str:
+        """Of the sums."""
+        return self.data if self.encoding == "plain" else encodings.sum_dtype(self.data)
+
+    @property
+    def group(self) -> int:
+        """How many elements of the left operand meet one row of a panel."""
+        return packed.weights_per_word(self.encoding, self.stored)
+
+    @property
+    def header(self) -> int:
+        """The rows of a panel that come before each block of weights: its scales and its zero points."""
+        return packed.HEADER_ROWS * (self.encoding in packed.BLOCK_BITS)
+
+    def spare_registers(self, target: Target) -> int:
+        return int(self.header > 0 or (self.dtype != self.data and not target.has_vnni))
+
+    def lanes(self, target: Target, width: int) -> int:
+        """The widest vectors that divide a panel, which may have been packed for another processor."""
+        return min(target.lanes(ITEMSIZE[self.dtype]), width & -width)
+
+    def tallest_tile(self, target: Target, width: int) -> int:
+        return target.tile_rows(width // self.lanes(target, width), self.spare_registers(target))
+
+
+FLOAT32 = Operands("float32", "float32")
+
+
+class Stream(NamedTuple):
+    """Some rows of the left operand, the panel that they meet, and their sums."""
+
+    sums: list[list[Variable]]
+    rows: Sequence[Address]
+    panel: Address
+
+
+@dataclass(frozen=True)
 class Tile:
-    dtype: str
+    operands: Operands
     lanes: int
     vectors: int
     height: int
     prefetches: int  # Lines of the next panel to ask for at each step through this one.
 
     @staticmethod
-    def fitting(target: Target, dtype: str, width: int, height: int, uses_of_panel: int) -> Tile:
-        lanes = vector_lanes(target, dtype, width)
-        prefetches = ceil_div(width * ITEMSIZE[dtype], CACHE_LINE * uses_of_panel)
-        return Tile(dtype, lanes, width // lanes, height, prefetches)
+    def fitting(target: Target, operands: Operands, width: int, height: int, uses_of_panel: int) -> Tile:
+        lanes = operands.lanes(target, width)
+        prefetches = ceil_div(width * ITEMSIZE[operands.stored], CACHE_LINE * uses_of_panel)
+        return Tile(operands, lanes, width // lanes, height, prefetches)
+
+    @property
+    def dtype(self) -> str:
+        return self.operands.dtype
 
     @property
     def width(self) -> int:
@@ -79,23 +132,44 @@ class Tile:
         zero = code.constant(0, self.dtype, self.lanes)
         return [[Variable(zero) for _ in range(self.vectors)] for _ in range(height)]
 
-    def accumulate(
-        self,
-        sums: list[list[Variable]],
-        rows: Sequence[Address],
-        panel: Address,
-        depth: Value,
-        ahead: Lookahead | None = None,
-    ) -> None:
-        with panel.code.loop(0, depth) as step:
-            line = panel + step * self.width
-            weights = [(line + vector * self.lanes).load(Lanes(self.lanes)) for vector in range(self.vectors)]
+    def streams(self, target: Target) -> int:
+        """How many panels to read at once if each is used only once. Memory is quicker with several streams."""
+        return max(1, min(_MOST_STREAMS, (target.registers - 4) // (self.height * self.vectors)))
+
+    def accumulate(self, streams: Sequence[Stream], depth: Value, ahead: Lookahead | None = None) -> None:
+        """Add the products with `depth` rows of each panel, which follow its header."""
+        header = self.operands.header
+        if ahead:
+            for _ in range(header):
+                ahead.advance(self.prefetches)
+        with depth.code.loop(0, depth) as step:
             if ahead:
                 ahead.advance(self.prefetches)
-            for row, totals in zip(rows, sums, strict=True):
-                value = row[step].splat(self.lanes)
-                for weight, total in zip(weights, totals, strict=True):
+            for stream in streams:
+                for at, weights in enumerate(self._weights(stream.panel, step + header)):
+                    self._add(stream, step * self.operands.group + at, weights)
+
+    def _weights(self, panel: Address, row: Value) -> Iterator[Sequence[Value]]:
+        operands, width = self.operands, self.width
+        columns = [panel + vector * self.lanes for vector in range(self.vectors)]
+        if operands.header:
+            vectors = (
+                encodings.dequantized(each + row * width, each, width, self.lanes, operands.group) for each in columns
+            )
+            yield from zip(*vectors, strict=True)
+        else:
+            words = ((each + row * width).load(Lanes(self.lanes)) for each in columns)
+            yield [encodings.decoded(operands.encoding, self.dtype, word) for word in words]
+
+    def _add(self, stream: Stream, position: Value, weights: Sequence[Value]) -> None:
+        data = self.operands.data
+        for row, totals in zip(stream.rows, stream.sums, strict=True):
+            value = (row + position).holding(self.dtype).load().splat(self.lanes)
+            for weight, total in zip(weights, totals, strict=True):
+                if data == self.dtype:
                     total.set(value.multiply_add(weight, total.get()))
+                else:
+                    total.set(encodings.add_dot_products(data, value, weight, total.get()))
 
 
 class Lookahead:
@@ -110,15 +184,6 @@ class Lookahead:
         for line in range(lines):
             (self._start + offset + line * CACHE_LINE // ITEMSIZE[self._start.dtype]).prefetch()
         self._offset.set(offset + self._step)
-
-
-def vector_lanes(target: Target, dtype: str, width: int) -> int:
-    """The widest vectors that divide a panel, which may have been packed for another processor."""
-    return min(target.lanes(ITEMSIZE[dtype]), width & -width)
-
-
-def tallest_tile(target: Target, dtype: str, width: int) -> int:
-    return target.tile_rows(width // vector_lanes(target, dtype, width))
 
 
 def column_lanes(tile: Tile, columns_left: Value, ragged: bool) -> Iterator[list[Lanes]]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen.builder import Builder
 from workbench.vm.kernels.codegen.values import Address, Lanes, Value
-from workbench.vm.kernels.library.tile import CACHED_BYTES, Bands, Lookahead, Tile, shared_if, tallest_tile
+from workbench.vm.kernels.library.tile import CACHED_BYTES, FLOAT32, Bands, Lookahead, Stream, Tile, shared_if
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout
 from workbench.vm.kernels.views import View, ceil_div
@@ -124,7 +124,7 @@ class Winograd:
         code, tile = left.code, self.tile
         sums = tile.zeros(code, height)
         rows = [left + code.integer("spectrum_pitch") * at for at in range(height)]
-        tile.accumulate(sums, rows, weights, code.integer("channels"), ahead)
+        tile.accumulate([Stream(sums, rows, weights)], code.integer("channels"), ahead)
         for at, totals in enumerate(sums):
             for vector, total in enumerate(totals):
                 (output + (at * self.sums_pitch + vector * tile.lanes)).store(total.get(), Lanes(tile.lanes))
@@ -177,12 +177,12 @@ def convolve(schedule: Schedule, data: View, panels: View, pad_top: int, pad_lef
     patches = math.prod(patch_grid(sink, patch))
     share_rows = panel_count % threads != 0 or patches > columns / 2
     parts = threads if share_rows else 1
-    bands = Bands.of(patches, tallest_tile(schedule.target, _DTYPE, panel_width), parts)
+    bands = Bands.of(patches, FLOAT32.tallest_tile(schedule.target, panel_width), parts)
 
     # A block's spectra should stay in cache, but every block reads all the weights again.
     bytes_per_band = bands.height * span**2 * (channels + panel_width) * 4
     block = bands.block(parts, max(3, CACHED_BYTES // bytes_per_band))
-    tile = Tile.fitting(schedule.target, _DTYPE, panel_width, bands.height, block)
+    tile = Tile.fitting(schedule.target, FLOAT32, panel_width, bands.height, block)
     generator = Winograd(patch, tile, channels % tile.lanes != 0, columns % tile.lanes != 0, sink.layout)
 
     pitch = ceil_div(channels, tile.lanes) * tile.lanes

@@ -12,7 +12,7 @@ from workbench.vm.kernels.codegen import maths
 from workbench.vm.kernels.codegen.builder import Builder, Variable
 from workbench.vm.kernels.codegen.values import Lanes, Value
 from workbench.vm.kernels.library import elementwise
-from workbench.vm.kernels.library.tile import Tile
+from workbench.vm.kernels.library.tile import FLOAT32, Stream, Tile
 from workbench.vm.kernels.library.winograd import corner_of, geometry_words, patch_grid, pixel_at
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout
@@ -94,7 +94,7 @@ class Repair:
         with code.loop(0, 9) as tap:
             rows = [pixel_at(image, y + tap / 3, left + tap % 3 + x) for x in range(self.patch)]
             weights = code.pointer("filters", _DTYPE) + (panel * 9 + tap) * channels * tile.width
-            tile.accumulate(sums, rows, weights, channels)
+            tile.accumulate([Stream(sums, rows, weights)], channels)
         # The sums pass through memory, so that the sink's formula is emitted once and not for each of them.
         kept, whole = code.local_array(_DTYPE, self.patch * tile.width), Lanes(tile.lanes)
         for at, total in enumerate(total for totals in sums for total in totals):
@@ -127,6 +127,6 @@ def repair(
     }
     lanes = schedule.target.lanes(4)
     schedule.launch(Weighing(lanes), words | own, cycles=2 * data.size / lanes)
-    tile = Tile.fitting(schedule.target, _DTYPE, filters.shape[-1], patch, 1)
+    tile = Tile.fitting(schedule.target, FLOAT32, filters.shape[-1], patch, 1)
     generator = Repair(patch, tile, sink.shape[-1] % tile.lanes != 0, sink.layout)
     schedule.launch(generator, words | own | sink.words, cycles=maps.size * filters.size / lanes)

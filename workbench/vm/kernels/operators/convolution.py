@@ -11,7 +11,15 @@ from workbench.op.window import both_sides
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import convolution, elementwise, product, window, winograd, winograd_guard
 from workbench.vm.kernels.library.convolution import Window
-from workbench.vm.kernels.operators.registry import Site, axes_between, channels_last, lowers, require, working_dtype
+from workbench.vm.kernels.operators.registry import (
+    Site,
+    axes_between,
+    channels_last,
+    lowers,
+    require,
+    widened,
+    working_dtype,
+)
 from workbench.vm.kernels.schedule import Schedule
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
@@ -111,19 +119,21 @@ def _transposed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
     return in_layout(site, site.attrs.data_layout, run)
 
 
-@lowers("packed.conv2d")
+@lowers("packed.conv1d", "packed.conv2d", "packed.conv3d")
 def _packed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
     require(size(data))
     graph = site.graph
-    groups, count, height, width, channels, columns = weight.shape
-    panels = graph.dense(weight).reshaped([groups, count, height * width * channels, columns])
-    windows = windows_of(site.attrs, [height, width])
-    return site.defer(lambda sink: convolution.convolve(graph.schedule, graph.view(data), panels, windows, sink))
+    groups, count, *sizes, rows, columns = weight.shape
+    panels = graph.dense(weight).reshaped([groups, count, math.prod(sizes) * rows, columns])
+    image, windows = graph.view(widened(graph, data)), windows_of(site.attrs, sizes)
+    return site.defer(
+        lambda sink: convolution.convolve(graph.schedule, image, panels, windows, sink, site.attrs.encoding)
+    )
 
 
 @lowers("packed.winograd_conv2d")
 def _winograd_convolution(site: Site, data: Tensor, weight: Tensor, *guard: Tensor) -> Tensor:
-    require(guard and size(data) and site.dtype == "float32" and min(site.attrs.padding) >= 0)
+    require(guard and size(data) and data.dtype == weight.dtype == "float32" and min(site.attrs.padding) >= 0)
     graph, (top, left, *_) = site.graph, both_sides(site.attrs.padding, 2)
 
     def convolve(direct: Sink) -> None:

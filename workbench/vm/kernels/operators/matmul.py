@@ -8,8 +8,9 @@ import numpy as np
 
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import elementwise, product
+from workbench.vm.kernels.library.tile import Operands
 from workbench.vm.kernels.operators.reductions import reduced
-from workbench.vm.kernels.operators.registry import Site, lowers, require, working_dtype
+from workbench.vm.kernels.operators.registry import Site, lowers, require, widened, working_dtype
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
@@ -33,7 +34,14 @@ def _numpy_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
 
 @lowers("packed.dense")
 def _packed_dense(site: Site, data: Tensor, panels: Tensor) -> Tensor:
-    return _multiply(site, _operand(site, data), site.graph.dense(panels), site.shape[-1])
+    require(size(data))
+    graph, encoding = site.graph, site.attrs.encoding
+    left, operands = graph.view(widened(graph, data)), Operands(data.dtype, panels.dtype, encoding)
+    *rows, depth = left.shape
+    block = site.attrs.block if operands.header else operands.group
+    if depth % block or (block > 1 and left.strides[-1] != 1):
+        left = elementwise.zero_padded(graph.schedule, left, [(0, 0)] * len(rows) + [(0, -depth % block)], left.dtype)
+    return _multiply(site, left, graph.dense(panels), site.shape[-1], encoding)
 
 
 @lowers("einsum")
@@ -81,22 +89,24 @@ def _matmul(site: Site, left: View, right: View) -> Tensor:
     return _multiply(site, left, product.pack(graph.schedule, right, 1), columns)
 
 
-def _multiply(site: Site, left: View, panels: View, columns: int) -> Tensor:
-    schedule = site.graph.schedule
+def _multiply(site: Site, left: View, panels: View, columns: int, encoding: str = "plain") -> Tensor:
+    schedule, operands = site.graph.schedule, Operands(left.dtype, panels.dtype, encoding)
     if left.strides[-1] != 1:
         left = elementwise.densely(schedule, left)
     batch = np.broadcast_shapes(left.shape[:-2], panels.shape[:-3]) if len(panels.shape) > 3 else ()
     if batch:
         left, panels = left.broadcast([*batch, *left.shape[-2:]]), panels.broadcast([*batch, *panels.shape[-3:]])
     row_axes = left.shape[len(batch) : -1]
+    if operands.header:
+        left = left.reshaped([*left.shape[:-1], left.shape[-1] // site.attrs.block, site.attrs.block])
 
     def run(sink: Sink) -> None:
         shape = [math.prod(batch), math.prod(row_axes), columns]
         elementwise.produce(
             schedule,
-            sink.taking(left.dtype),
+            sink.taking(operands.dtype),
             shape,
-            lambda direct: product.multiply(schedule, left, len(row_axes), panels, direct),
+            lambda direct: product.multiply(schedule, left, len(row_axes), panels, direct, encoding),
         )
 
     return site.defer(run)

@@ -1,0 +1,102 @@
+"""Weights in fewer bits than their sums: integers, float16, bfloat16 and blocks of codes."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from llvmlite import binding
+
+import workbench as wb
+from tests.vm.kernels.guarded import ROUNDS, module_of, op, run_function, sizes, tensor
+from tests.vm.kernels.test_products import check_lowered, random_convolution
+from workbench.ir import post_order
+from workbench.vm import target
+from workbench.vm.kernels import Planner
+from workbench.vm.kernels.codegen import jit
+from workbench.vm.passes import PackWeights, lowering_pipeline
+
+
+def extremes(rng, shape, dtype):
+    """Mostly the ends of the range, whose products overflow a sum in sixteen bits."""
+    limits = np.iinfo(dtype)
+    ordinary = rng.integers(limits.min, limits.max + 1, shape)
+    return np.choose(rng.integers(0, 3, shape), [limits.min, limits.max, ordinary]).astype(dtype)
+
+
+def centred(data, zero_point):
+    return op("cast")(data, dtype="int32") - op("cast")(zero_point, dtype="int32")
+
+
+def panels_in(module):
+    return PackWeights()(module)["main"].body.args[1].data
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_integer_products_are_exact(build, rng, dtype):
+    for weight_zero, per_row in [(0, False), (-100, False), (0, True)] * ROUNDS:
+        rows, depth, columns = int(rng.choice([1, 2, 29])), *sizes(rng, 2, 150)
+        weight = wb.const(extremes(rng, (depth, columns), "int8").astype("int32") - weight_zero)
+        inputs = [extremes(rng, (2, rows, depth), dtype)[: 1 + per_row], extremes(rng, (rows, 1) * per_row, dtype)]
+
+        def layer(x, zero_point, weight=weight):
+            return op("cast")(op("matmul")(centred(x, zero_point), weight), dtype="float32") * 0.25
+
+        check_lowered(rng, layer, inputs, "packed.dense", tolerance=0)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_integer_convolutions_are_exact(build, rng, dtype):
+    for rank in (1, 2) * ROUNDS:
+        data, weight, attrs = random_convolution(rng, rank)
+        weight = wb.const(extremes(rng, weight.shape, "int8").astype("int32"))
+
+        def layer(x, zero_point, weight=weight, attrs=attrs, rank=rank):
+            return op(f"nn.conv{rank}d")(centred(x, zero_point), weight, **attrs)
+
+        inputs = [extremes(rng, data.shape, dtype), extremes(rng, (), dtype)]
+        check_lowered(rng, layer, inputs, f"packed.conv{rank}d")
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
+def test_narrow_operands_with_a_wide_result(build, rng, dtype):
+    weight = wb.const(extremes(rng, (21, 35), dtype))
+    inputs = [extremes(rng, (7, 35), dtype)]
+    check_lowered(rng, lambda x: op("nn.dense")(x, weight, out_dtype="int32"), inputs, "packed.dense")
+
+
+@pytest.mark.parametrize(("zero_point", "largest", "is_packed"), [(300, 9, 1), (40_000, 9, 0), (1, 40_000, 0)])
+def test_integers_are_narrowed_only_if_they_fit(build, rng, zero_point, largest, is_packed):
+    weight, inputs = wb.const(np.full((5, 9), largest, np.int32)), [extremes(rng, (4, 9), "uint8")]
+    module = module_of(lambda x: op("nn.dense")(centred(x, wb.const(zero_point)), weight), inputs)
+    lowered = wb.transform.Sequential([wb.transform.FoldConstant(), *lowering_pipeline()])(module)
+    assert wb.analysis.op_counts(lowered)["packed.dense"] == is_packed
+    expected = (inputs[0].astype(np.int32) - zero_point) @ weight.data.T
+    np.testing.assert_array_equal(run_function(lowered["main"], inputs), expected)
+
+
+@pytest.mark.parametrize(("stored", "dtype"), [("float16", "float16"), ("float16", "float32"), ("bfloat16", "float32")])
+def test_sixteen_bit_weights(build, rng, stored, dtype):
+    weight = wb.const(tensor(rng, (130, 37)).astype(getattr(ml_dtypes, stored, stored)).astype(dtype))
+    for rows in (1, 13):
+        inputs = [tensor(rng, (rows, 37), dtype, specials=rows // 2)]
+        check_lowered(rng, lambda x: op("nn.dense")(x, weight), inputs, "packed.dense")
+    panels = panels_in(module_of(lambda x: op("nn.dense")(x, weight), inputs))
+    assert panels.itemsize == 2 or (stored != dtype and not target.current_target().converts_half)
+
+
+def test_one_long_weight_keeps_all_in_float32(rng):
+    weight = np.ones((130, 37), np.float32)
+    weight[-1, -1] = 0.1
+    panels = panels_in(module_of(lambda x: op("nn.dense")(x, wb.const(weight)), [tensor(rng, (1, 37))]))
+    assert panels.dtype == np.float32
+
+
+@pytest.mark.skipif(not target.current_target().is_x86, reason="needs LLVM's x86 target")
+def test_the_avx512_build_compiles_to_vnni(rng, monkeypatch):
+    monkeypatch.setattr(target, "_target", lambda _: target.AVX512)
+    weight = wb.const(extremes(rng, (64, 64), "int8"))
+    module = module_of(lambda x: op("nn.dense")(x, weight, out_dtype="int32"), [extremes(rng, (12, 64), "uint8")])
+    planner = Planner()
+    planner.plan(next(term for term in post_order(PackWeights()(module)["main"]) if isinstance(term, wb.Call)))
+    (text,) = planner._unlinked
+    assembly = jit._new_machine(target.AVX512).emit_assembly(binding.parse_assembly(text))
+    assert any("vpdpbusd" in line and "zmm" in line for line in assembly.splitlines())

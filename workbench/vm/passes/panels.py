@@ -1,0 +1,66 @@
+"""Arrays of weights in the layouts and encodings of `workbench.op.packed`."""
+
+import numpy as np
+
+from workbench.ir import Array
+from workbench.vm.kernels.library.tile import Operands
+from workbench.vm.runtime.memory import aligned_bytes
+from workbench.vm.target import current_target
+
+_SMALLEST_NARROWED = 4096  # Fewer weights than this stay in cache anyway.
+_SAMPLE = 64
+
+
+def panels_of(words: Array, operands: Operands, axis: int) -> Array:
+    """Cut the last axis into panels, and put the axis that counts them at `axis`."""
+    (*outer, columns), target = words.shape, current_target()
+    width = target.panel_width(columns, np.dtype(operands.dtype).itemsize, operands.spare_registers(target))
+    if columns % width:
+        words = np.pad(words, [(0, 0)] * len(outer) + [(0, -columns % width)])
+    return np.moveaxis(words.reshape(*outer, -1, width), -2, axis)
+
+
+def aligned(array: Array) -> Array:
+    """A read-only copy in which no vector straddles two cache lines."""
+    result = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    result[...] = array
+    result.flags.writeable = False
+    return result
+
+
+def float_words(weight: Array) -> tuple[Array, Operands]:
+    """In sixteen bits if that loses nothing, as when a model casts float16 or bfloat16 weights to float32."""
+    if weight.dtype == np.float32 and weight.size >= _SMALLEST_NARROWED:
+        sample = weight.flat[:_SAMPLE]
+        if not any((each.view(np.uint32) & 0xFFFF).any() for each in (sample, weight)):
+            return (weight.view(np.uint32) >> 16).astype(np.uint16), Operands("float32", "uint16", "bfloat16")
+        with np.errstate(over="ignore"):
+            if current_target().converts_half and all(
+                (each.astype(np.float16) == each).all() for each in (sample, weight)
+            ):
+                weight = weight.astype(np.float16)
+    return weight, Operands("float64" if weight.dtype == np.float64 else "float32", weight.dtype.name)
+
+
+def integer_words(weight: Array, has_byte_data: bool) -> tuple[Array, Operands] | None:
+    """Of (..., input, output) integers. None if they do not fit in sixteen bits."""
+    lowest, highest = int(weight.min()), int(weight.max())
+    if lowest < -(2**15) or highest >= 2**15:
+        return None
+    if lowest < -(2**7) or highest >= 2**7:
+        operands = Operands("int16", "int32", "int16")
+    elif has_byte_data and current_target().has_vnni:
+        operands = Operands("uint8", "int32", "int8")
+    else:
+        operands = Operands("int16", "int16", "int8")
+    *outer, inputs, outputs = weight.shape
+    filled = np.pad(weight.astype(operands.encoding), [(0, 0)] * len(outer) + [(0, -inputs % operands.group), (0, 0)])
+    grouped = filled.reshape(*outer, -1, operands.group, outputs).swapaxes(-1, -2)
+    return np.ascontiguousarray(grouped).view(operands.stored)[..., 0], operands
+
+
+def block_words(codes: Array, scales: Array, zero_points: Array, bits: int) -> tuple[Array, Operands]:
+    """From (output, block, byte) codes, and (output, block) scales and zero points."""
+    header = np.stack([scales, zero_points], -1).astype(np.float32).view(np.uint32)
+    rows = np.concatenate([header, np.ascontiguousarray(codes).view("<u4")], -1)
+    return rows.reshape(len(codes), -1).T, Operands("float32", "uint32", f"blocks{bits}")
