@@ -45,6 +45,30 @@ def residual_chain(blocks):
     return wb.IRModule.from_expr(y)
 
 
+def chain(length, edits=(), dropped=()):
+    """Additions of 0, 1, 2 and so on. Those in `edits` are an `exp` instead, and those in `dropped` are left out."""
+    y = wb.var("x", shape=(2,))
+    for at in range(length):
+        if at not in dropped:
+            y = wb.exp(y) if at in edits else y + wb.const(float(at))
+    return y
+
+
+def named_model():
+    """An ONNX model in which no node's name gives away that of a weight, a value or an output."""
+    from onnx import TensorProto, helper, numpy_helper
+
+    nodes = [
+        helper.make_node("Mul", ["pixels", "encoder.kernel"], ["scaled"], "n0"),
+        helper.make_node("Relu", ["scaled"], ["hidden_state"], "n1"),
+        helper.make_node("Tanh", ["hidden_state"], ["logits"], "n2"),
+    ]
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, [8])] for name in ("pixels", "logits")]
+    weight = numpy_helper.from_array(np.arange(8, dtype="float32"), "encoder.kernel")
+    graph = helper.make_graph(nodes, "named", *ends, [weight])
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9)
+
+
 def epsilon_trace():
     """Three steps: one that drops dead code, one that does nothing, and one that wrongly drops `+ 1e-8`."""
     module = wb.parse(

@@ -6,18 +6,11 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.draw.programs import HOSTILE_NAME, epsilon_trace, residual_chain, titles
+from tests.draw.programs import HOSTILE_NAME, chain, epsilon_trace, residual_chain, titles
 from workbench.debug import Trace
 from workbench.draw import StepView, html_report, text_diff
 from workbench.draw.steps.evidence import compare_values
 from workbench.draw.steps.stepping import Stepping
-
-
-def chain(length, edits=()):
-    y = wb.var("x", shape=(2,))
-    for at in range(length):
-        y = wb.exp(y) if at in edits else y + wb.const(float(at))
-    return y
 
 
 def step_between(before, after):
