@@ -122,3 +122,30 @@ def test_the_report_stands_alone_and_keeps_names_as_text():
     data = json.loads(re.search(r'id="trace">(.*?)</script>', report)[1])
     assert [row["verdict"] for row in data["rail"]] == ["proved", "alpha_equal", "differs", "crashed"]
     assert data["start"] == 2
+
+
+def test_fusion_adds_a_comment_and_leaves_the_operators_as_they_were():
+    before = wb.parse("def @main(%x: Tensor[(4), float32]) { nn.softmax(tanh(exp(%x) + 1f)) }")
+    step = wb.trace(before, [wb.transform.FuseOps()]).steps[0]
+    assert edited_lines(step) == ["+  // fused with %0, %1:", "+  // fused alone:"]
+
+
+def test_a_change_inside_or_around_a_fused_function_still_shows_in_the_text():
+    def fused(body, operands="%x, %y", params="%a: float32, %b: float32"):
+        call = f"(fn ({params}, Primitive=1) {{ {body} }})({operands})"
+        return wb.parse(f"def @main(%x: float32, %y: float32) {{ {call} }}")
+
+    before = fused("exp(%a - %b)")
+    assert edited_lines(step_between(before, fused("exp(%a - %b)", "%y, %x"))) == [
+        "-  %0 = subtract(%x, %y);",
+        "+  %0 = subtract(%y, %x);",
+    ]
+    assert edited_lines(step_between(before, fused("exp(%a - %b)", "%y, %x", "%b: float32, %a: float32")))
+
+
+def test_identical_changes_are_one_group():
+    view = StepView(step_between(chain(100), chain(100, edits=[10, 50, 90], dropped=[30, 70])))
+    assert [(group.title, group.changes) for group in view.groups] == [
+        ("add → exp", [0, 2, 4]),
+        ("add removed", [1, 3]),
+    ]
