@@ -33,6 +33,7 @@ from workbench.ir import (
     Var,
     describe,
 )
+from workbench.numerics.dtypes import is_float
 
 _KEYWORDS = {If: "if", RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write", Tuple: "tuple", Function: "fn"}
 _IMPLIED_BY_WEIGHTS = ("channels", "kernel_size", "units")
@@ -107,7 +108,7 @@ def value_text(node: Expr, graph: Graph | None = None) -> str:
 
 
 def number_text(number: Any) -> str:
-    return f"{float(number):.4g}" if np.asarray(number).dtype.kind in "fV" else str(number)
+    return f"{float(number):.4g}" if is_float(np.asarray(number).dtype) else str(number)
 
 
 def shape_text(type_: Type | None) -> str:

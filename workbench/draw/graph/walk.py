@@ -33,6 +33,7 @@ from workbench.ir import (
     use_counts,
 )
 from workbench.ir.trampoline import Task, run_task
+from workbench.numerics.dtypes import is_float
 
 _MOST_INPUTS = 8  # A function with more parameters is taken to receive its weights that way.
 
@@ -72,7 +73,7 @@ class FunctionWalk:
 
     def _is_weight(self, param: Var) -> bool:
         type_ = self._graph.type_of(param)
-        return isinstance(type_, TensorType) and "float" in type_.dtype and type_.is_static
+        return isinstance(type_, TensorType) and is_float(type_.dtype) and type_.is_static
 
     def _define(self, node: Expr, item: Item) -> Item:
         self._values[node] = self._graph.place[node] = self._graph.add(item)
