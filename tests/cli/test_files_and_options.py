@@ -45,6 +45,30 @@ def cli(text):
     return CliRunner().invoke(main, text.split())
 
 
+def contents():
+    return {path: path.read_bytes() for path in Path().iterdir() if path.is_file()}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run m.onnx --random -o m.onnx",
+        "run m.onnx --random -o weights",
+        "run m.onnx --inputs x.npz -o x.npz",
+        "show m.onnx -o link.svg",
+        "trace m.onnx --html hard.html --save new.wbir",
+        "trace m.wbir --save m.wbir",
+        "trace m.onnx --passes tidy_plugin.py:Tidy --html tidy_plugin.py",
+        "diff m.wbir m.onnx --html ./m.onnx",
+    ],
+)
+def test_no_input_is_written_over(command):
+    before = contents()
+    result = cli(command)
+    assert (result.exit_code, contents()) == (2, before)
+    assert "was read as input" in result.output
+
+
 def test_converting_in_place_and_replacing_an_old_output_are_allowed():
     assert cli("show m.wbir --passes FuseOps -o m.wbir").exit_code == 0
     assert "Primitive" in wb.load("m.wbir").astext()

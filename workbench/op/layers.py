@@ -46,6 +46,7 @@ def bias_add(data: Array, bias: Array, *, axis: int = 1) -> Any:
 
 @register("nn.leaky_relu", like_first_float, fusion=Fusion.ELEMENTWISE)
 def leaky_relu(data: Array, *, alpha: float = 0.25) -> Array:
+    (data,) = accumulating(None, data)
     return np.where(data > 0, data, data * alpha)
 
 
@@ -85,8 +86,8 @@ def _affine(data: Array, gamma: Array, beta: Array, axis: int, center: bool, sca
 def standardised(data: Array, axes: tuple[int, ...], epsilon: float) -> Any:
     """Zero mean and unit variance over `axes`."""
     (data,) = accumulating(None, data)
-    centred = data - data.mean(axes, keepdims=True)
-    return centred / np.sqrt(np.square(centred).mean(axes, keepdims=True) + epsilon)
+    centred = data - data.mean(axes, np.float64, keepdims=True).astype(data.dtype)
+    return centred / np.sqrt(np.square(centred).mean(axes, np.float64, keepdims=True).astype(data.dtype) + epsilon)
 
 
 @register(
@@ -110,7 +111,8 @@ def batch_norm(
     scale: bool = True,
 ) -> tuple[Array, Array, Array]:
     """At inference: the normalised data, and the mean and variance as they came."""
-    normalised = (data - along(moving_mean, axis, data.ndim)) / along(np.sqrt(moving_var + epsilon), axis, data.ndim)
+    data, mean, variance = accumulating(None, data, moving_mean, moving_var)
+    normalised = (data - along(mean, axis, data.ndim)) / along(np.sqrt(variance + epsilon), axis, data.ndim)
     return _affine(normalised, gamma, beta, axis, center, scale), moving_mean, moving_var
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import Array, Attrs, Dim, DType, Fusion, TensorType, TupleType, product
+from workbench.numerics.dtypes import dtype_name, element_type, is_float
 from workbench.op.define import register
 from workbench.op.relations import (
     NUMBER_DTYPES,
@@ -19,10 +20,14 @@ from workbench.op.relations import (
 )
 
 
+def working_dtype(dtype: Any) -> str:
+    """What the steps of an operator on `dtype` are computed in, before its result is rounded once."""
+    return "float32" if is_float(dtype) and element_type(dtype).bits < 32 else dtype_name(dtype)
+
+
 def accumulating(out_dtype: str | None, *arrays: Array) -> list[Array]:
-    """The operands in the dtype in which their sums are taken: `out_dtype`, and never float16."""
-    dtype = np.dtype(out_dtype or arrays[0].dtype)
-    return [array.astype(np.float32 if dtype == np.float16 else dtype, copy=False) for array in arrays]
+    """The operands in the dtype in which their sums are taken: `out_dtype`, but no float narrower than float32."""
+    return [array.astype(working_dtype(out_dtype or arrays[0].dtype), copy=False) for array in arrays]
 
 
 def _product_dtype(attrs: Attrs, lhs: TensorType, rhs: TensorType) -> str:

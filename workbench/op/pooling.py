@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import Array, Attrs, Dim, Fusion, Ints, TensorType, product
+from workbench.numerics.dtypes import is_float
 from workbench.op.define import register
 from workbench.op.linear import accumulating
-from workbench.op.reductions import extremes
+from workbench.op.reductions import extremes, widest
 from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis, rearranged
 
 
@@ -22,7 +23,7 @@ def max_pool(data: Array, window: Window) -> Array:
 
 def average_pool(data: Array, window: Window, count_include_pad: bool) -> Any:
     """Channels first. What a window overhangs by `ceil_mode` is never counted."""
-    (data,) = accumulating(None, data)
+    (data,) = accumulating(None if is_float(data.dtype) else widest(data.dtype), data)
     output = window.output_shape(data.shape[2:])
     padded = window.padded(data, 0)
     counted = window.padded(np.ones(data.shape[2:], data.dtype), int(count_include_pad), overhang_fill=0)
@@ -100,7 +101,7 @@ def _whole_image(name: str, output_shape: Callable[[Attrs, list[Dim]], list[Dim]
 
 @_whole_image("nn.global_avg_pool2d", lambda attrs, spatial: [1, 1])
 def global_avg_pool2d(data: Array, *, layout: str = "NCHW", out_layout: str = "") -> Any:
-    return _in_layout(lambda image: image.mean((2, 3), keepdims=True), data, layout, out_layout)
+    return _in_layout(lambda image: image.mean((2, 3), np.float64, keepdims=True), data, layout, out_layout)
 
 
 @_whole_image("nn.global_max_pool2d", lambda attrs, spatial: [1, 1])
@@ -120,7 +121,7 @@ def adaptive_avg_pool2d(
         for axis, count in enumerate(per_axis(output_size, 2, "output_size") if output_size else (), 2):
             length = image.shape[axis]
             bins = [range(index * length // count, -(-(index + 1) * length // count)) for index in range(count)]
-            image = np.stack([image.take(each, axis).mean(axis) for each in bins], axis)
+            image = np.stack([image.take(each, axis).mean(axis, np.float64) for each in bins], axis)
         return image
 
     return _in_layout(pool, data, layout, out_layout)

@@ -21,7 +21,9 @@ from workbench.ir import (
     dim_min,
     product,
 )
+from workbench.numerics.dtypes import is_float
 from workbench.op.define import register
+from workbench.op.linear import accumulating, working_dtype
 from workbench.op.relations import NUMBER_DTYPES, axes_of, axis_of, require, require_dtype, same_dtype, with_dim
 
 
@@ -61,16 +63,21 @@ def extremes(dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
 
 
+def widest(dtype: np.dtype[Any]) -> Any:
+    """The type of the same kind in which a long sum is safest."""
+    return np.float64 if is_float(dtype) else np.uint64 if dtype.kind == "u" else np.int64
+
+
 def _sum(data: Array, axes: Ints, keepdims: bool) -> Any:
-    return data.sum(axes, keepdims=keepdims, dtype=np.float32 if data.dtype == np.float16 else data.dtype)
+    """NumPy sums an outer axis in order, where a float32 total stops growing at 2**24 times its terms."""
+    return data.sum(axes, keepdims=keepdims, dtype=widest(data.dtype))
 
 
 def _mean(data: Array, axes: Ints, keepdims: bool) -> Any:
     total, count = _sum(data, axes, keepdims), int(np.prod([data.shape[axis] for axis in axes]))
-    if data.dtype.kind == "f":
+    if is_float(data.dtype):
         return total / count
-    wide = total.astype(np.uint64 if data.dtype.kind == "u" else np.int64)
-    return (wide - np.fmod(wide, max(count, 1))) // max(count, 1)
+    return (total - np.fmod(total, max(count, 1))) // max(count, 1)
 
 
 def _product_values(attrs: Attrs, data: TensorType) -> list[Dim] | None:
@@ -80,7 +87,10 @@ def _product_values(attrs: Attrs, data: TensorType) -> list[Dim] | None:
 _reduction("sum", _sum, NUMBER_DTYPES)
 _reduction("mean", _mean, NUMBER_DTYPES)
 _reduction(
-    "prod", lambda data, axes, keep: data.prod(axes, data.dtype, keepdims=keep), NUMBER_DTYPES, values=_product_values
+    "prod",
+    lambda data, axes, keep: data.prod(axes, working_dtype(data.dtype), keepdims=keep),
+    NUMBER_DTYPES,
+    values=_product_values,
 )
 _reduction("max", lambda data, axes, keep: data.max(axes, keepdims=keep, initial=extremes(data.dtype)[0]), DTYPES)
 _reduction("min", lambda data, axes, keep: data.min(axes, keepdims=keep, initial=extremes(data.dtype)[1]), DTYPES)
@@ -105,6 +115,7 @@ def variance(
     unbiased: bool = False,
 ) -> Any:
     axes = reduced_axes(axis, exclude, data.ndim)
+    data, mean = accumulating(None, data, mean)
     return _sum(np.square(data - mean), axes, keepdims) / (int(np.prod([data.shape[each] for each in axes])) - unbiased)
 
 

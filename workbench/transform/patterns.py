@@ -25,6 +25,7 @@ from workbench.ir import (
     get_op,
     use_counts,
 )
+from workbench.numerics.dtypes import is_float
 
 _COMMUTATIVE = ("add", "multiply")
 
@@ -248,7 +249,7 @@ def _is_constant(value: float | None, expr: Expr) -> bool:
 
 
 def _is_filled(data: Any, value: float) -> bool:
-    if data.dtype.kind != "f":
+    if not is_float(data.dtype):
         return bool((data == value).all())
     return bool(
         np.isnan(data).all() if np.isnan(value) else ((data == value) & (np.signbit(data) == np.signbit(value))).all()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.analysis.annotate import retyped
-from workbench.ir import FLOAT_DTYPES, Call, Constant, Expr, TensorType, get_op
+from workbench.ir import Call, Constant, Expr, TensorType, get_op
 from workbench.transform.passes.fold_constant import folded
 from workbench.transform.patterns import Uses, is_constant, is_op, wildcard
 from workbench.transform.rewriting import RulePass
@@ -17,7 +17,9 @@ _CONVOLUTIONS = [f"nn.conv{rank}d{suffix}" for rank in (1, 2, 3) for suffix in (
 _LAYERS = (*_CONVOLUTIONS, "nn.dense", "nn.matmul", "matmul")
 _RECTIFIERS = ("nn.relu", "nn.leaky_relu")  # They commute with a positive scale.
 _SUMS = ("add", "subtract")
+_WIDE_FLOATS = ("float32", "float64")  # Narrower weights have neither the digits nor the range to take on a scale.
 _REACH = 6  # How many operators a scale may be moved through.
+_LARGEST_BIAS = 256
 
 
 class _Channels(NamedTuple):
@@ -34,7 +36,7 @@ def _channels(layer: Any, is_output: bool) -> _Channels | None:
     data, weight, attrs = layer.args[0].known_type, layer.args[1].known_type, layer.attrs
     if not isinstance(data, TensorType) or not isinstance(weight, TensorType) or not weight.is_static:
         return None
-    if weight.dtype not in FLOAT_DTYPES or data.dtype != weight.dtype or attrs.out_dtype not in (None, weight.dtype):
+    if weight.dtype not in _WIDE_FLOATS or data.dtype != weight.dtype or attrs.out_dtype not in (None, weight.dtype):
         return None
     if layer.op_name in _CONVOLUTIONS:
         is_transposed = layer.op_name.endswith("_transpose")
@@ -63,6 +65,20 @@ def _is_finite(expr: Expr) -> bool:
     return not isinstance(expr, Constant) or bool(np.isfinite(expr.data).all())
 
 
+def _largest(constant: Constant) -> float:
+    return float(max(constant.data.max(initial=0), -constant.data.min(initial=0)))
+
+
+def _has_headroom(weight: Expr) -> bool:
+    """Weights near either end of the range would overflow in their products, or have lost their digits."""
+    return not isinstance(weight, Constant) or 2.0**-64 < _largest(weight) < 2.0**64
+
+
+def _is_small_bias(bias: Expr) -> bool:
+    """A large one is there to cancel the layer's result, and that must happen before either is rounded again."""
+    return not isinstance(bias, Constant) or _largest(bias) <= _LARGEST_BIAS
+
+
 def _is_positive(scale: Expr) -> bool:
     return isinstance(scale, Constant) and bool((scale.data > 0).all())
 
@@ -88,7 +104,7 @@ def _with_scaled_weight(layer: Call, data: Expr, scale: Expr, is_output: bool, c
         return None
     spread = [-1, *[1] * (len(_shape(weight)) - 1 - channels.weight_axis)]
     weight = _apply("multiply", weight, _apply("reshape", scale, newshape=spread) if shape else scale)
-    return layer.replace(args=[data, weight]) if _is_finite(weight) else None
+    return layer.replace(args=[data, weight]) if _has_headroom(weight) else None
 
 
 def _terms(call: Any) -> tuple[Any, Any] | None:
@@ -108,7 +124,7 @@ def _scaled(expr: Any, scale: Expr, uses: Uses, constants_only: bool, reach: int
     """`expr * scale` with no multiplication left at run time, or None."""
     if isinstance(expr, Constant):
         product = _apply("multiply", expr, scale)
-        return product if _is_finite(product) else None
+        return product if _is_small_bias(product) else None
     if not isinstance(expr, Call) or uses.get(expr) != 1 or not reach:
         return None
     deeper = partial(_scaled, scale=scale, uses=uses, constants_only=constants_only, reach=reach - 1)
@@ -140,7 +156,8 @@ def _factored(expr: Any, uses: Uses, constants_only: bool, reach: int = _REACH) 
     terms = _terms(expr)
     if terms and isinstance(terms[1], Constant) and _keeps_shape(expr, terms[0]):
         inner = _factored(terms[0], uses, constants_only, reach - 1)
-        if inner and isinstance(inner[1], Constant) and _is_finite(bias := _apply("divide", terms[1], inner[1])):
+        is_safe = inner and isinstance(inner[1], Constant) and _is_small_bias(terms[1])
+        if inner and is_safe and _is_finite(bias := _apply("divide", terms[1], inner[1])):
             return _sum_like(expr, inner[0], bias), inner[1]
     return None
 
@@ -158,7 +175,7 @@ def _scale_before(layer: Call, uses: Uses, constants_only: bool) -> Expr | None:
     return _with_scaled_weight(layer, *factors, False, constants_only)
 
 
-_BIASED = is_op("add", "nn.bias_add")(is_op(*_LAYERS), is_constant()).has_dtype(*FLOAT_DTYPES)
+_BIASED = is_op("add", "nn.bias_add")(is_op(*_LAYERS), is_constant()).has_dtype(*_WIDE_FLOATS)
 
 
 @rule(is_op("add", "nn.bias_add")(_BIASED.used_once().named("inner"), is_constant()), is_exact=False)
@@ -169,7 +186,11 @@ def merge_biases(outer: Call, inner: Call) -> Expr | None:
         return None
     (layer, first), (_, second) = sides
     is_small = first.data.size == max(first.data.shape, default=1) and second.data.size in (1, first.data.size)
-    return layer + bias if is_small and _is_finite(bias := _apply("add", first, second)) else None
+    return (
+        layer + bias
+        if is_small and _is_small_bias(first) and _is_finite(bias := _apply("add", first, second))
+        else None
+    )
 
 
 def _rule(name: str, pattern: Any, build: Callable[..., Any], constants_only: bool) -> Rule:

@@ -5,8 +5,10 @@ from typing import Any
 import numpy as np
 
 from workbench.ir import (
+    DTYPES,
     FLOAT_DTYPES,
     INTEGER_DTYPES,
+    Array,
     Call,
     Constant,
     Expr,
@@ -15,11 +17,12 @@ from workbench.ir import (
     const,
     get_op,
 )
+from workbench.numerics.dtypes import element_type, is_float
 from workbench.op import operators as op
 from workbench.op.reshaping import permutation
 from workbench.transform.manager import PassContext
 from workbench.transform.passes.fold_constant import folded
-from workbench.transform.passes.simplify_inference import take_field
+from workbench.transform.passes.simplify_inference import MOST_CANCELLATION, take_field
 from workbench.transform.patterns import has_known_dtype, has_known_rank, is_constant, is_op, wildcard
 from workbench.transform.purity import unless_sizes_clash
 from workbench.transform.rewriting import RulePass
@@ -75,7 +78,7 @@ def drop_idle_cast(call: Call, x: Any) -> Any:
     return x if x.checked_type.dtype == call.attrs.dtype else None
 
 
-@rule(is_op("cast")(is_op("cast")(_X.where(has_known_dtype)).named("inner")))
+@rule(is_op("cast")(is_op("cast")(_X.has_dtype(*DTYPES)).has_dtype(*DTYPES).named("inner")).has_dtype(*DTYPES))
 def merge_casts(outer: Call, inner: Call, x: Any) -> Any:
     """Only after a cast that loses nothing, and that does not change whether the last one wraps or saturates."""
     source, middle, target = map(np.dtype, (x.checked_type.dtype, inner.attrs.dtype, outer.attrs.dtype))
@@ -171,10 +174,26 @@ def _twice_by_constants(x: Any) -> Any:
     return add | multiply
 
 
+@np.errstate(all="ignore")
+def _floats_may_merge(call: Call, first: Array, second: Array, merged: Array) -> bool:
+    """Whether one step with `merged` neither leaves the range, nor drops digits that would outlast a cancellation."""
+    element = element_type(merged.dtype)
+    first, second, merged = (each.astype(np.float64) for each in (first, second, merged))
+    if call.op_name == "multiply":
+        is_safe = (abs(merged) >= element.smallest_normal) | (first == 0) | (second == 0)
+    else:
+        is_exact = (merged - first == second) & (merged - second == first) & (np.sign(first) * np.sign(second) >= 0)
+        is_safe = is_exact | ((abs(first) <= MOST_CANCELLATION) & (element.bits >= 32))
+    return bool((is_safe & np.isfinite(merged)).all())
+
+
 def _merge_constants(call: Call, x: Expr, first: Constant, second: Constant) -> Expr | None:
     merged = folded(call.op(first, second))
     is_small = isinstance(merged, Constant) and merged.data.size <= max(first.data.size, second.data.size)
-    return call.op(x, merged) if is_small and np.isfinite(merged.data).all() else None  # type: ignore[attr-defined]
+    is_safe = is_small and (
+        not is_float(first.data.dtype) or _floats_may_merge(call, first.data, second.data, merged.data)
+    )  # type: ignore[attr-defined]
+    return call.op(x, merged) if is_safe else None
 
 
 merge_integer_constants = rule(_twice_by_constants(_INTEGER), name="merge_integer_constants")(_merge_constants)

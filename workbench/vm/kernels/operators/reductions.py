@@ -54,7 +54,7 @@ def _mean(site: Site, data: Tensor) -> Tensor:
     graph, axes = site.graph, _axes(site, len(data.shape))
     if is_float(site.dtype):
         return as_result(site, averaged(graph, data, axes))
-    total = graph.cast(reduced(graph, "sum", data, axes), "int64" if is_signed(site.dtype) else "uint64")
+    total = reduced(graph, "sum", graph.cast(data, "int64" if is_signed(site.dtype) else "uint64"), axes)
     return as_result(site, graph.apply("divide", total, max(1, math.prod(data.shape[axis] for axis in axes))))
 
 
