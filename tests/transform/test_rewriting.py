@@ -172,3 +172,26 @@ def test_mistakes_are_explained(mistake, message):
 
 def test_a_users_rules_can_be_pickled():
     assert op_counts(pickle.loads(pickle.dumps(RulePass(merge_transposes)))(transposed(2))) == {"transpose": 1}
+
+
+def test_an_ill_typed_rewrite_is_the_last_and_can_be_shown():
+    @rule(is_op("nn.relu")(wildcard("x")))
+    def misfit(call, x):
+        return wb.tanh(x + wb.const(np.ones(7, np.float32)))
+
+    step, module = RulePass(misfit, "Tidy"), wb.parse("def @main(%x: Tensor[(4), float32]) { nn.relu(nn.relu(%x)) }")
+    [rewrite] = step.record(module)
+    for result in (step.unchecked(module), rewrite.unchecked):
+        assert wb.analysis.op_counts(result) == {"add": 1, "tanh": 1, "nn.relu": 1}
+    with pytest.raises(wb.PassError, match=r"the rule misfit .* ill-typed add"):
+        step(module)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("add", 1 + 3 * 999), ("multiply", 3**999)])
+def test_a_chain_of_integer_constants_is_one_rewrite(name, expected):
+    body = x = wb.var("x", shape=(), dtype="uint8")
+    for index in range(999):
+        body = getattr(wb, name)(*[body, wb.const(3, "uint8")][:: 1 if index % 2 else -1])
+    [rewrite] = wb.transform.SimplifyExpr().record(wb.Function([x], body))
+    assert wb.analysis.op_counts(rewrite.after) == {name: 1}
+    assert wb.run(rewrite.after, [1], "interpreter") == expected % 256

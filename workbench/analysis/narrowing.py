@@ -1,6 +1,6 @@
 """Where an annotation says more than inference could show, so that it must be checked as the program runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -113,13 +113,12 @@ class Narrowing:
     a place every tensor is checked as it comes out of any of those.
     """
 
-    def __init__(self, module: IRModule) -> None:
+    def __init__(self, module: IRModule, terms: Iterable[Term] | None = None) -> None:
+        """`terms` are all the module's, from a caller that has listed them already."""
         self._module = module
+        terms = terms or (term for function in module.functions.values() for term in post_order(function))
         self._terms = [
-            term
-            for function in module.functions.values()
-            for term in post_order(function)
-            if type(term) in _MEETINGS and not (type(term) is Call and type(term.op) is Op)
+            term for term in terms if type(term) in _MEETINGS and not (type(term) is Call and type(term.op) is Op)
         ]
         self.is_deferred = any(_narrows_within(*pair) for term in self._terms for pair in self._meetings(term))
 

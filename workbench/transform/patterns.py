@@ -46,6 +46,10 @@ class ExprPattern:
         """Each way in which `expr` fits, as an extension of `found`."""
         yield found
 
+    def may_fit(self, expr: Expr) -> bool:
+        """False if it cannot, whatever the names and uses. Most nodes fit no rule, and this is much quicker."""
+        return True
+
     def parts(self) -> Sequence["ExprPattern"]:
         return ()
 
@@ -92,6 +96,9 @@ class ExprPattern:
 class _Narrowed(ExprPattern):
     inner: ExprPattern
 
+    def may_fit(self, expr: Expr) -> bool:
+        return self.inner.may_fit(expr)
+
     def parts(self) -> Sequence[ExprPattern]:
         return (self.inner,)
 
@@ -116,6 +123,9 @@ class _Where(_Narrowed):
     def fits(self, expr: Expr, found: Found, uses: Uses) -> Iterator[Found]:
         return (each for each in self.inner.fits(expr, found, uses) if self.test(expr))
 
+    def may_fit(self, expr: Expr) -> bool:
+        return self.inner.may_fit(expr) and bool(self.test(expr))
+
 
 @dataclass(frozen=True)
 class _Used(_Narrowed):
@@ -133,6 +143,9 @@ class _Either(_Narrowed):
     def fits(self, expr: Expr, found: Found, uses: Uses) -> Iterator[Found]:
         yield from self.inner.fits(expr, found, uses)
         yield from self.other.fits(expr, found, uses)
+
+    def may_fit(self, expr: Expr) -> bool:
+        return self.inner.may_fit(expr) or self.other.may_fit(expr)
 
     def parts(self) -> Sequence[ExprPattern]:
         return self.inner, self.other
@@ -158,6 +171,15 @@ class _Compound(ExprPattern):
             if isinstance(expr, Call) and expr.op_name in _COMMUTATIVE:
                 yield from _all_fit(self.operands, args[::-1], found, uses)
 
+    def may_fit(self, expr: Any) -> bool:
+        name = expr.op_name if type(expr) is Call else None
+        if type(expr) is not self.kind or (self.op_names and name not in self.op_names):
+            return False
+        if self.operands is None:
+            return True
+        args = expr.args if name else expr.children()
+        return _all_may_fit(self.operands, args) or (name in _COMMUTATIVE and _all_may_fit(self.operands, args[::-1]))
+
     def parts(self) -> Sequence[ExprPattern]:
         return self.operands or ()
 
@@ -178,6 +200,13 @@ def _all_fit(patterns: Sequence[ExprPattern], exprs: Sequence[Expr], found: Foun
         return
     for each in patterns[0].fits(exprs[0], found, uses):
         yield from _all_fit(patterns[1:], exprs[1:], each, uses)
+
+
+def _all_may_fit(patterns: Sequence[ExprPattern], exprs: Sequence[Expr]) -> bool:
+    for pattern, expr in zip(patterns, exprs, strict=False):
+        if not pattern.may_fit(expr):
+            return False
+    return len(patterns) == len(exprs)
 
 
 def root_keys(pattern: ExprPattern) -> set[object] | None:
@@ -243,8 +272,10 @@ def _is_constant(value: float | None, expr: Expr) -> bool:
         return False
     if value is None:
         return True
+    # The first element settles it for nearly every constant. Rounding `value` to a float type keeps these three.
+    if value in (0, 1, -1) and expr.data.size and expr.data.item(0) != value:
+        return False
     with np.errstate(over="ignore"):
-        # The first element settles it for nearly every weight.
         return all(_is_filled(data, value) for data in (expr.data.reshape(-1)[:1], expr.data))
 
 

@@ -50,13 +50,16 @@ class Purity:
 
     @cached_property
     def narrowing(self) -> Narrowing:
-        return Narrowing(self.module)
+        return Narrowing(self.module, self._terms)
+
+    @cached_property
+    def _terms(self) -> list[Term]:
+        return [term for function in self.module.functions.values() for term in post_order(function)]
 
     @cached_property
     def has_state(self) -> bool:
         """The check of an annotation counts, since a pass must neither drop it nor move it."""
-        terms = (term for function in self.module.functions.values() for term in post_order(function))
-        return any(map(_is_source_of_state, terms)) or self.narrowing.has_checks
+        return any(map(_is_source_of_state, self._terms)) or self.narrowing.has_checks
 
     def is_pure(self, expr: Expr) -> bool:
         return not self.has_state or self.effects.is_pure(expr)

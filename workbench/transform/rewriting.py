@@ -1,7 +1,7 @@
 """The one rewrite engine: it applies rules until none fires, and can say what each did."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.analysis import infer_types
 from workbench.analysis.annotate import retyped
-from workbench.errors import PassError, WorkbenchError
+from workbench.errors import PassError, TypeCheckError, WorkbenchError
 from workbench.ir import (
     Atom,
     Call,
@@ -31,7 +31,7 @@ from workbench.ir import (
 )
 from workbench.op.result_type import result_type
 from workbench.transform.manager import Pass, PassContext, map_functions
-from workbench.transform.patterns import Found, root_keys
+from workbench.transform.patterns import Found, Uses, root_keys
 from workbench.transform.purity import Purity
 from workbench.transform.rules import Rule
 from workbench.transform.walk import is_fused, unfused_terms
@@ -54,7 +54,7 @@ class _Moment:
 
     def with_node(self, name: str, replacement: Expr) -> IRModule:
         function = substitute(self.function, {**dict(islice(self.done.items(), self.count)), self.node: replacement})
-        return infer_types(self.module.with_functions({**self.module.functions, name: function}))
+        return self.module.with_functions({**self.module.functions, name: function})
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,11 +70,16 @@ class Rewrite:
     @cached_property
     def before(self) -> IRModule:
         """The whole module just before this rewrite."""
-        return self._moment.with_node(self.function, self.matched[0])
+        return infer_types(self._moment.with_node(self.function, self.matched[0]))
 
     @cached_property
     def after(self) -> IRModule:
         """The whole module just after this rewrite."""
+        return infer_types(self.unchecked)
+
+    @property
+    def unchecked(self) -> IRModule:
+        """As `after`, but before it is type-checked, for a debugger that must show an ill-typed one."""
         return self._moment.with_node(self.function, self.replacement)
 
     def __repr__(self) -> str:
@@ -96,7 +101,23 @@ class RulePass(Pass):
         self.opt_level, self.is_exact = opt_level, all(each.is_exact for each in self.rules)
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
+        """A rewrite that is ill-typed is the last one, and stays in the result."""
         return _Engine(self, module, is_recording=False).run()
+
+    def passed_over(self, order: Sequence[Term], uses: Uses) -> Container[Term]:
+        """The nodes that the first sweep offers to no rule, since one will take them together with their user."""
+        return ()
+
+    def __call__(self, program: Program) -> IRModule:
+        try:
+            return super().__call__(program)
+        except PassError as error:
+            if isinstance(error.__cause__, TypeCheckError):  # Find the rule at fault.
+                engine = _Engine(self, infer_types(program), is_recording=False)
+                engine.run()
+                if engine.fault:
+                    raise PassError(engine.fault) from error.__cause__
+            raise
 
     @paused_gc()
     def record(self, program: Program) -> list[Rewrite]:
@@ -106,9 +127,15 @@ class RulePass(Pass):
         return [each for rewrites in engine.rewrites.values() for each in rewrites]
 
 
+class _IllTyped(WorkbenchError):
+    """A rule built a call whose operator cannot take its arguments."""
+
+
 class _Engine:
     def __init__(self, step: RulePass, module: IRModule, is_recording: bool) -> None:
         self.rewrites: dict[str, list[Rewrite]] = {}
+        self.fault: str | None = None
+        """What is wrong with the last rewrite, if it is ill-typed."""
         self._step, self._module, self._is_recording = step, module, is_recording
         self._purity = Purity(module)
         self._keys = {each: root_keys(each.pattern) for each in step.rules}
@@ -131,24 +158,28 @@ class _Engine:
         order = unfused_terms(function)
         self._rewrites_left = _REWRITES + _REWRITES_PER_NODE * len(order)
         visits_left = _VISITS + _VISITS_PER_NODE * len(order)
-        while (result := self._sweep(name, function, order)) is not function:
+        is_first = True
+        while not self.fault and any(map(self._rules_for, order)):
+            self._uses = Counter(part for term in order for part in _parts(term))
+            passed_over = self._step.passed_over(order, self._uses) if is_first else ()
+            result, is_first = self._sweep(name, function, order, passed_over), False
+            if result is function and not passed_over:
+                break
             function, order = result, unfused_terms(result)
             visits_left -= len(order)
             if visits_left < 0:
                 raise self._never_settles()
         return function
 
-    def _sweep(self, name: str, function: Function, order: list[Term]) -> Function:
-        if not any(map(self._rules_for, order)):
-            return function
-        uses = self._uses = Counter(part for term in order for part in _parts(term))
+    def _sweep(self, name: str, function: Function, order: list[Term], passed_over: Container[Term]) -> Function:
+        uses = self._uses
         done: dict[Term, Any] = {}
         for old in order:
             new: Any = old.with_children([done[part] for part in parts]) if (parts := _parts(old)) else old
             if new is not old:
                 new = retyped(new) if isinstance(new, Expr) else new
                 uses[new] = uses.pop(old, 0)
-            while old is not function and (fired := self._fire(new)):
+            while old is not function and old not in passed_over and not self.fault and (fired := self._fire(new)):
                 rule, matched, new = fired
                 if self._is_recording:
                     moment = _Moment(self._module, function, done, len(done), old)  # type: ignore[arg-type]
@@ -171,10 +202,9 @@ class _Engine:
     def _fire(self, node: Expr) -> tuple[Rule, tuple[Expr, ...], Expr] | None:
         for rule in self._rules_for(node):
             try:
-                applied = self._apply(rule, node)
+                applied = rule.pattern.may_fit(node) and self._apply(rule, node)
             except Exception as error:
-                where = f"the rule {rule.name} at {describe(node)}" + (f" ({node.span})" if node.span else "")
-                raise PassError(f"{self._step.name} failed in {where}: {reason_of(error)}") from error
+                raise PassError(self._failure(rule, node, error)) from error
             if applied:
                 self._recent.append(rule.name)
                 self._rewrites_left -= 1
@@ -195,8 +225,16 @@ class _Engine:
             if not isinstance(built, Expr):
                 raise WorkbenchError(f"it must return an expression or None, not {type(built).__name__}")
             if self._purity.may_move(node):
-                return matched, self._adopt(node, built, provenance)
+                try:
+                    return matched, self._adopt(node, built, provenance)
+                except _IllTyped as error:
+                    self.fault = self._failure(rule, node, error)
+                    return matched, built
         return None
+
+    def _failure(self, rule: Rule, node: Expr, error: Exception) -> str:
+        where = f"the rule {rule.name} at {describe(node)}" + (f" ({node.span})" if node.span else "")
+        return f"{self._step.name} failed in {where}: {reason_of(error)}"
 
     def _adopt(self, node: Expr, built: Expr, provenance: Provenance | None) -> Expr:
         """`built` with its new nodes typed, and with the use counts as they are once it stands for `node`."""
@@ -240,5 +278,5 @@ def _typed(term: Term) -> Term:
             try:
                 return term.replace(known_type=result_type(term.op, term.attrs, types))
             except WorkbenchError as error:
-                raise WorkbenchError(f"it made an ill-typed {term.op_name}: {error}") from error
+                raise _IllTyped(f"it made an ill-typed {term.op_name}: {error}") from error
     return retyped(term) if isinstance(term, Expr) else term

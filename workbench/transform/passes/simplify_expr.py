@@ -1,5 +1,7 @@
 """Algebraic identities, as rewrite rules."""
 
+from collections.abc import Container, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -14,8 +16,11 @@ from workbench.ir import (
     Expr,
     IRModule,
     TensorType,
+    Term,
+    building_from,
     const,
     get_op,
+    merge_provenance,
 )
 from workbench.numerics.dtypes import element_type, is_float
 from workbench.op import operators as op
@@ -23,7 +28,7 @@ from workbench.op.reshaping import permutation
 from workbench.transform.manager import PassContext
 from workbench.transform.passes.fold_constant import folded
 from workbench.transform.passes.simplify_inference import MOST_CANCELLATION, take_field
-from workbench.transform.patterns import has_known_dtype, has_known_rank, is_constant, is_op, wildcard
+from workbench.transform.patterns import Uses, has_known_dtype, has_known_rank, is_constant, is_op, wildcard
 from workbench.transform.purity import unless_sizes_clash
 from workbench.transform.rewriting import RulePass
 from workbench.transform.rules import rule
@@ -196,7 +201,39 @@ def _merge_constants(call: Call, x: Expr, first: Constant, second: Constant) -> 
     return call.op(x, merged) if is_safe else None
 
 
-merge_integer_constants = rule(_twice_by_constants(_INTEGER), name="merge_integer_constants")(_merge_constants)
+def _link(term: Term) -> tuple[Expr, Constant] | None:
+    """The operand and the constant of an integer `add` or `multiply`."""
+    if type(term) is Call and term.op_name in ("add", "multiply"):
+        operand, constant = term.args[::-1] if type(term.args[0]) is Constant else term.args
+        if type(constant) is Constant and constant.data.dtype.kind in "iu":
+            return operand, constant
+    return None
+
+
+def _link_below(call: Any, uses: Uses) -> Call | None:
+    """The call before this one in a chain such as `x + 1 + 2 + 3`, whose constants have one shape."""
+    if not (link := _link(call)) or not (below := _link(link[0])):
+        return None
+    inner: Any = link[0]
+    return inner if inner.op is call.op and uses.get(inner) == 1 and below[1].data.shape == link[1].data.shape else None
+
+
+@rule(_twice_by_constants(_INTEGER))
+def merge_integer_constants(call: Any, x: Expr, first: Constant, second: Constant, uses: Uses) -> Expr | None:
+    """A whole chain at once, since a rewrite for each link would cost far more than the arithmetic."""
+    chain = [call]
+    while below := _link_below(chain[-1], uses):
+        chain.append(below)
+    if len(chain) <= 2:
+        return _merge_constants(call, x, first, second)
+    links: list[Any] = list(map(_link, chain))
+    with np.errstate(over="ignore"):
+        total = reduce(np.add if call.op_name == "add" else np.multiply, (constant.data for _, constant in links))
+    with building_from(merge_provenance(each.provenance for each in chain)):
+        merged: Expr = call.op(links[-1][0], Constant(total))
+    return merged
+
+
 merge_float_constants = rule(_twice_by_constants(_FLOAT), name="merge_float_constants", is_exact=False)(
     _merge_constants
 )
@@ -237,6 +274,9 @@ class SimplifyExpr(RulePass):
     def __init__(self, exact_only: bool = False) -> None:
         self.exact_only = exact_only
         super().__init__([each for each in _RULES if each.is_exact or not exact_only], "SimplifyExpr")
+
+    def passed_over(self, order: Sequence[Term], uses: Uses) -> Container[Term]:
+        return {below for term in order if (below := _link_below(term, uses))}
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
         return unless_sizes_clash(module, super().transform_module(module, context))
