@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, defs, helper
+from onnx import ModelProto, TensorProto, defs, helper, load_model_from_string
 
 from workbench.analysis import infer_types
 from workbench.analysis.cost import op_calls
@@ -94,7 +94,7 @@ def _export(program: Program) -> SplitModel:
 
 def _annotations(module: IRModule) -> ModelProto:
     try:
-        return ModelProto.FromString(getattr(module.attrs.get("onnx_annotations"), "value", b""))
+        return load_model_from_string(getattr(module.attrs.get("onnx_annotations"), "value", b""))
     except (DecodeError, TypeError) as error:
         raise FormatError("the module's notes of its ONNX model are damaged") from error
 

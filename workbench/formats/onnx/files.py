@@ -80,7 +80,7 @@ def _parsed(path: FilePath) -> ModelProto:
             f"{path} is in ONNX Runtime's own ORT format, which cannot be read; open the .onnx that it was made from"
         )
     with suppress(DecodeError):
-        return ModelProto.FromString(data)
+        return onnx.load_model_from_string(data)
     return ModelProto()
 
 
@@ -131,8 +131,11 @@ def _mentions(path: Path, name: str) -> bool:
 
 def model_download(source: FilePath | ModelProto | Program, name: str = "model.onnx") -> tuple[str, bytes]:
     """A file's name and contents, with all the model's weights: one `.onnx`, or a `.zip` of two past 2 GiB."""
-    is_file, name = isinstance(source, str | os.PathLike), Path(name).with_suffix(".onnx").name
-    split = split_model(read_model(source, mapped=True), source) if is_file else split_model(source)
+    if isinstance(source, str | os.PathLike):
+        split = split_model(read_model(source, mapped=True), source)
+    else:
+        split = split_model(source)
+    name = Path(name).with_suffix(".onnx").name
     if split.fits_one_file:
         return name, split.inlined().SerializeToString()
     buffer = io.BytesIO()

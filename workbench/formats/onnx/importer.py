@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from onnx import GraphProto, ModelProto, NodeProto, TypeProto, helper
@@ -13,7 +14,16 @@ from workbench.analysis.specialize import FixedInputs
 from workbench.errors import FormatError, TypeCheckError, WorkbenchError
 from workbench.formats.atomic import FilePath
 from workbench.formats.onnx.annotations import annotations_of
-from workbench.formats.onnx.converters import Body, Unsupported, convert, has_converter, item, rounding_once, typed
+from workbench.formats.onnx.converters import (
+    Body,
+    Unsupported,
+    convert,
+    has_converter,
+    item,
+    rounding_once,
+    through_blocks,
+    typed,
+)
 from workbench.formats.onnx.external import external_array
 from workbench.formats.onnx.functions import (
     Functions,
@@ -194,7 +204,8 @@ class _Scope:
         where, mismatch = f"the {node.op_type} node {provenance.origin[-1]!r}", None
         try:
             inputs = [self.values[name] if name else None for name in node.input]
-            return rounding_once(node, inputs, lambda given: self._understood(node, given, provenance))
+            understood = partial(self._understood, node, provenance)
+            return through_blocks(node, inputs, partial(rounding_once, node, convert=understood))
         except _NOT_CONVERTED:
             pass
         except TypeCheckError as error:
@@ -218,7 +229,7 @@ class _Scope:
         return [item(results, next(indices)) if name else None for name in node.output]
 
     def _understood(
-        self, node: NodeProto, inputs: Sequence[Expr | None], provenance: Provenance
+        self, node: NodeProto, provenance: Provenance, inputs: Sequence[Expr | None]
     ) -> Sequence[Expr | None]:
         if function := self.functions.get(function_key(node)):
             inner = replace(self, callers=tuple(provenance.origin))

@@ -97,6 +97,8 @@ class _Lowering:
             return self._sliced_shape(node, **attributes)
         self._inputs_to_attributes(node, attributes)
         self._adapt(node, attributes)
+        if "dilations" not in old.attributes and set(attributes.get("dilations", ())) == {1}:
+            del attributes["dilations"]
         for name in attributes.keys() - old.attributes.keys():
             if name not in new.attributes or attributes.pop(name) != _default(new.attributes[name]):
                 raise _DoesNotFit
@@ -107,7 +109,7 @@ class _Lowering:
             raise _DoesNotFit
         del node.attribute[:]
         for name, value in attributes.items():
-            node.attribute.append(helper.make_attribute(name, value, attr_type=int(old.attributes[name].type)))
+            node.attribute.append(helper.make_attribute(name, value, attr_type=old.attributes[name].type.value))
         return [node]
 
     def _inputs_to_attributes(self, node: NodeProto, attributes: dict[str, Any]) -> None:

@@ -39,7 +39,8 @@ class SplitModel:
             if data_bytes(tensor) < SMALLEST_WEIGHT or not (is_mapped or tensor.HasField("raw_data")):
                 skeleton.graph.initializer.append(tensor)
                 continue
-            weights[position] = external_array(tensor, model_file) if is_mapped else tensor
+            array = external_array(tensor, model_file) if is_mapped else None
+            weights[position] = tensor if array is None else array
             stub = skeleton.graph.initializer.add(data_type=tensor.data_type, dims=tensor.dims)
             stub.MergeFrom(TensorProto(name=tensor.name, metadata_props=tensor.metadata_props))
             stub.doc_string = tensor.doc_string

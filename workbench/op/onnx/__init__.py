@@ -6,6 +6,8 @@ from workbench.op.onnx import (  # noqa: F401 (importing them defines the operat
     external,
     interpolation,
     numeric,
+    quantized,
     recurrent,
+    rows,
     scattering,
 )

@@ -5,14 +5,26 @@ from workbench.formats.onnx.converters import (  # noqa: F401 (importing them re
     control,
     indexing,
     layers,
-    microsoft,
     quantized,
+    runtime,
     shapes,
     signals,
     windows,
 )
 from workbench.formats.onnx.converters.build import Unsupported, call, item, typed
 from workbench.formats.onnx.converters.registry import CONVERTERS, Body, convert, has_converter
+from workbench.formats.onnx.converters.runtime.blocked import through_blocks
 from workbench.formats.onnx.converters.widths import rounding_once
 
-__all__ = ["CONVERTERS", "Body", "Unsupported", "call", "convert", "has_converter", "item", "rounding_once", "typed"]
+__all__ = [
+    "CONVERTERS",
+    "Body",
+    "Unsupported",
+    "call",
+    "convert",
+    "has_converter",
+    "item",
+    "rounding_once",
+    "through_blocks",
+    "typed",
+]

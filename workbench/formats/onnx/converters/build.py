@@ -160,7 +160,9 @@ def reshaped(expr: Expr, *shape: int) -> Expr:
     if tensor(expr).shape == shape and 0 not in shape:
         return expr
     result = call("reshape", expr, newshape=shape)
-    return Constant(expr.data.reshape(tensor(result).concrete_shape)) if isinstance(expr, Constant) else result
+    if isinstance(expr, Constant):
+        return Constant(expr.data.reshape(tensor(result).concrete_shape), value_name=expr.value_name)
+    return result
 
 
 def shape_of(expr: Expr, start: int = 0, end: int | None = None) -> Expr:

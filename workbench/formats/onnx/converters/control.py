@@ -132,19 +132,21 @@ def _recursion(
             break
         types = wider
     empty = [_no_rows(row, site.params) for row in step.rows]
-    stacks = [typed(Var("rows", TensorType([ANY, *tensor(each).dims[1:]], dtype_of(each)))) for each in empty]
+    starts = [call("rows.start", dtype=dtype_of(each)) for each in empty]
+    stacks = [typed(Var("rows", each.known_type)) for each in starts]
+    appended = [call("rows.append", *pair) for pair in zip(stacks, step.rows, strict=True)]
     loop, result = Var("loop"), _packed([*carried, *stacks])
-    again = Call(
-        loop, [call("add", index, 1), *step.carried, *map(_appended, stacks, step.rows)], known_type=result.known_type
-    )
+    again = Call(loop, [call("add", index, 1), *step.carried, *appended], known_type=result.known_type)
     body = If(goes_on(named, index, carried), step.body.keeping(again), result)
     whole: Expr = Let(
-        loop, Function([index, *carried, *stacks], body, result.known_type), Call(loop, [ints(0), *initial, *empty])
+        loop, Function([index, *carried, *stacks], body, result.known_type), Call(loop, [ints(0), *initial, *starts])
     )
     for key, variable in reversed(list(named.items())):
         if isinstance(variable, Var) and variable is not outer[key]:
             whole = Let(variable, outer[key], whole)
-    return _unpacked(whole.replace(known_type=result.known_type), len(carried) + len(stacks))
+    results = _unpacked(whole.replace(known_type=result.known_type), len(carried) + len(stacks))
+    stacked = (call("rows.stack", *pair) for pair in zip(results[len(carried) :], empty, strict=True))
+    return [*results[: len(carried)], *stacked]
 
 
 def _no_rows(row: Expr, params: Sequence[Var]) -> Expr:
@@ -163,12 +165,6 @@ def _no_rows(row: Expr, params: Sequence[Var]) -> Expr:
     known = literal_list(shape)
     empty = call("dyn.full", zero, shape) if known is None else Constant(np.zeros(known, dtype_of(row)))
     return call("widen", empty, axes=unknown) if unknown else empty
-
-
-def _appended(stack: Expr, row: Expr) -> Expr:
-    if ANY in tensor(stack).dims[1:]:  # The empty stack takes its shape from the first row.
-        stack = call("dyn.reshape", stack, vector(shape_of(stack, 0, 1), shape_of(row)), allowzero=True)
-    return call("concatenate", [stack, call("expand_dims", row, axis=0)])
 
 
 def _captured(site: Site) -> dict[Any, Expr]:

@@ -20,7 +20,7 @@ from workbench.ir import Expr
 from workbench.numerics import dtypes
 
 
-def _spread(parameter: Expr, data: Expr, axis: int, block_size: int = 0) -> Expr:
+def spread(parameter: Expr, data: Expr, axis: int, block_size: int = 0) -> Expr:
     """A scale or zero point for a tensor, an axis or blocks, shaped to broadcast against `data`."""
     if tensor(parameter).size == 1:
         return reshaped(parameter)
@@ -32,10 +32,10 @@ def _spread(parameter: Expr, data: Expr, axis: int, block_size: int = 0) -> Expr
 def _centred(data: Expr, zero_point: Expr | None, axis: int, block_size: int = 0) -> Expr:
     dtype = "float32" if dtypes.is_float(tensor(data).dtype) else "int32"
     wide = cast(data, dtype)
-    return call("subtract", wide, cast(_spread(zero_point, data, axis, block_size), dtype)) if zero_point else wide
+    return call("subtract", wide, cast(spread(zero_point, data, axis, block_size), dtype)) if zero_point else wide
 
 
-def _saturated(steps: Expr, zero_point: Expr | None, dtype: str, saturate: int = 1) -> Expr:
+def saturated(steps: Expr, zero_point: Expr | None, dtype: str, saturate: int = 1) -> Expr:
     """The nearest of the dtype's values to this many steps from the zero point."""
     rounded = cast(steps if dtypes.is_float(dtype) else call("round_even", steps), "float32")
     shifted = call("add", rounded, cast(zero_point, "float32")) if zero_point else rounded
@@ -56,8 +56,8 @@ def quantize(
 ) -> Expr:
     dtype = dtype_of(zero_point) if zero_point else dtype_named(output_dtype) if output_dtype else "uint8"
     working = dtype_named(precision) if precision else dtype_of(scale)
-    steps = call("divide", cast(x, working), cast(_spread(scale, x, axis, block_size), working))
-    return _saturated(steps, zero_point and _spread(zero_point, x, axis, block_size), dtype, saturate)
+    steps = call("divide", cast(x, working), cast(spread(scale, x, axis, block_size), working))
+    return saturated(steps, zero_point and spread(zero_point, x, axis, block_size), dtype, saturate)
 
 
 @converts("DequantizeLinear")
@@ -65,7 +65,7 @@ def dequantize(
     x: Expr, scale: Expr, zero_point: Expr | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Expr:
     steps = cast(_centred(x, zero_point, axis, block_size), "float32")
-    result = call("multiply", steps, cast(_spread(scale, x, axis, block_size), "float32"))
+    result = call("multiply", steps, cast(spread(scale, x, axis, block_size), "float32"))
     return cast(result, dtype_named(output_dtype) if output_dtype else dtype_of(scale))
 
 
@@ -74,8 +74,8 @@ def dynamic_quantize(x: Expr) -> list[Expr]:
     """ONNX's own body divides by zero when all the data is zero."""
     low, high = call("minimum", call("min", x), 0), call("maximum", call("max", x), 0)
     scale = call("where", call("equal", high, low), 1, call("divide", call("subtract", high, low), 255))
-    zero_point = _saturated(call("divide", call("negative", low), scale), None, "uint8")
-    return [_saturated(call("divide", x, scale), zero_point, "uint8"), scale, zero_point]
+    zero_point = saturated(call("divide", call("negative", low), scale), None, "uint8")
+    return [saturated(call("divide", x, scale), zero_point, "uint8"), scale, zero_point]
 
 
 @converts("MatMulInteger")
@@ -89,9 +89,9 @@ def conv_integer(x: Expr, weight: Expr, x_zero: Expr | None = None, w_zero: Expr
 
 
 def _requantized(total: Expr, scales: tuple[Expr, Expr], y_scale: Expr, y_zero: Expr, axis: int) -> Expr:
-    first, second, third = (cast(each, "float32") for each in (*scales, _spread(y_scale, total, axis)))
+    first, second, third = (cast(each, "float32") for each in (*scales, spread(y_scale, total, axis)))
     steps = call("multiply", cast(total, "float32"), call("divide", call("multiply", first, second), third))
-    return _saturated(steps, _spread(y_zero, total, axis), dtype_of(y_zero))
+    return saturated(steps, spread(y_zero, total, axis), dtype_of(y_zero))
 
 
 @converts("QLinearMatMul")
@@ -99,7 +99,7 @@ def qlinear_matmul(
     a: Expr, a_scale: Expr, a_zero: Expr, b: Expr, b_scale: Expr, b_zero: Expr, y_scale: Expr, y_zero: Expr
 ) -> Expr:
     total = matmul_integer(a, b, a_zero, b_zero)
-    return _requantized(total, (_spread(a_scale, total, -2), _spread(b_scale, total, -1)), y_scale, y_zero, -2)
+    return _requantized(total, (spread(a_scale, total, -2), spread(b_scale, total, -1)), y_scale, y_zero, -2)
 
 
 @converts("QLinearConv")
@@ -116,4 +116,4 @@ def qlinear_conv(
     **window: Any,
 ) -> Expr:
     total = conv(_centred(x, x_zero, 1), _centred(weight, w_zero, 0), bias, **window)
-    return _requantized(total, (reshaped(x_scale), _spread(w_scale, total, 1)), y_scale, y_zero, 1)
+    return _requantized(total, (reshaped(x_scale), spread(w_scale, total, 1)), y_scale, y_zero, 1)

@@ -13,7 +13,7 @@ _ALWAYS_WIDENED = frozenset(
     """
     Bernoulli BiasGelu Celu Elu EmbedLayerNormalization FastGelu Gelu GlobalLpPool LpNormalization LpPool Mean
     MeanVarianceNormalization NegativeLogLikelihoodLoss QuickGelu ReduceL2 ReduceLogSum ReduceSumSquare Selu
-    SimplifiedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization SoftmaxCrossEntropyLoss STFT
+    SkipLayerNormalization SkipSimplifiedLayerNormalization SoftmaxCrossEntropyLoss STFT
     """.split()  # noqa: SIM905
 )
 

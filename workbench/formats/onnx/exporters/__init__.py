@@ -5,6 +5,8 @@ from workbench.formats.onnx.exporters import (  # noqa: F401 (importing them reg
     carried,
     indexing,
     layers,
+    packed,
+    rows,
     shapes,
     windows,
 )

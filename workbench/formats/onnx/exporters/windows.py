@@ -130,7 +130,11 @@ for _rank in SPATIAL_LETTERS:
 @exports("nn.argmax_pool")
 def argmax_pool(g: Writer, attrs: Attrs, x: Tensor) -> Any:
     window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
-    options = {"gives": ["", "int64"], "storage_order": attrs.column_major, **_window_attributes(window)}
+    options: dict[str, Any] = {
+        "gives": ["", "int64"],
+        "storage_order": attrs.column_major,
+        **_window_attributes(window),
+    }
     if _is_as_in_onnx(window):
         return g.node("MaxPool", x, ceil_mode=window.ceil_mode, **options)[1]
     # ONNX's inference and its runtime disagree on a last window that holds no element, so padding stands for ceil_mode.

@@ -75,7 +75,7 @@ def fused_matmul(
     return scaled(call("matmul", oriented(a, transA, transBatchA), oriented(b, transB, transBatchB)), alpha)
 
 
-def _with_bias(x: Expr, bias: Expr | None) -> Expr:
+def with_bias(x: Expr, bias: Expr | None) -> Expr:
     return call("add", x, bias) if bias else x
 
 
@@ -86,13 +86,13 @@ def _gated(x: Expr, gate: Expr) -> Expr:
 
 @converts("Gelu", "BiasGelu", domain=DOMAIN)
 def bias_gelu(x: Expr, bias: Expr | None = None) -> Expr:
-    x = _with_bias(x, bias)
+    x = with_bias(x, bias)
     return _gated(x, call("erf", call("multiply", x, math.sqrt(0.5))))
 
 
 @converts("FastGelu", domain=DOMAIN)
 def fast_gelu(x: Expr, bias: Expr | None = None) -> Expr:
-    x = _with_bias(x, bias)
+    x = with_bias(x, bias)
     cubic = call("add", x, call("multiply", call("multiply", call("multiply", x, x), x), 0.044715))
     return _gated(x, call("tanh", call("multiply", cubic, math.sqrt(2 / math.pi))))
 
@@ -115,5 +115,5 @@ def skip_layer_norm(
 ) -> list[Expr | None]:
     if wants_output(site, 1) or wants_output(site, 2):  # The mean and the inverse deviation, which only training has.
         raise Unsupported
-    total = _with_bias(call("add", x, skip), bias)
+    total = with_bias(call("add", x, skip), bias)
     return [call("nn.layer_norm", total, gamma, beta or gamma, epsilon=epsilon, center=bool(beta)), None, None, total]
