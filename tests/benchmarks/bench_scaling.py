@@ -74,6 +74,25 @@ def growth(build, wanted):
             print(f"{build.__name__:9} {name:34} {short:7.3f} s {long:7.3f} s {long / short:5.1f}x", flush=True)
 
 
+def scan_outputs():
+    """An ONNX Loop that gives a row in each trip."""
+    import onnx
+
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 17]>
+        g (int64 trips, float[64] x) => (float[n, 64] rows) {
+            last, rows = Loop(trips, "", x) <body = b (int64 i, bool on, float[64] a)
+                    => (bool go, float[64] next, float[64] row) { go = Identity(on)  next = Neg(a)  row = Abs(a) }>
+        }""")
+    module = wb.from_onnx(model)
+    for executor in ("interpreter", "vm"):
+
+        def seconds(trips, executor=executor):
+            return cpu_seconds(lambda: wb.run(module, [np.int64(trips), np.ones(64, np.float32)], executor))
+
+        _, short, long = map(seconds, (10, SMALL, LARGE))
+        print(f"{'scan':9} {executor:34} {short:7.3f} s {long:7.3f} s {long / short:5.1f}x", flush=True)
+
+
 def dead_code_ratio(pairs=LARGE // 2):
     """A live chain with one dead leaf on each link."""
     import onnx_ir
@@ -104,7 +123,10 @@ def dead_code_ratio(pairs=LARGE // 2):
 
 if __name__ == "__main__":
     shapes = [dataflow, lets, doubling]
-    for shape in [each for each in shapes if each.__name__ in sys.argv] or shapes:
-        growth(shape, sys.argv[1:])
+    if sys.argv[1:] != ["scan"]:
+        for shape in [each for each in shapes if each.__name__ in sys.argv] or shapes:
+            growth(shape, sys.argv[1:])
+    if len(sys.argv) == 1 or "scan" in sys.argv:
+        scan_outputs()
     if len(sys.argv) == 1:
         print(f"dead code against onnx-ir: {dead_code_ratio():.2f}")

@@ -205,7 +205,16 @@ POINTWISE = [
 
 def test_every_exporter_has_a_case():
     tested = {each.values[0] for each in CASES} | {*POINTWISE, "random_normal", "random_uniform", "opaque"}
+    tested |= {"nn.dense_nbits", "rows.start", "rows.append", "rows.stack"}  # With the converters that make them.
     assert {op.name for op in EXPORTED} <= tested
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "attrs"),
+    [("log2", [abs(X)], {}), ("nn.conv2d", [IMAGE, noise(4, 2, 3, 3)], {"groups": 4, "channels": 8})],
+)
+def test_an_operator_exports_by_its_definition(name, inputs, attrs):
+    assert_exports(function_of(name, inputs, attrs), inputs)
 
 
 @pytest.mark.parametrize("name", POINTWISE)

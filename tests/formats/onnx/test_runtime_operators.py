@@ -24,7 +24,11 @@ def case(op_type, *inputs, outputs=1, fed=(0,), domain="com.microsoft", **attrib
 
 
 for T in (U8, I8):
-    IMAGE, X, Y = (codes(2, 4, 5, 6, dtype=T), F(0.05), T(30)), (codes(3, 8, dtype=T), F(0.05), T(30)), (F(0.0437), T(9))
+    IMAGE, X, Y = (
+        (codes(2, 4, 5, 6, dtype=T), F(0.05), T(30)),
+        (codes(3, 8, dtype=T), F(0.05), T(30)),
+        (F(0.0437), T(9)),
+    )
     OTHER = (codes(3, 8, dtype=T, seed=1), F(0.02), T(50))
     case("QLinearAdd", *X, codes(8, dtype=T), F(0.02), T(7), *Y)
     case("QLinearMul", *X, *OTHER, Y[0])

@@ -11,7 +11,7 @@ from workbench.analysis.cost import op_calls
 from workbench.errors import FormatError
 from workbench.formats.atomic import FilePath
 from workbench.formats.onnx.annotations import annotate
-from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer, value_infos
+from workbench.formats.onnx.exporters import EXPORTERS, Inexpressible, Tensor, Writer, value_infos
 from workbench.formats.onnx.external import SMALLEST_WEIGHT
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import live_nodes, nested_nodes, subgraphs, unique_names
@@ -34,7 +34,9 @@ from workbench.ir import (
     Type,
     dtype_name,
     paused_gc,
+    rewrite,
 )
+from workbench.op.expansion import expand
 
 OPSET = 21
 _NEWER = 26  # For CumProd and BitCast.
@@ -55,7 +57,7 @@ def split_model(source: ModelProto | Program, model_file: FilePath | None = None
 
 @paused_gc()
 def _export(program: Program) -> SplitModel:
-    module = infer_types(program)
+    module = _expanded(infer_types(program))
     main: Function = module["main"]
     taken: set[str] = set()
 
@@ -90,6 +92,20 @@ def _export(program: Program) -> SplitModel:
     annotate(model, kept)
     initializers = enumerate(model.graph.initializer)
     return SplitModel(model, {position: weights[each.name] for position, each in initializers if each.name in weights})
+
+
+def _expanded(module: IRModule) -> IRModule:
+    """With definitions in place of the operators that have no exporter. A convolution has one for odd weights."""
+    keep = {name for name in EXPORTERS if not name.startswith("nn.conv")}
+    if not any(expand(call, keep) for call in op_calls(module)):
+        return module
+
+    def replaced(old: Expr, new: Expr) -> Expr:
+        return (isinstance(new, Call) and expand(new, keep)) or new
+
+    return infer_types(
+        module.with_functions({name: rewrite(each, replaced) for name, each in module.functions.items()})
+    )
 
 
 def _annotations(module: IRModule) -> ModelProto:
