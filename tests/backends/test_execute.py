@@ -85,7 +85,7 @@ def test_checking_names_the_first_region_that_disagrees():
     module = main("negative(negative(%x) + %x * %x) + %x")
     assert Hybrid([Boxed(), Interpreter()]).compile(module).check(X).tolist() == [1, 0]
     compiled = Hybrid([Boxed(spoil=lambda result: result * np.float32(1.01)), Interpreter()]).compile(module)
-    with pytest.raises(RegionMismatch, match=r"region 2 on boxed \(add\) disagrees .* at \(1,\)") as caught:
+    with pytest.raises(RegionMismatch, match=r"region 2 on boxed \(add\) disagrees .* element \[1\]") as caught:
         compiled.check(X)
     assert caught.value.expected.tolist() == [0, 2]
 

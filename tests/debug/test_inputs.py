@@ -5,8 +5,8 @@ import pytest
 
 import workbench as wb
 from tests.debug.programs import floats, model
-from workbench.debug.flow import Flow
-from workbench.debug.sizes import find_forced_sizes
+from workbench.analysis.dataflow import Dataflow
+from workbench.inputs.sizes import find_forced_sizes
 
 
 def test_a_discarded_value_may_lie_outside_its_domain():
@@ -79,4 +79,4 @@ def test_a_size_with_an_upper_limit_is_not_fixed():
         <float[6] table = {1, 2, 3, 4, 5, 6}, int64[1] start = {0}> {
         end = Shape(x)  positions = Slice(table, start, end)  y = Add(x, positions)
     }""")
-    assert find_forced_sizes(Flow(wb.from_onnx(program))) == {}
+    assert find_forced_sizes(Dataflow(wb.from_onnx(program))) == {}

@@ -36,7 +36,7 @@ def test_weights_are_stored_once(tmp_path):
     wb.save(wb.trace(model, [wb.onnx_pass(touch)] * 4 + [wb.onnx_pass(fold_pad_into_pool)]), tmp_path / "t.wbir")
     assert (tmp_path / "t.wbir").stat().st_size < 1.3 * model.ByteSize()
     again = wb.load_trace(tmp_path / "t.wbir")
-    assert again.snapshots[0].model.restore() == model
+    assert again.snapshots[0].artefact.restore() == model
     assert (again.first_bad.index, again.passes) == (4, None)
 
 

@@ -28,7 +28,10 @@ def test_a_live_fault_is_traced_and_its_script_stands_alone(tmp_path):
     assert trace.first_bad.name == "onnxoptimizer.fuse_pad_into_pool"
     wb.reduce(trace).save(tmp_path)
     done = subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, text=True, check=False)
-    assert (done.returncode, done.stderr) == (1, "FAILED: the pass changed the result\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "FAILED: element [0, 0, 0, 0] of the output maxpool29_out was 0.0 and is -1.0\n",
+    )
     assert "workbench" not in (tmp_path / "repro.py").read_text()
 
 

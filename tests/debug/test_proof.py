@@ -5,11 +5,11 @@ import pytest
 import workbench as wb
 from tests.debug.programs import LIST, ints
 from workbench.analysis import infer_types
-from workbench.debug.distance import measure
 from workbench.debug.fuzzing import revealing_program
-from workbench.debug.proof import is_proved
+from workbench.debug.prove.structure import is_proved
 from workbench.interpreter import Interpreter
 from workbench.ir import Atom, clone, post_order, substitute
+from workbench.numerics.comparison import difference
 
 LOOP = "def @loop(%n: int32) -> int32 { @loop(%n) }"
 COUNTER = "let %r = ref(%x); let %next = fn () { let %w = ref_write(%r, ref_read(%r) + 1); ref_read(%r) };"
@@ -166,7 +166,7 @@ def check_mutants(seeds, mutants_each):
         samples = [wb.testing.random_inputs(module, each) for each in range(4)]
         returning = [(each, result) for each in samples if (result := outcome(module, each)) is not None]
         for mutant in filter(None, (mutate(module, rng) for _ in range(mutants_each))):
-            is_same = all(measure(result, outcome(mutant, each), 0).is_close for each, result in returning)
+            is_same = not any(difference(result, outcome(mutant, each), 0) for each, result in returning)
             has_proof = is_proved(module, mutant)
             assert is_same or not has_proof, f"seed {seed}:\n{module}\n{mutant}"
             proved, different = proved + has_proof, different + (not is_same)

@@ -22,11 +22,9 @@ from tests.debug.programs import (
     swap_subtract,
 )
 from workbench import transform
-from workbench.debug.reduction.repro import write_script
-from workbench.debug.reduction.search import minimise
-from workbench.debug.second_opinion import has_runtime
-
-needs_runtime = pytest.mark.skipif(not has_runtime(), reason="needs onnxruntime")
+from workbench.debug.reduction.repro import workbench_script
+from workbench.debug.reduction.search import Case, minimise
+from workbench.debug.snapshot import Snapshot
 
 
 def run_repro(case, folder):
@@ -38,7 +36,6 @@ def test_minimise_finds_what_matters():
     assert minimise(list(range(100)), lambda kept: {17, 80} <= set(kept)) == [17, 80]
 
 
-@needs_runtime
 def test_an_onnx_case_is_cut_from_the_users_graph(tmp_path):
     passes = [wb.onnx_pass(rename_everything), wb.onnx_pass(fold_pad_into_pool)]
     case = wb.reduce(wb.trace(residual_net(), passes))
@@ -46,7 +43,10 @@ def test_an_onnx_case_is_cut_from_the_users_graph(tmp_path):
     assert case.passes == passes[1:]
     assert [value.size for value in case.inputs.values()] == [1]
     done = run_repro(case, tmp_path / "a folder")
-    assert (done.returncode, done.stderr) == (1, "FAILED: the pass changed the result\n")
+    assert (done.returncode, done.stderr) == (
+        1,
+        "FAILED: element [0, 0, 0, 0] of the output maxpool29_out was 0.0 and is -1.0\n",
+    )
     script = tmp_path / "a folder/repro.py"
     assert "workbench" not in script.read_text()
     script.write_text(script.read_text().replace("== 'MaxPool'", "== 'AveragePool'"))
@@ -76,7 +76,6 @@ def test_an_onnx_crash_is_reduced_with_its_weights():
     assert case.verdict.kind == "crashed"
 
 
-@needs_runtime
 def test_names_from_a_model_stay_text(tmp_path):
     target = '"""); open("owned", "w") #\n\'ü/file'
     hostile = model("(float[2] x) => (float[2] y) { y = Relu(x) }")
@@ -89,7 +88,7 @@ def test_names_from_a_model_stay_text(tmp_path):
             node.op_type = "Abs" if node.name == target else node.op_type
 
     done = run_repro(wb.reduce(wb.trace(hostile, wb.onnx_pass(spoil, target))), tmp_path)
-    assert done.stderr == "FAILED: the pass changed the result\n"
+    assert done.stderr == "FAILED: element [0] of the output y was 0.0 and is 1.0\n"
     assert list(np.load(tmp_path / "inputs.npz")) == [target]
     assert onnx.load(tmp_path / "model.onnx").graph.node[0].name == target
 
@@ -155,8 +154,8 @@ def test_an_interrupt_gives_the_best_case_so_far():
 def test_what_cannot_be_reduced():
     with pytest.raises(wb.WorkbenchError, match="no bad step"):
         wb.reduce(wb.trace(floats("%x + %y"), swap_add))
-    with pytest.raises(wb.WorkbenchError, match="runs the pass again"):
-        wb.reduce(wb.debug.Trace.of_pair(floats("%x"), floats("%y")))
+    with pytest.raises(wb.WorkbenchError, match="no bad step"):
+        wb.reduce(wb.compare(floats("%x"), floats("%x")))
 
 
 def test_fuzzing_gives_the_same_reduced_failures_in_a_process_pool():
@@ -219,7 +218,7 @@ def test_a_users_operator_is_copied_into_the_script(is_in_the_program, tmp_path)
     program = floats("reduce_test.shift(%x, by=[1, 2])" if is_in_the_program else "exp(%x)")
     done = run_repro(wb.reduce(wb.trace(program, fault)), tmp_path)
     assert (done.returncode, done.stderr) == (1, "")
-    assert "differs: the results differ" in done.stdout
+    assert "differs: element [" in done.stdout
 
 
 def test_an_operator_that_cannot_be_copied_is_asked_for(tmp_path):
@@ -232,7 +231,7 @@ def test_an_operator_that_cannot_be_copied_is_asked_for(tmp_path):
 def test_built_in_passes_are_named_and_not_copied():
     """Or the script would go on failing after the pass was mended."""
     passes = [*wb.vm.pipeline()[:1], transform.SimplifyExpr(exact_only=True), transform.FuseOps(), wb.vm.pipeline()[-1]]
-    script, _ = write_script(passes, [], {}, False, None)
+    script, _ = workbench_script(Case(Snapshot.open(floats("%x")), None, passes))
     assert re.findall(r"^    (workbench.*),$", script, re.MULTILINE) == [
         "workbench.transform.SimplifyInference(keep=tuple(['nn.group_norm', 'nn.instance_norm', 'nn.layer_norm']))",
         "workbench.transform.SimplifyExpr(exact_only=True)",
@@ -249,7 +248,6 @@ def test_a_case_does_not_replace_the_users_own_file(name, tmp_path):
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {name: "mine"}
 
 
-@needs_runtime
 def test_a_case_replaces_an_earlier_one_but_no_model_that_lay_beside_it(tmp_path):
     (tmp_path / "model.onnx").write_text("mine")
     for shape in ["(2)", "(2, 2)"]:

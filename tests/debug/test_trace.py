@@ -156,7 +156,7 @@ def test_versions_of_a_model_share_their_weights():
     arrays = [
         {
             id(each.data)
-            for each in (*snapshot.flow.exprs, *snapshot.model.weights)
+            for each in (*snapshot.flow.exprs, *snapshot.artefact.weights)
             if getattr(each, "data", None) is not None and each.data.nbytes > 1024
         }
         for snapshot in trace.snapshots

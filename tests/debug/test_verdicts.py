@@ -4,7 +4,9 @@ import pytest
 
 import workbench as wb
 from tests.debug.programs import LIST, floats, fold_pad_into_pool, ints, model, residual_net
-from workbench.debug import second_opinion
+from workbench.debug.frontend import Frontend
+from workbench.debug.frontends.onnx.frontend import OnnxFrontend
+from workbench.debug.validate.verdict import Cause
 
 
 def names(verdict):
@@ -55,8 +57,9 @@ def test_a_value_that_turns_up_elsewhere_by_chance_hides_no_culprit():
 
 
 def test_the_reason_says_how_the_results_differ():
-    assert wb.compare(floats("%x"), floats("%x * 1.5f")).reason == "the results differ by 50% of their size"
-    assert wb.compare(floats("%x * 0f + 1f"), floats("%x / %x")).reason == "the result has NaN where it had 1"
+    verdict = wb.compare(floats("%x", "(3)"), floats("%x * 1.5f", "(3)"), [[0, 1, 2]] * 2)
+    assert verdict.reason == "element [2] of the result was 2.0 and is 3.0 (2 of 3 elements differ)"
+    assert wb.compare(floats("%x * 0f + 1f", "()"), floats("%x / %x", "()")).reason == "the result was 1.0 and is nan"
 
 
 def test_of_large_values_the_worst_element_is_shown():
@@ -66,9 +69,10 @@ def test_of_large_values_the_worst_element_is_shown():
     assert "with x = Tensor[(20), float32] from 0.0 to 19.0" in text
 
 
-def test_a_function_that_main_does_not_use_is_not_vouched_for():
-    verdict = wb.compare(*(ints("%x", f"def @other() {{ {number} }}") for number in (1, 2)))
-    assert (verdict.kind, verdict.notes[0].endswith("@other.")) == ("tested", True)
+def test_a_function_that_main_does_not_use_is_checked_too():
+    verdict = wb.compare(*(ints("%x", f"def @other(%z: int32) {{ %z * {number} }}") for number in (2, 3)))
+    assert (verdict.kind, verdict.function, list(verdict.counterexample)) == ("differs", "other", ["z"])
+    assert names(verdict) == ["multiply"]
 
 
 def test_a_fault_inside_a_loop():
@@ -110,10 +114,11 @@ def test_no_false_alarm(before, after):
     assert wb.compare(floats(before), floats(after)).kind == "tested"
 
 
-def test_rounding_excuses_only_a_small_error():
-    verdict = wb.compare(floats("(%x + 1e8f) - 1e8f"), floats("%x"))
-    assert verdict.kind == "differs"
-    assert "Rounding is the cause" in verdict.notes[0]
+def test_precision_may_be_gained_but_not_lost():
+    absorbing, exact = floats("(%x + 1e8f) - 1e8f"), floats("%x")
+    assert wb.compare(absorbing, exact).kind == "tested"
+    verdict = wb.compare(exact, absorbing)
+    assert (verdict.kind, verdict.cause) == ("differs", Cause.ROUNDING)
 
 
 def test_an_unstable_rewrite_of_a_stable_program_differs():
@@ -215,7 +220,8 @@ def test_folded_batch_norms_are_tested_and_one_bad_pad_among_them_differs():
     assert names(verdict) == ["nn.pad", "nn.max_pool2d"]
     parting = verdict.partings[-1]
     assert parting.before.min() > parting.after.min() or not np.allclose(parting.before, parting.after)
-    assert verdict.node_errors[parting.node] == parting.error > 1e-2
+    assert verdict.node_errors[parting.node] == pytest.approx(parting.error, rel=1e-3)
+    assert parting.error > 1e-2
 
 
 def test_a_changed_weight_blames_its_user():
@@ -233,14 +239,16 @@ def test_an_unused_onnx_input_may_go():
 
 
 def test_our_own_failure_to_run_is_no_accusation(monkeypatch):
-    monkeypatch.setattr("workbench.debug.probe.apply_op", lambda call, args: {}["oops"])
+    monkeypatch.setattr("workbench.interpreter.probes.apply_op", lambda call, args: {}["oops"])
     verdict = wb.compare(ints("%x"), ints("%x + 1"))
-    assert (verdict.kind, verdict.reason) == ("unchecked", "running it raised KeyError('oops')")
+    assert (verdict.kind, verdict.reason) == ("unchecked", "checking it raised KeyError('oops')")
 
 
-def test_random_operators_are_unchecked():
-    text = "(float[8] x) => (float[8] y) {{ r = RandomNormalLike(x) y = Add({}) }}"
-    assert wb.compare(model(text.format("x, r")), model(text.format("r, x"))).kind == "unchecked"
+def test_both_sides_share_their_random_draws():
+    text = "(float[8] x) => (float[8] y) {{ r = RandomNormalLike(x)  s = RandomNormalLike(x)  y = {} }}"
+    assert wb.compare(model(text.format("Add(x, r)")), model(text.format("Add(r, x)"))).kind == "tested"
+    assert wb.compare(model(text.format("Add(x, r)")), model(text.format("Sub(x, r)"))).kind == "differs"
+    assert wb.compare(model(text.format("Add(r, s)")), model(text.format("Add(r, r)"))).kind == "differs"
 
 
 RELU = "(float[4] x) => (float[4] y) { y = Relu(x) }"
@@ -249,34 +257,34 @@ RELU = "(float[4] x) => (float[4] y) { y = Relu(x) }"
 @pytest.mark.parametrize("has_runtime", [True, False])
 def test_a_broken_onnx_graph_is_invalid(has_runtime, monkeypatch):
     if not has_runtime:
-        monkeypatch.setattr("workbench.debug.check.has_runtime", lambda: False)
+        monkeypatch.setattr(OnnxFrontend, "run", Frontend.run)
     assert wb.compare(model(RELU), model(RELU.replace("Relu(x)", "Relu(nothing)"))).kind == "invalid"
 
 
-@pytest.mark.skipif(not second_opinion.has_runtime(), reason="needs onnxruntime")
 def test_onnx_runtime_has_the_last_word(monkeypatch):
     assert wb.compare(model(RELU), model(RELU.replace("Relu", "Abs"))).is_confirmed
     same = model("(float[4] x) => (float[4] y) <float zero = {0}> { y = Max(x, zero) }")
-    plain = wb.debug.probe.apply_op
+    plain = wb.interpreter.probes.apply_op
     monkeypatch.setattr(
-        "workbench.debug.probe.apply_op", lambda call, args: plain(call, args) + (call.op_name == "maximum")
+        "workbench.interpreter.probes.apply_op", lambda call, args: plain(call, args) + (call.op_name == "maximum")
     )
     verdict = wb.compare(model(RELU), same)
     assert verdict.kind == "tested"
-    assert any("ONNX Runtime did not" in note for note in verdict.notes)
+    assert "On one input, our interpreter sees a difference that ONNX Runtime does not." in verdict.notes
 
 
-@pytest.mark.skipif(not second_opinion.has_runtime(), reason="needs onnxruntime")
 def test_sequences_are_compared():
     text = "(float[2] x) => (seq(float[2]) y) {{ r = {}(x) y = SequenceConstruct(x, r) }}"
     assert wb.compare(model(text.format("Relu")), model(text.format("Abs"))).kind == "differs"
 
 
-def test_a_step_to_float16_asks_for_a_tolerance():
-    before = floats("tanh(%x)")
-    after = floats('cast(cast(tanh(%x), dtype="float16"), dtype="float32")')
-    assert "set a tolerance" in wb.compare(before, after).notes[0]
-    assert wb.compare(before, after, tolerance=1e-2).kind == "tested"
+def test_a_step_to_float16_is_judged_by_that_precision_in_the_users_range():
+    before, given = floats("%x * %x"), [np.linspace(-9, 9, 6, dtype="float32").reshape(2, 3)] * 2
+    half = 'let %h = cast(%x, dtype="float16"); cast(%h * %h {}, dtype="float32")'
+    verdict = wb.compare(before, floats(half.format("")), given)
+    assert (verdict.kind, verdict.notes[-1]) == ("tested", "It lowers the precision, and was judged by the lower one.")
+    assert wb.compare(before, floats(half.format("* 1.05f16")), given).kind == "differs"
+    assert wb.compare(before, floats(half.format("")), [each * 100 for each in given]).cause == Cause.ROUNDING
 
 
 def test_valid_inputs_run():

@@ -110,5 +110,5 @@ def test_inputs_agree_on_named_sizes():
     module = wb.parse("def @main(%a: Tensor[(n, ?), bool], %b: (Tensor[(2*n), uint8],)) { () }")
     a, (b,) = random_inputs(module, 5)
     assert (a.dtype, b.dtype, len(b)) == (bool, np.uint8, 2 * len(a))
-    with pytest.raises(wb.WorkbenchError, match="cannot make an input"):
-        random_inputs(wb.parse("def @main(%f: fn () -> int32) { %f() }"))
+    with pytest.raises(wb.WorkbenchError, match="no value of type"):
+        random_inputs(wb.parse("def @main(%r: ref(int32)) { ref_read(%r) }"))

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis import infer_types
+from workbench.analysis.cost import op_calls
 from workbench.backends.backend import Backend
 from workbench.backends.layout import HOST, Layout, Region, Transfer
-from workbench.backends.report import RegionMismatch, Report, compare_with_reference
+from workbench.backends.report import RegionMismatch, Report
 from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter import Interpreter
 from workbench.interpreter.arguments import bind_arguments
+from workbench.interpreter.probes import is_random
+from workbench.interpreter.rounding import difference_beyond_rounding
 from workbench.interpreter.values import Closure, Value, map_tensors, owned_result
 from workbench.ir import Array, Function, IRModule, OpaqueType, TensorType, TupleType, Type
 from workbench.wording import reason_of
@@ -72,7 +75,7 @@ class CompiledHybrid:
     def check(self, *args: Any, tolerance: float = 1e-4) -> Value:
         """Run, repeating each region on the interpreter. Raises `RegionMismatch` at the first that disagrees.
 
-        Floats may differ by `tolerance` times the largest magnitude in their tensor.
+        Each float may differ by `tolerance` times its own size and its neighbours', or by what rounding explains.
         """
         return owned_result(self._run(args, _Run(None, tolerance)))
 
@@ -107,7 +110,7 @@ class CompiledHybrid:
                 run.references[region] = Interpreter(_as_module(region))
             inputs = [self._on(HOST, arg) for arg in args]
             actual = map_tensors(value, partial(self._on, HOST))
-            compare_with_reference(region, inputs, actual, run.references[region].run(inputs), run.tolerance)
+            _check_region(region, run.references[region], inputs, actual, run.tolerance)
         return value
 
     def _on(self, label: str, value: Value) -> Any:
@@ -147,6 +150,14 @@ class _Host(Interpreter):
 
     def condition(self, value: Value) -> Value:
         return self._fetch(value)
+
+
+def _check_region(region: Region, reference: Interpreter, inputs: list[Value], actual: Value, tolerance: float) -> None:
+    if any(map(is_random, op_calls(region.function))):
+        return
+    expected = reference.run(inputs)
+    if difference := difference_beyond_rounding(reference.module, inputs, expected, actual, tolerance):
+        raise RegionMismatch(region, f"disagrees with the interpreter: {difference}", inputs, actual, expected)
 
 
 def _as_module(region: Region) -> IRModule:

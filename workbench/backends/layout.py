@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from workbench.analysis import op_counts
+from workbench.analysis.dataflow import Port
 from workbench.backends.backend import Backend
-from workbench.backends.flow import Flow, Port
+from workbench.backends.host_steps import HostSteps
 from workbench.backends.placement import backend_of
 from workbench.ir import Call, Dim, Expr, Function, IRModule, TensorType, Type, operands, without_values
 
@@ -62,7 +63,7 @@ class Layout:
         self.regions: list[Region] = []
         crossings: dict[tuple[Port, str], Transfer] = {}
         for function in module.functions.values():
-            flow = Flow(function)
+            flow = HostSteps(function)
             for block, steps in flow.steps.items():
                 uses: list[tuple[Expr, str]] = []
                 for step in steps:

@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from itertools import count, pairwise
 from typing import Any
 
+from workbench.analysis.dataflow import Port
 from workbench.analysis.effects import STATEFUL, Effects
-from workbench.backends.flow import Flow, Port
+from workbench.backends.host_steps import HostSteps
 from workbench.backends.phases import plan_phases
 from workbench.backends.placement import backend_of, join_reasons
 from workbench.ir import (
@@ -55,7 +56,7 @@ class PartitionRegions(Pass):
 class _Partitioner:
     def __init__(self, function: Function, effects: Effects, favoured: list[str]) -> None:
         self._favoured = favoured
-        self._function, self._effects, self._flow = function, effects, Flow(function)
+        self._function, self._effects, self._flow = function, effects, HostSteps(function)
         self._schedule = self._flow.schedule
         self._needs: dict[Step, dict[Step, None]] = {step: {} for steps in self._flow.steps.values() for step in steps}
         self._binding_of: dict[Expr, Step] = {step.let.var: step for step in self._needs if isinstance(step, Binding)}

@@ -16,13 +16,13 @@ from workbench.cli.inputs import parse_value, read_inputs, read_samples
 from workbench.cli.naming import find_passes
 from workbench.cli.options import PATH
 from workbench.debug import optimizers
-from workbench.debug.distance import tensors_in
-from workbench.debug.loading import holds_trace
+from workbench.debug.tracing.loading import holds_trace
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import InputFiles, check_not_input, write_text
 from workbench.formats.tensors import sample_paths, write_tensors
 from workbench.interpreter.values import show_value
 from workbench.ir import IRModule
+from workbench.numerics.comparison import tensors_in
 
 GOOD, BAD, UNUSABLE, UNCHECKED, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 70, 130
 _PICTURES, _PROGRAMS = (".svg", ".png", ".dot"), (".relay", ".txt", ".onnx", ".wbir", ".json")

@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench import debug, transform
 from workbench.debug import optimizers
-from workbench.debug.tracing import flat_passes
+from workbench.debug.tracing.trace import flat_passes
 from workbench.errors import PassError
 from workbench.formats.atomic import note_input
 from workbench.transform.catalogue import find_pass, is_pass, with_options

@@ -8,12 +8,12 @@ from random import Random
 from typing import NamedTuple
 
 from workbench.analysis import infer_types, op_counts
-from workbench.debug.reduction.reduced_case import ReducedCase, shrink, start_search
-from workbench.debug.reduction.search import NamedInputs, failure_key
-from workbench.debug.running import Progress
-from workbench.debug.snapshot import Snapshot, Subject
-from workbench.debug.stored_model import StoredModel
-from workbench.debug.tracing import Passes, flat_passes, trace
+from workbench.debug.frontend import Artefact, Subject
+from workbench.debug.reduction.case import ReducedCase, shrink, start_search
+from workbench.debug.reduction.search import Case, NamedInputs, failure_key
+from workbench.debug.snapshot import Snapshot
+from workbench.debug.tracing.running import Progress
+from workbench.debug.tracing.trace import Passes, flat_passes, trace
 from workbench.errors import PassError, WorkbenchError
 from workbench.ir import Expr, IRModule, Let, Schedule, Tuple, free_vars, is_data
 from workbench.testing import random_program
@@ -28,7 +28,7 @@ class _Found(NamedTuple):
     seed: int
     key: Hashable
     module: IRModule
-    model: StoredModel | None
+    artefact: Artefact | None
     inputs: NamedInputs | None
     passes: list[int]
 
@@ -76,8 +76,8 @@ def fuzz(
         for done, found in enumerate(_sweep(range(seed, seed + count), executor, flat, programs, tolerance), start=1):
             if found:
                 first, kept = Snapshot.of_module(found.module), [flat[index] for index in found.passes]
-                first.model = found.model
-                case = ReducedCase(f"seed {found.seed}", first, found.inputs, kept, tolerance)
+                first.artefact = found.artefact
+                case = ReducedCase(f"seed {found.seed}", Case(first, found.inputs, kept, tolerance=tolerance))
                 cases.setdefault((found.key, found.passes[-1], frozenset(op_counts(found.module))), case)
             if progress:
                 progress(f"{done} of {count} programs, {len(cases)} failures")
@@ -115,9 +115,9 @@ def _try_seed(seed: int, passes: list[Pass], programs: Programs, tolerance: floa
     try:
         search = start_search(step)
         shrink(search, step)
-        first, inputs, kept = search.first, search.inputs, search.passes
+        first, inputs, kept = search.case.first, search.case.inputs, search.case.passes
     except WorkbenchError:  # The pass does not fail twice alike. That is still a failure.
         first, inputs = traced.snapshots[0], step.verdict.counterexample
         kept = [each.event.applied for each in traced.steps[: step.index + 1] if each.event.applied]
     key = failure_key(step.event, step.verdict)
-    return _Found(seed, key, first.module, first.model, inputs, [passes.index(each) for each in kept])
+    return _Found(seed, key, first.module, first.artefact, inputs, [passes.index(each) for each in kept])

@@ -1,7 +1,7 @@
 """Programs to try passes and executors on: well-known networks, and seeded random programs."""
 
+from workbench.inputs import random_inputs
 from workbench.testing import inception_v3, lstm, mlp, mobilenet, resnet, transformer
-from workbench.testing.inputs import random_inputs
 from workbench.testing.programs import FEATURES, random_program
 from workbench.testing.workload import create_workload, with_weights
 

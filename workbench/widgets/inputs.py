@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from workbench.analysis import infer_types
-from workbench.debug.flow import Flow
-from workbench.debug.samples import NoInputs, Sampler
+from workbench.analysis.dataflow import Dataflow
 from workbench.draw.inspector import Json, tensor_summary
 from workbench.errors import WorkbenchError
+from workbench.inputs import InputGenerator
 from workbench.interpreter.arguments import Inputs, bind_arguments, order_arguments
 from workbench.interpreter.values import Value, map_tensors, show_value
 from workbench.ir import ANY, IRModule, TensorType, Type, as_dim, dim_names, map_leaves, substitute_dims, types_within
@@ -28,7 +28,7 @@ class InputChoices:
         self.choices = ["random"] * len(self.names)
         self.sizes: dict[str, int] = {}
         self._given: dict[int, Value] = {}
-        self._sampler: Sampler | None = None
+        self._generator: InputGenerator | None = None
         self._random: list[Value] | None = None
         for tensor in (part for each in self._params for part in types_within(each.checked_type)):
             for axis, dim in enumerate(shape := getattr(tensor, "shape", None) or ()):
@@ -55,7 +55,7 @@ class InputChoices:
     def resize(self, name: str, size: int) -> None:
         if name not in self.sizes or not isinstance(size, int) or size < 0:
             raise WorkbenchError(f"the size of {name} must be a whole number, and one of {', '.join(self.sizes)}")
-        self.sizes[name], self._sampler, self._random = size, None, None
+        self.sizes[name], self._generator, self._random = size, None, None
 
     def reseed(self) -> None:
         """Draw other random values."""
@@ -90,14 +90,11 @@ class InputChoices:
 
     def _random_values(self) -> list[Value]:
         """The checker's own, which know an index from a weight, and so keep a real model in its working range."""
-        if self._sampler is None:
+        if self._generator is None:
             types = [map_leaves(param.checked_type, self._sized) for param in self._params]
-            self._sampler = Sampler(Flow(self._module), types)
+            self._generator = InputGenerator(Dataflow(self._module), types)
         if self._random is None:
-            try:
-                self._random = next(self._sampler.samples([])).values
-            except NoInputs as error:
-                raise WorkbenchError(str(error)) from None
+            self._random = next(self._generator.samples()).values
         return self._random
 
     def _sized(self, leaf: Type) -> Type:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.debug import Trace, load_trace, optimizers, trace
-from workbench.debug.loading import holds_trace
+from workbench.debug.tracing.loading import holds_trace
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.files import load_module
 from workbench.ir import IRModule

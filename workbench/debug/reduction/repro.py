@@ -4,65 +4,129 @@ import ast
 import importlib.metadata
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from workbench.debug.outside import FunctionOnModel, OnnxPass, OptimizerStep
+from workbench.debug.frontend import NativePass
 from workbench.debug.reduction.introspection import Unwritable
-from workbench.debug.reduction.search import NamedInputs
+from workbench.debug.reduction.search import Case
 from workbench.debug.reduction.source_code import SourceWriter
-from workbench.debug.worker import STANDALONE
+from workbench.debug.snapshot import Snapshot
+from workbench.debug.validate.comparator import coarsest_unit
+from workbench.debug.validate.verdict import Verdict
 from workbench.errors import FormatError
 from workbench.interpreter.values import Value, fold_value
 from workbench.ir import Array, Op
+from workbench.numerics.comparison import difference
+from workbench.numerics.dtypes import widened
 from workbench.transform import Pass
 
-_FIRST_LINE = '"""The last of PASSES goes wrong on the model in this folder. Once that is mended, this exits with 0.'
-_WORKBENCH_MAIN = """def reproduce():
-    folder = pathlib.Path(__file__).parent
-    arrays = dict(numpy.load(folder / "inputs.npz"))
-    program = folder / {file!r}
-{setup}    trace = workbench.trace(program, PASSES, {inputs}, tolerance={tolerance!r})
-    print(trace)
-    return 1 if trace.first_bad else 0"""
+_FIRST_LINES = {
+    False: '"""The last of PASSES goes wrong on the model in this folder. Once that is mended, this exits with 0.',
+    True: '"""The two programs in this folder disagree. Once they agree, this exits with 0.',
+}
+_SCRIPT_UNITS = 32
 
 
-def write_script(
-    passes: Sequence[Pass], operators: Iterable[Op], inputs: NamedInputs, is_onnx: bool, tolerance: float | None
-) -> tuple[str, dict[str, Array]]:
-    """The script, and the arrays that it loads. If all the passes are on ONNX models, it needs nothing of ours."""
-    writer = SourceWriter()
-    arrays = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
-    tools = sorted({each.tool for each in passes if isinstance(each, OptimizerStep)})
-    if is_onnx and all(isinstance(each, OnnxPass) for each in passes):
-        for tool in tools:
-            _include(writer, f"{tool}_steps", {"apply_step": f"run_{tool}"}, omit=("default_steps", "all_steps"))
-        listed = [_written(_model_function, writer, each) for each in passes]
-        _include(writer, "judge")
-        _include(writer, "reproduce")
-        main, needs = f"reproduce(PASSES, run_model, {tolerance!r})", ["onnx", "onnxruntime", *tools]
+class Script(NamedTuple):
+    text: str
+    """It names each file that it reads as `folder / "name"`, which is how a later case knows what it may replace."""
+    arrays: dict[str, Array]
+    """For `inputs.npz`."""
+
+
+class ScriptWriter(SourceWriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self._included: set[Path] = set()
+
+    def include(self, path: Path, renamed: dict[str, str] | None = None, omit: Sequence[str] = ()) -> None:
+        """Copy the imports and definitions of a file of ours that needs nothing else of ours."""
+        text = "" if path in self._included else path.read_text(encoding="utf-8")
+        self._included.add(path)
+        for statement in ast.parse(text).body:
+            source, name = str(ast.get_source_segment(text, statement)), getattr(statement, "name", "")
+            if isinstance(statement, ast.Import | ast.ImportFrom):
+                self.imports[source] = None
+            elif isinstance(statement, ast.FunctionDef | ast.ClassDef) and name not in omit:
+                self.definitions.append(source.replace(name, (renamed or {}).get(name, name), 1))
+            elif isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
+                self.definitions.append(source)
+
+    def or_asking(self, applied: Pass, write: Callable[["ScriptWriter"], str]) -> str:
+        """Where a pass cannot be copied, the script says what to put in its place."""
+        count = len(self.definitions)
+        try:
+            return write(self)
+        except (Unwritable, RecursionError) as error:
+            del self.definitions[count:]
+            return self._asking(f"Put the pass {applied.name} in PASSES", error)
+
+    def register(self, op: Op) -> None:
+        count = len(self.definitions)
+        try:
+            self.define_operator(op)
+        except (Unwritable, RecursionError) as error:
+            self.definitions[count:] = [self._asking(f"Register the operator {op} in place of this line", error)]
+
+    def list_passes(self, sources: Iterable[str]) -> None:
+        self.definitions.append("PASSES = [\n" + "".join(f"    {each},\n" for each in sources) + "]")
+
+    def text(self, needs: Iterable[str], main: Sequence[str], is_pair: bool) -> str:
+        """`needs` are packages, and `main` the lines to run."""
+        versions = ", ".join(_with_version(name) for name in dict.fromkeys(needs))
+        imports = "\n".join(sorted(self.imports, key=lambda line: (line.startswith("from"), line)))
+        header = f'{_FIRST_LINES[is_pair]}\n\nSeen with {versions}.\n"""\n\n{imports}'
+        last = 'if __name__ == "__main__":' + "".join(f"\n    {line}" for line in main)
+        return "\n\n\n".join([header, *self.definitions, last]) + "\n"
+
+    def _asking(self, request: str, error: Exception) -> str:
+        self.imports["import sys"] = None
+        reason = error if isinstance(error, Unwritable) else "it refers to itself"
+        return f"sys.exit({f'{request}. It could not be copied: {reason}.'!r})"
+
+
+def script_tolerance(case: Case, verdict: Verdict) -> tuple[float, bool]:
+    """For `difference`: as loose as a sound rewrite needs, but tight enough to show this fault."""
+    units = (coarsest_unit(each.flow) for each in (verdict.step.snapshots if verdict.step else [case.first]))
+    tolerance = min(_SCRIPT_UNITS * max(units), 0.02) if case.tolerance is None else case.tolerance
+    old, new = verdict.results or (None, None)
+    choices = [(tolerance, True), *((tolerance / 4**step, False) for step in range(4))]
+    return next((each for each in choices if new is None or difference(old, new, 2 * each[0], each[1])), (0.0, False))
+
+
+def workbench_script(case: Case) -> Script:
+    """For any case. It needs the workbench."""
+    writer, arrays = ScriptWriter(), dict[str, Array]()
+    for snapshot in filter(None, (case.first, case.second)):
+        for op in (expr for expr in snapshot.flow.exprs if isinstance(expr, Op)):
+            writer.register(op)
+    writer.imports.update(dict.fromkeys(["import pathlib", "import numpy", "import workbench"]))
+    files = [f'folder / "{name}"' for name in case_files(case)]
+    main = ["folder = pathlib.Path(__file__).parent", 'arrays = dict(numpy.load(folder / "inputs.npz"))']
+    main += _input_lines(case, files[0], arrays)
+    if case.second:
+        main.append(f"trace = workbench.debug.Trace.of_pair({', '.join(files)}, inputs, tolerance={case.tolerance!r})")
     else:
-        for op in operators:
-            _define_operator(writer, op)
-        listed = [_written(_workbench_pass, writer, each) for each in passes]
-        writer.imports.update(dict.fromkeys(["import pathlib", "import numpy", "import workbench"]))
-        writer.definitions.append(_workbench_main(inputs, arrays, is_onnx, tolerance))
-        main, needs = "reproduce()", ["ir-workbench", *tools]
-    header = f'{_FIRST_LINE}\n\nSeen with {", ".join(_with_version(name) for name in dict.fromkeys(needs))}.\n"""'
-    parts = [
-        header + "\n\n" + "\n".join(sorted(writer.imports, key=lambda line: (line.startswith("from"), line))),
-        *writer.definitions,
-        "PASSES = [\n" + "".join(f"    {each},\n" for each in listed) + "]",
-        f'if __name__ == "__main__":\n    raise SystemExit({main})',
-    ]
-    return "\n\n\n".join(parts) + "\n", arrays
+        writer.list_passes([writer.or_asking(each, partial(_pass_source, each)) for each in case.passes])
+        main.append(f"trace = workbench.trace({files[0]}, PASSES, inputs, tolerance={case.tolerance!r})")
+    main += ["print(trace)", "raise SystemExit(1 if trace.first_bad else 0)"]
+    tools = [tool for each in case.passes if isinstance(each, NativePass) for tool in each.needs]
+    return Script(writer.text(["ir-workbench", *tools], main, case.second is not None), arrays)
 
 
-def files_of_case(script: Path) -> set[str]:
+def case_files(case: Case) -> dict[str, Snapshot]:
+    programs = {"before": case.first, "after": case.second} if case.second else {"model": case.first}
+    return {name + snapshot.frontend.suffixes[0]: snapshot for name, snapshot in programs.items()}
+
+
+def files_of_script(script: Path) -> set[str]:
     """The names of a script that we wrote and of the files that it reads. Anyone else's script has none."""
     text = script.read_text(encoding="utf-8", errors="replace") if script.is_file() else ""
-    if not text.startswith(_FIRST_LINE):
+    if not text.startswith(tuple(_FIRST_LINES.values())):
         return set()
     return {script.name, *re.findall(r"""folder / ["']([\w.]+)["']""", text)}
 
@@ -74,68 +138,22 @@ def _with_version(package: str) -> str:
         return package
 
 
-def _include(
-    writer: SourceWriter, script: str, renamed: dict[str, str] | None = None, omit: Sequence[str] = ()
-) -> None:
-    text = (STANDALONE / f"{script}.py").read_text(encoding="utf-8")
-    for statement in ast.parse(text).body:
-        source = str(ast.get_source_segment(text, statement))
-        if isinstance(statement, ast.Import | ast.ImportFrom):
-            writer.imports[source] = None
-        elif isinstance(statement, ast.FunctionDef) and statement.name not in omit:
-            name = (renamed or {}).get(statement.name, statement.name)
-            writer.definitions.append(source.replace(statement.name, name, 1))
+def _pass_source(applied: Pass, writer: ScriptWriter) -> str:
+    return applied.as_source(writer.expression) if isinstance(applied, NativePass) else writer.expression(applied)
 
 
-def _written(write: Callable[[SourceWriter, Pass], str], writer: SourceWriter, applied: Pass) -> str:
-    """Where a pass cannot be copied, the script says what to put in its place."""
-    count = len(writer.definitions)
-    try:
-        return write(writer, applied)
-    except (Unwritable, RecursionError) as error:
-        del writer.definitions[count:]
-        return _asking(writer, f"Put the pass {applied.name} in PASSES", error)
-
-
-def _define_operator(writer: SourceWriter, op: Op) -> None:
-    count = len(writer.definitions)
-    try:
-        writer.define_operator(op)
-    except (Unwritable, RecursionError) as error:
-        writer.definitions[count:] = [_asking(writer, f"Register the operator {op} in place of this line", error)]
-
-
-def _asking(writer: SourceWriter, request: str, error: Exception) -> str:
-    writer.imports["import sys"] = None
-    reason = error if isinstance(error, Unwritable) else "it refers to itself"
-    return f"sys.exit({f'{request}. It could not be copied: {reason}.'!r})"
-
-
-def _model_function(writer: SourceWriter, applied: Pass) -> str:
-    if isinstance(applied, OptimizerStep):
-        return f"lambda model: run_{applied.tool}(model, {applied.step!r})"
-    if not isinstance(applied, FunctionOnModel):
-        raise Unwritable(f"it is a {type(applied).__name__}")
-    return writer.expression(applied.fn)
-
-
-def _workbench_pass(writer: SourceWriter, applied: Pass) -> str:
-    if isinstance(applied, OptimizerStep):
-        return f"workbench.optimizers.{applied.tool}({applied.step!r})"
-    if isinstance(applied, FunctionOnModel):
-        return f"workbench.onnx_pass({writer.expression(applied.fn)}, {applied.name!r})"
-    return writer.expression(applied)
-
-
-def _workbench_main(inputs: NamedInputs, arrays: dict[str, Array], is_onnx: bool, tolerance: float | None) -> str:
+def _input_lines(case: Case, file: str, arrays: dict[str, Array]) -> list[str]:
     """An input that is a tuple or a data value is put together from arrays, which are added to `arrays`."""
-    lines: list[str] = []
+    inputs, lines = case.inputs or {}, list[str]()
+    arrays.update({name: widened(value) for name, value in inputs.items() if isinstance(value, np.ndarray)})
 
     def tensor(array: Value) -> str:
+        if isinstance(array, list):
+            return f"[{', '.join(map(tensor, array))}]"
         if not isinstance(array, np.ndarray):
             raise FormatError(f"an input that is a {type(array).__name__} cannot be saved")
         name = next(name for index in range(len(arrays) + 1) if (name := f"part.{index}") not in arrays)
-        arrays[name] = array
+        arrays[name] = widened(array)
         return f"arrays[{name!r}]"
 
     def joined(old: Value, parts: tuple[str, ...]) -> str:
@@ -146,11 +164,8 @@ def _workbench_main(inputs: NamedInputs, arrays: dict[str, Array], is_onnx: bool
         return f"value{len(lines) - 1}"
 
     values = [
-        f"arrays[{name!r}]" if isinstance(value, np.ndarray) else fold_value(value, tensor, joined)
-        for name, value in inputs.items()
+        f"arrays[{name!r}]" if name in arrays else fold_value(inputs[name], tensor, joined)
+        for name in (case.first.convention.inputs if inputs else ())
     ]
-    setup = "".join(f"    {line}\n" for line in (["program = workbench.load(program)", *lines] if lines else []))
-    listed = f"[{', '.join(values)}]" if values else "None"
-    return _WORKBENCH_MAIN.format(
-        file="model.onnx" if is_onnx else "model.relay", setup=setup, inputs=listed, tolerance=tolerance
-    )
+    start = [f"program = workbench.load({file})"] if lines else []
+    return [*start, *lines, f"inputs = [{', '.join(values)}]" if values else "inputs = None"]

@@ -1,23 +1,23 @@
 """The smallest failing case so far, the test of a smaller one, and ways to propose them."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from workbench.debug.experiment import ROUNDING_NOTE
-from workbench.debug.probe import Budget, Probe, Run
-from workbench.debug.running import Progress, run_passes
-from workbench.debug.second_opinion import checker_complaint
-from workbench.debug.settings import Settings
-from workbench.debug.snapshot import Snapshot, Subject
-from workbench.debug.step import Event, judge
-from workbench.debug.stored_model import WeightPool
-from workbench.debug.verdict import Verdict
+from workbench.debug.frontend import Subject
+from workbench.debug.snapshot import Snapshot
+from workbench.debug.tracing.event import Event
+from workbench.debug.tracing.running import Progress, run_passes
+from workbench.debug.validate.settings import Settings
+from workbench.debug.validate.verdict import Verdict
+from workbench.debug.weights import WeightPool
 from workbench.errors import WorkbenchError
+from workbench.interpreter.probes import Budget, Probe, Run
 from workbench.interpreter.values import Value, map_tensors
 from workbench.ir import Array
+from workbench.numerics.dtypes import is_float
 from workbench.transform import Pass
 from workbench.wording import count_text
 
@@ -29,101 +29,104 @@ _TRIALS_AFTER_RESIZING = 8
 
 def failure_key(event: Event, verdict: Verdict) -> Hashable:
     """Equal for two failures of one pass that look like the same fault."""
-    if event.failure:
-        return verdict.kind, event.failure.cause
-    if verdict.kind == "invalid":
-        return verdict.kind, verdict.reason.partition(":")[0]
-    now_fails = verdict.results is not None and verdict.results[1] is None
-    return verdict.kind, now_fails, verdict.is_confirmed, ROUNDING_NOTE in verdict.notes
+    return verdict.kind, verdict.cause, verdict.function, event.failure and event.failure.cause
+
+
+@dataclass(frozen=True)
+class Case:
+    """A program and some passes, of which the last goes wrong. With a `second` program, it is a pair and has none."""
+
+    first: Snapshot
+    inputs: NamedInputs | None
+    """None if the program cannot be run."""
+    passes: Sequence[Pass] = ()
+    second: Snapshot | None = None
+    tolerance: float | None = None
+
+    def describe_size(self) -> str:
+        nodes = count_text(self.first.frontend.count_nodes(self.first), "node")
+        if self.second:
+            return f"{nodes} against {self.second.frontend.count_nodes(self.second)}"
+        return f"{nodes}, {count_text(len(self.passes), 'pass')}"
 
 
 class Search:
-    """The last of `passes` is the guilty one. `inputs` is None if the program cannot be run."""
+    """Holds the smallest `case` so far. A front end offers it others, and it takes each that fails in the same way."""
 
-    def __init__(
-        self,
-        first: Snapshot,
-        inputs: NamedInputs | None,
-        passes: list[Pass],
-        key: Hashable,
-        settings: Settings,
-        progress: Progress | None,
-    ) -> None:
-        self.first, self.inputs, self.passes = first, inputs, passes
-        self.changes = 0
-        self._key, self._progress = key, progress
-        self._settings = replace(settings, budget=_budget_near(first, inputs))
-        self._must_pass_checker = first.model is not None and checker_complaint(first.model) is None
+    def __init__(self, case: Case, event: Event, verdict: Verdict, progress: Progress | None) -> None:
+        self.case, self.verdict, self.changes = case, verdict, 0
+        self._key, self._progress = failure_key(event, verdict), progress
+        self._settings = Settings(tolerance=case.tolerance, budget=_budget_near(case), is_thorough=False)
+        self._must_pass_checker = case.first.complaint is None
 
     def try_program(self, program: Subject, inputs: NamedInputs | None, is_resized: bool = False) -> bool:
-        """Take this program as the new best if it fails in the same way."""
+        return self.try_pair(program, None, inputs, _TRIALS_AFTER_RESIZING if is_resized else 0)
+
+    def try_pair(self, before: Subject, after: Subject | None, inputs: NamedInputs | None, generated: int = 0) -> bool:
         try:
-            first = Snapshot.open(program, WeightPool())
+            first = Snapshot.open(before, pool := WeightPool())
+            second = None if after is None else Snapshot.open(after, pool, first)
         except WorkbenchError:
             return False
-        if self._must_pass_checker and first.model and checker_complaint(first.model):
+        if self._must_pass_checker and first.complaint:
             return False
         if inputs is not None:
-            inputs = {name: inputs[name] for name in first.input_names()}
-        return self._try(first, inputs, self.passes, _TRIALS_AFTER_RESIZING if is_resized else 0)
+            names = [*first.convention.inputs, *(name for name in first.convention.defaults if name in inputs)]
+            inputs = {name: inputs[name] for name in names}
+        return self.try_case(replace(self.case, first=first, second=second, inputs=inputs), generated)
 
-    def try_passes(self, passes: list[Pass]) -> bool:
-        return self._try(self.first, self.inputs, passes, 0)
+    def try_passes(self, passes: Sequence[Pass]) -> bool:
+        return self.try_case(replace(self.case, passes=passes))
 
     def shrink_passes(self) -> None:
-        *earlier, guilty = self.passes
+        *earlier, guilty = self.case.passes
         minimise(list(range(len(earlier))), lambda kept: self.try_passes([*(earlier[each] for each in kept), guilty]))
 
     def simplify_inputs(self) -> None:
         """Round numbers are easier to follow by hand."""
-        for decimals in (0, 2) if self.inputs else ():
-            rounded = {name: _rounded(value, decimals) for name, value in (self.inputs or {}).items()}
-            if self._try(self.first, rounded, self.passes, 0):
+        for decimals in (0, 2) if self.case.inputs else ():
+            rounded = {name: _rounded(value, decimals) for name, value in (self.case.inputs or {}).items()}
+            if self.try_case(replace(self.case, inputs=rounded)):
                 return
 
-    def _try(self, first: Snapshot, inputs: NamedInputs | None, passes: list[Pass], made_up: int) -> bool:
-        snapshots, events = run_passes(first, passes, WeightPool())
+    def try_case(self, case: Case, generated: int = 0) -> bool:
+        """`generated` inputs are tried besides the case's own."""
+        snapshots, events = run_passes(case.first, case.passes, WeightPool())
+        if case.second:
+            snapshots, events = [case.first, case.second], [Event("")]
         if events[-1].is_interrupt:
             raise KeyboardInterrupt
-        if sum(event.applied is not None for event in events) < len(passes):
+        if sum(event.applied is not None for event in events) < len(case.passes):
             return False
-        settings = replace(self._settings, given=[] if inputs is None else [inputs], most_trials=made_up)
-        verdict = judge(events[-1], snapshots[-2], snapshots[-1], settings)
-        if failure_key(events[-1], verdict) != self._key:
+        settings = replace(self._settings, given=[] if case.inputs is None else [case.inputs], most_trials=generated)
+        verdict = events[-1].judge(snapshots[-2], snapshots[-1], settings)
+        if failure_key(events[-1], verdict) != self._key or self.verdict.is_confirmed > verdict.is_confirmed:
             return False
-        if inputs is not None:
-            inputs = {**inputs, **counterexample_by(list(inputs), snapshots[-2], verdict)}
-        self.first, self.inputs, self.passes = first, inputs, passes
+        if case.inputs is not None:
+            case = replace(case, inputs={**case.inputs, **counterexample_by(list(case.inputs), snapshots[-2], verdict)})
+        self.case = case
         self.changes += 1
         if self._progress:
-            self._progress(describe_size(first, passes))
+            self._progress(case.describe_size())
         return True
 
 
-def _budget_near(first: Snapshot, inputs: NamedInputs | None) -> Budget:
+def _budget_near(case: Case) -> Budget:
     """Many a smaller program never ends, so none gets much more than the original needed."""
-    run = Run() if inputs is None else Probe(first.module).probe(list(inputs.values()), Budget.in_full())
+    first, run = case.first, Run()
+    if case.inputs is not None:
+        run = Probe(first.module).probe([case.inputs[name] for name in first.convention.inputs], Budget.in_full())
     return Budget(4 * (run.steps + len(first.flow.exprs)), 4 * run.dynamic_bytes + 2**24)
 
 
 def counterexample_by(names: list[str], before: Snapshot, verdict: Verdict) -> NamedInputs:
     """As much of it as there is, by the names of the first program's inputs."""
-    if verdict.counterexample is None:
+    if verdict.counterexample is None or verdict.function != "main":
         return {}
-    return dict(zip(before.sources_among(names) or (), verdict.counterexample.values(), strict=False))
-
-
-def count_nodes(snapshot: Snapshot) -> int:
-    """Of the ONNX graph if there is one, and otherwise the nodes that compute something."""
-    if snapshot.model:
-        import onnx
-
-        return len(onnx.load_from_string(snapshot.model.skeleton).graph.node)
-    return len(snapshot.flow.nodes) - len(snapshot.module.functions)
-
-
-def describe_size(snapshot: Snapshot, passes: Sequence[Pass]) -> str:
-    return f"{count_text(count_nodes(snapshot), 'node')}, {count_text(len(passes), 'pass')}"
+    own, found = before.convention.inputs, verdict.counterexample
+    sources = before.sources_among([name for name in names if name not in before.convention.defaults]) or ()
+    overridden = {name: value for name, value in found.items() if name in before.convention.defaults}
+    return {source: found[name] for source, name in zip(sources, own, strict=False)} | overridden
 
 
 def minimise(items: list[Item], holds: Callable[[list[Item]], bool]) -> list[Item]:
@@ -189,7 +192,8 @@ def cropped(array: Array, shape: Sequence[int]) -> Array:
 
 def _rounded(value: Value, decimals: int) -> Value:
     def rounded(leaf: Any) -> Any:
-        is_float = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
-        return np.asarray(leaf.astype(np.float64).round(decimals) + 0.0, leaf.dtype) if is_float else leaf
+        if not (isinstance(leaf, np.ndarray) and is_float(leaf.dtype)):
+            return leaf
+        return np.asarray(leaf.astype(np.float64).round(decimals) + 0.0).astype(leaf.dtype)
 
     return map_tensors(value, rounded)

@@ -1,0 +1,328 @@
+"""Finding where the values of two programs meet again, as a hardware equivalence checker does.
+
+`after` is evaluated node by node. A node that is the same operation on the same values as one of `before` needs no
+evaluation. Any other is looked up by its value, and from a match on, it counts as that value of `before`. After a
+miscompile the values never meet again by themselves. So a likely pair is then assumed equal, and kept as a cut
+point if that makes the values after it meet.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from workbench.analysis import alpha_equal, structural_hash
+from workbench.analysis.dataflow import Port
+from workbench.debug.diff.differences import Diff
+from workbench.debug.diff.top_level import Excerpt, TopLevel, is_operator_call
+from workbench.errors import ExecutionError
+from workbench.interpreter.probes import Budget, Probe, is_random
+from workbench.interpreter.rounding import rounding_unit
+from workbench.interpreter.values import Value
+from workbench.ir import Array, Call, Constant, Expr, IRModule, nest
+from workbench.numerics.comparison import beyond_tolerance, gaps, magnitude, unequal
+from workbench.numerics.dtypes import is_float
+
+_MEETING_UNITS = 32
+_OUTLIERS = 0.02  # Of a tensor's elements: sums that cancel are off by more than their own size explains.
+_MOST_ASSUMPTIONS = 48
+_HORIZON = 64  # Nodes evaluated to see whether an assumption holds.
+_UNCHANGED_RUN = 4  # So many unchanged nodes in a row show that a rewrite has ended.
+
+
+class Numbering:
+    """Gives one number to values that are the same operation on the same values, in either program."""
+
+    def __init__(self, before: TopLevel, draws: Mapping[Expr, int]) -> None:
+        self._draws = draws
+        self._numbers: dict[Hashable, int] = {}
+        self._forms: dict[int, list[IRModule]] = defaultdict(list)
+        self._excerpts: dict[tuple[TopLevel, Expr], Excerpt] = {}
+        self.old = self.of_params(before)
+        for node in before.nodes:
+            self.old.update(self.of_node(before, node, self.old))
+        self.port_of = {number: port for port, number in reversed(self.old.items())}
+        """The first port of `before` that has each number."""
+
+    def of_params(self, top: TopLevel) -> dict[Port, int]:
+        return {port: self._number(("param", index)) for index, port in enumerate(top.params)}
+
+    def of_node(self, top: TopLevel, node: Expr, known: Mapping[Port, int]) -> dict[Port, int]:
+        own = self._number((self._head(top, node), *(self.of_port(port, known) for port in top.reads[node])))
+        return {port: self._number((own, port.path)) for port in top.leaves(node)}
+
+    def of_port(self, port: Port, known: Mapping[Port, int]) -> int:
+        if port in known:
+            return known[port]
+        return self._number(port.source.digest if isinstance(port.source, Constant) else object())
+
+    def excerpt(self, top: TopLevel, node: Expr) -> Excerpt:
+        """Of one node that is no call of an operator."""
+        if (top, node) not in self._excerpts:
+            reads = top.reads[node]
+            stand_ins = {port: index for index, port in enumerate(reads)}
+            self._excerpts[top, node] = top.excerpt(reads, stand_ins, [Port(node)])
+        return self._excerpts[top, node]
+
+    def _head(self, top: TopLevel, node: Expr) -> Hashable:
+        if isinstance(node, Call) and is_operator_call(node):
+            return node.op, node.attrs, self._draws.get(node)
+        module = self.excerpt(top, node).module
+        alike = self._forms[structural_hash(module)]
+        if (form := next((each for each in alike if each is module or alpha_equal(each, module)), None)) is None:
+            alike.append(form := module)
+        return id(form), *(self._draws[each] for each in top.inner[node] if is_random(each))
+
+    def _number(self, key: Hashable) -> int:
+        return self._numbers.setdefault(key, len(self._numbers))
+
+
+@dataclass
+class CutPoints:
+    numbers: dict[Port, int]
+    """Of the ports of `after`. One that has a number of `before` stands for that value."""
+    claims: dict[Port, Port] = field(default_factory=dict)
+    """The ports of `after` that were matched by value or by assumption, and not by structure."""
+    values: dict[Port, Value] = field(default_factory=dict)
+    """Of the others, as far as they could be computed."""
+
+    def copy(self) -> "CutPoints":
+        return CutPoints(dict(self.numbers), dict(self.claims), dict(self.values))
+
+
+@dataclass(eq=False)
+class ProgramPair:
+    """Two typed programs whose parameters and results correspond by position."""
+
+    before: TopLevel
+    after: TopLevel
+    diff: Diff
+    draws: Mapping[Expr, int]
+
+    @cached_property
+    def numbering(self) -> Numbering:
+        return Numbering(self.before, self.draws)
+
+    @cached_property
+    def users(self) -> dict[Port, list[tuple[Expr, int]]]:
+        """In `after`: the nodes that read each port, each with the position at which it does."""
+        found = defaultdict(list)
+        for node, ports in self.after.reads.items():
+            for position, port in enumerate(ports):
+                found[port].append((node, position))
+        return found
+
+    def likely_counterparts(self, port: Port) -> Iterator[Port]:
+        """The ports of `before` that are in the same place, by the diff, or have the same origin."""
+        before, inverse = self.before, self.diff.inverse
+        yield from (old for old, new in zip(before.results, self.after.results, strict=True) if new == port)
+        for user, position in self.users[port]:
+            yield from before.reads.get(inverse.get(user, user), [])[position : position + 1]
+        for node in (inverse.get(port.source), *reversed(self.diff.backward(port.source))):
+            if node in before.reads:
+                yield from before.leaves(node)
+
+
+class Sweep:
+    """`values` are those of `before`'s nodes on one input. With none, only structure is matched.
+
+    Given `earlier` cut points, it keeps those that hold on this input too, and looks for no new ones by value.
+    """
+
+    def __init__(
+        self, pair: ProgramPair, values: Mapping[Expr, Value], budget: Budget, earlier: CutPoints | None = None
+    ) -> None:
+        self._pair, self._numbering, self._after = pair, pair.numbering, pair.after
+        self._old, self._budget, self._earlier = values, budget, earlier
+        self._probe = Probe(pair.after.flow.module, pair.draws)
+        self._assumed: dict[Port, Port] = {}
+
+    def run(self) -> CutPoints:
+        cuts = CutPoints(self._numbering.of_params(self._after))
+        self._advance(cuts, 0, len(self._after.nodes))
+        tried: set[Port] = set()
+        while self._old and (found := self._assumption(cuts, tried)):
+            self._assumed[found[0]] = found[1]
+            self._advance(cuts, self._after.position[found[0].source], len(self._after.nodes))
+        cuts.values.clear()
+        return cuts
+
+    def _advance(self, cuts: CutPoints, start: int, most_evaluated: int) -> set[Expr]:
+        """Visit the nodes from `start` on that are new, or whose operands have changed. Gives those visited."""
+        stale, visited = {self._after.nodes[start]} if self._after.nodes else set(), set()
+        for node in self._after.nodes[start:]:
+            ports = self._after.leaves(node)
+            if ports and ports[0] in cuts.numbers and node not in stale:
+                continue
+            previous = [cuts.numbers.get(port) for port in ports]
+            most_evaluated -= self._visit(cuts, node)
+            visited.add(node)
+            for port, number in zip(ports, previous, strict=True):
+                if cuts.numbers[port] != number:
+                    stale.update(user for user, _ in self._pair.users[port])
+            if most_evaluated < 0:
+                break
+        return visited
+
+    def _visit(self, cuts: CutPoints, node: Expr) -> bool:
+        """Whether it had to be evaluated."""
+        numbers = self._numbering.of_node(self._after, node, cuts.numbers)
+        cuts.numbers.update(numbers)
+        for port in numbers:
+            cuts.claims.pop(port, None)
+        if not self._old or all(number in self._numbering.port_of for number in numbers.values()):
+            return False
+        result = self._evaluate(cuts, node)
+        for port in numbers:
+            value = cuts.values[port] = None if result is None else port.pick(result)
+            if node not in self._after.derived and (old := self._assumed.get(port) or self._match(cuts, port, value)):
+                cuts.claims[port], cuts.numbers[port] = old, self._numbering.old[old]
+                del cuts.values[port]
+        return True
+
+    def _evaluate(self, cuts: CutPoints, node: Expr) -> Value:
+        """None if it fails, or an operand did."""
+        reads = [self._value(cuts, port) for port in self._after.reads[node]]
+        if any(each is None for each in reads):
+            return None
+        if not (isinstance(node, Call) and is_operator_call(node)):
+            excerpt = self._numbering.excerpt(self._after, node)
+            return probe_of(excerpt, self._pair.draws).probe(reads, self._budget, is_checked=False).result
+        leaves = iter(reads)
+        try:
+            return self._probe.evaluate_once(node, [nest(arg.checked_type, leaves) for arg in node.args])
+        except ExecutionError:
+            return None
+
+    def _value(self, cuts: CutPoints, port: Port) -> Value:
+        if isinstance(port.source, Constant):
+            return port.source.data
+        old = self._numbering.port_of.get(cuts.numbers.get(port, -1))
+        return cuts.values.get(port) if old is None else self._old_value(old)
+
+    def _old_value(self, port: Port) -> Value:
+        return port.pick(self._old[port.source]) if port.source in self._old else None
+
+    def _match(self, cuts: CutPoints, port: Port, value: Value) -> Port | None:
+        if not isinstance(value, np.ndarray):
+            return None
+        if self._earlier:
+            old = self._earlier.claims.get(port) or self._numbering.port_of.get(self._earlier.numbers[port])
+            return old if old and values_meet(self._old_value(old), value) else None
+        for old in self._likely(port, value):
+            if values_meet(self._old_value(old), value):
+                return old
+        if not _is_telling(value):
+            return None
+        ports, fingerprints = self._by_shape.get((value.shape, value.dtype), ([], np.zeros(0)))
+        near = np.flatnonzero(np.isclose(fingerprints, _fingerprint(value), rtol=1e-2, atol=0))
+        equal = [ports[index] for index in near if values_meet(self._old_value(ports[index]), value)]
+        # Of a value and the no-ops after it, take the last that is gone, so that its readers are unchanged.
+        gone = [old for old in equal if old.source not in self._pair.diff.matching]
+        return gone[-1] if gone else equal[0] if equal else None
+
+    def _likely(self, port: Port, value: Value) -> Iterator[Port]:
+        for old in dict.fromkeys(self._pair.likely_counterparts(port)):
+            other = self._old_value(old)
+            is_alike = isinstance(other, np.ndarray) and (other.shape, other.dtype) == (value.shape, value.dtype)
+            if is_alike and not self._pair.before.is_fixed(old):
+                yield old
+
+    @cached_property
+    def _by_shape(self) -> dict[Hashable, tuple[list[Port], Array]]:
+        groups: dict[Hashable, list[Port]] = defaultdict(list)
+        for port in self._numbering.port_of.values():
+            value = self._old_value(port)
+            if isinstance(value, np.ndarray) and not self._pair.before.is_fixed(port):
+                groups[value.shape, value.dtype].append(port)
+        for ports in groups.values():
+            ports.sort(key=lambda port: self._pair.before.position.get(port.source, -1))
+        return {
+            key: (ports, np.array([_fingerprint(self._old_value(each)) for each in ports]))
+            for key, ports in groups.items()
+            if is_float(key[1])  # type: ignore[index]
+        }
+
+    def _assumption(self, cuts: CutPoints, tried: set[Port]) -> tuple[Port, Port] | None:
+        """The first pair among the values that never meet again which, taken as equal, lets later ones meet."""
+        taken = set(cuts.numbers.values())
+        pairs = (
+            (port, old)
+            for port in self._unmatched_on_the_way_to_the_result(cuts)
+            if port not in tried and isinstance(cuts.values.get(port), np.ndarray) and self._pair.users[port]
+            for old in self._likely(port, cuts.values[port])
+            if self._numbering.old[old] not in taken
+        )
+        for port, old in islice(pairs, _MOST_ASSUMPTIONS):
+            tried.add(port)
+            trial, self._assumed[port] = cuts.copy(), old
+            visited = self._advance(trial, self._after.position[port.source], _HORIZON)
+            del self._assumed[port]
+            if self._meets_after(trial, port, visited):
+                return port, old
+        return None
+
+    def _unmatched_on_the_way_to_the_result(self, cuts: CutPoints) -> list[Port]:
+        pending, found = list(self._after.results), {}
+        while pending:
+            port = pending.pop()
+            is_matched = cuts.numbers.get(port) in self._numbering.port_of or self._after.is_fixed(port)
+            if port not in found and not is_matched and port.source in self._after.position:
+                found[port] = self._after.position[port.source]
+                pending += self._after.reads[port.source]
+        return sorted(found, key=found.__getitem__)
+
+    def _meets_after(self, cuts: CutPoints, start: Port, visited: set[Expr]) -> bool:
+        results = dict(zip(self._after.results, self._pair.before.results, strict=True))
+        pending, seen = [(start, 0)], set()
+        while pending:
+            port, unchanged = pending.pop()
+            for user in (user for user, _ in self._pair.users[port] if user in visited and user not in seen):
+                seen.add(user)
+                for each in self._after.leaves(user) if user not in self._after.derived else ():
+                    number = cuts.numbers[each]
+                    if each in cuts.claims and each not in self._assumed:
+                        if self._numbering.old[cuts.claims[each]] != cuts.numbers[port]:
+                            return True
+                    elif number in self._numbering.port_of:
+                        is_result = each in results and self._numbering.old.get(results[each]) == number
+                        if is_result or unchanged + 1 >= _UNCHANGED_RUN:
+                            return True
+                    pending.append((each, unchanged + 1 if number in self._numbering.port_of else 0))
+        return False
+
+
+def probe_of(excerpt: Excerpt, draws: Mapping[Expr, int]) -> Probe:
+    return Probe(excerpt.module, draws_in(excerpt, draws))
+
+
+def draws_in(excerpt: Excerpt, draws: Mapping[Expr, int]) -> Mapping[Expr, int]:
+    return {**draws, **{copy: draws[node] for copy, node in excerpt.originals.items() if node in draws}}
+
+
+def values_meet(old: Value, new: Array) -> bool:
+    """Near enough to be taken for one value. Whether they are is for the tests and the provers to say."""
+    if not (isinstance(old, np.ndarray) and (old.shape, old.dtype) == (new.shape, new.dtype)):
+        return False
+    tolerance = _MEETING_UNITS * rounding_unit(old.dtype)
+    if not tolerance:
+        return not unequal(old, new).any()
+    outliers = beyond_tolerance(old, new, min(tolerance, 1e-2), is_pooled=True)
+    if outliers.sum() > max(_OUTLIERS * old.size, old.size > 1):
+        return False
+    return bool(gaps(old[outliers], new[outliers]).max(initial=0) <= min(tolerance, 1e-2) * magnitude(old))
+
+
+def _is_telling(value: Array) -> bool:
+    """Whether it is unlikely to turn up elsewhere by chance."""
+    if not is_float(value.dtype) or not value.size:
+        return False
+    return bool(value.item() % 1 if value.size == 1 else (value != value.flat[0]).any())
+
+
+def _fingerprint(value: Array) -> float:
+    some = np.abs(value.reshape(-1)[:: max(1, value.size // 1021)].astype(np.float64))
+    return float(some[np.isfinite(some)].sum())

@@ -1,0 +1,218 @@
+"""The seam between the debugger and the formats that programs come in. Only a front end's folder names its format."""
+
+import os
+import pkgutil
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+
+from workbench.debug.weights import WeightPool
+from workbench.errors import WorkbenchError
+from workbench.inputs.generator import input_names
+from workbench.inputs.literals import Literal
+from workbench.interpreter.values import Value
+from workbench.ir import Expr, IRModule
+from workbench.ir.node import Node
+from workbench.transform import Pass
+
+if TYPE_CHECKING:
+    from workbench.debug.reduction.repro import Script
+    from workbench.debug.reduction.search import Case, Search
+    from workbench.debug.snapshot import Snapshot
+    from workbench.debug.validate.verdict import Verdict
+
+Subject: TypeAlias = Any
+"""A path, a module, an expression, a snapshot, or a program in a form that some front end recognises."""
+
+# Asked in this order. The last takes every file that no other claims.
+_FRONTENDS = {
+    "ONNX": "workbench.debug.frontends.onnx.frontend:OnnxFrontend",
+    "Relay": "workbench.debug.frontends.relay.frontend:RelayFrontend",
+}
+
+
+class Artefact(Node):
+    """The user's own program, as its front end keeps it. It is immutable, and is saved with a trace."""
+
+    frontend: ClassVar[str]
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How a program is called. It is part of the program."""
+
+    inputs: Sequence[str]
+    outputs: Sequence[str] = ()
+    """The names by which a caller fetches the results, if it does."""
+    defaults: Sequence[str] = ()
+    """Further inputs, which a caller may leave out. The module holds them as constants."""
+    is_by_name: bool = False
+
+
+class Outcome(Enum):
+    RETURNS = auto()
+    FAILS = auto()
+    DOES_NOT_LOAD = auto()
+    NO_RUNTIME = auto()
+
+
+class NativeRun(NamedTuple):
+    outcome: Outcome
+    result: Value = None
+    """Shaped like the result of the snapshot's module."""
+    reason: str = ""
+
+
+class Frontend:
+    """All that the debugger asks of a format. The defaults suit one that is nothing but its module."""
+
+    name: ClassVar[str]
+    suffixes: ClassVar[tuple[str, ...]]
+    """Of its files. A reduced case is saved with the first."""
+    runtime: ClassVar[str] = ""
+    """The name of what `run` calls."""
+    optimizers: ClassVar[Mapping[str, Callable[..., list[Pass]]]] = {}
+    """Outside tools by name, each giving its steps as passes."""
+
+    # Import and export.
+
+    def recognises(self, subject: Subject) -> bool:
+        """Files are given as a `Path`. This must not load the format's library for a subject that is not its own."""
+        raise NotImplementedError
+
+    def open(self, subject: Subject, pool: WeightPool, previous: "Snapshot | None") -> "Snapshot":
+        """The first snapshot must be a sound program. What is wrong with a later one is for the verdict to say."""
+        raise NotImplementedError
+
+    def is_log(self, path: Path) -> bool:
+        """Whether the file holds many versions of a program, as its compiler prints them."""
+        return False
+
+    def read_log(self, path: Path, notes: list[str]) -> Iterator[tuple[str, "Snapshot"]]:
+        """The versions, each with the name of the pass that made it."""
+        raise NotImplementedError
+
+    def export(self, module: IRModule) -> Subject:
+        """For a pass of this format that follows one of another."""
+        raise WorkbenchError(f"a program cannot be turned into a {self.name} one")
+
+    def restore(self, snapshot: "Snapshot") -> Any:
+        """A copy of the user's own program, as their own library holds it. None if there is only the module."""
+        return None
+
+    def check_stored(self, artefact: Artefact) -> None:
+        """Raise `FormatError` if one that came from an archive is damaged or unsafe."""
+
+    # The calling convention.
+
+    def convention(self, snapshot: "Snapshot") -> Convention:
+        return Convention(input_names(snapshot.module) if "main" in snapshot.module.functions else ())
+
+    def with_defaults_as_inputs(
+        self, snapshot: "Snapshot", names: Collection[str]
+    ) -> tuple["Snapshot", dict[str, Value]]:
+        """The same program with a parameter for each of these `defaults` of its convention, and their values."""
+        return snapshot, {}
+
+    def literals(self, snapshot: "Snapshot") -> Iterable[Literal]:
+        """The thresholds, keys and texts that the module does not show."""
+        return ()
+
+    # Native validity and native runs.
+
+    def complaint(self, snapshot: "Snapshot") -> str | None:
+        """What the format's own checker finds wrong."""
+        return None
+
+    def run(self, snapshot: "Snapshot", inputs: Mapping[str, Value] | None) -> NativeRun:
+        """In the format's own runtime, with its optimisations off. With no inputs, it only loads the program."""
+        return NativeRun(Outcome.NO_RUNTIME)
+
+    def computes_in(self, dtype: str) -> bool:
+        """Whether `run` really computes in this dtype, and so may overrule what the interpreter finds in it."""
+        return True
+
+    # Reduction.
+
+    def count_nodes(self, snapshot: "Snapshot") -> int:
+        return len(snapshot.flow.nodes) - len(snapshot.module.functions)
+
+    def shrink(self, search: "Search", suspects: Sequence[Expr]) -> None:
+        """Offer the search smaller programs for its passes. `suspects` are nodes that are likely to matter."""
+        raise NotImplementedError
+
+    def shrink_pair(self, search: "Search", verdict: "Verdict") -> None:
+        """Offer the search smaller pairs. Both programs are of this format."""
+        raise NotImplementedError
+
+    def save(self, snapshot: "Snapshot", path: Path) -> None:
+        raise NotImplementedError
+
+    def script(self, case: "Case", verdict: "Verdict") -> "Script | None":
+        """A `repro.py` that needs nothing of ours, if the case can have one."""
+        return None
+
+
+class NativePass(Pass):
+    """In a trace it is given the user's own program, not our module. Anywhere else the module is exported for it."""
+
+    frontend: ClassVar[str]
+    needs: Sequence[str] = ()
+    """The packages that it runs on, for a script to name."""
+    is_exact = False
+
+    def prepare(self, before: "Snapshot") -> Callable[[], Subject | None]:
+        """A function that does the pass's own work, so that no time or error of ours is laid to the pass.
+
+        It gives the new program, or None if nothing changed. Raise `NotApplicable` if it cannot be tried.
+        """
+        raise NotImplementedError
+
+    def transform_module(self, module: IRModule, context: Any) -> IRModule:
+        frontend, pool = find_frontend(self.frontend), WeightPool()
+        before = frontend.open(frontend.export(module), pool, None)
+        result = self.prepare(before)()
+        return (before if result is None else frontend.open(result, pool, None)).module
+
+    def as_source(self, expression: Callable[[Any], str]) -> str:
+        """Python that makes this pass again with `workbench` imported. `expression` writes any value."""
+        return expression(self)
+
+
+class NotApplicable(WorkbenchError):
+    """A pass that could not be tried, through no fault of its own."""
+
+
+@cache
+def find_frontend(name: str) -> Frontend:
+    found: Frontend = pkgutil.resolve_name(_FRONTENDS[name])()
+    return found
+
+
+def frontends() -> list[Frontend]:
+    return [find_frontend(name) for name in _FRONTENDS]
+
+
+def module_frontend() -> Frontend:
+    """That of a program which is nothing but its module."""
+    return find_frontend(next(reversed(_FRONTENDS)))
+
+
+def frontend_for(subject: Subject) -> Frontend:
+    for frontend in frontends():
+        if frontend.recognises(subject):
+            return frontend
+    formats = ", ".join(each.name for each in frontends())
+    raise WorkbenchError(f"a program is a path, or an object of one of {formats}, not a {type(subject).__name__}")
+
+
+def as_subject(subject: Subject) -> Subject:
+    """With a file's name as a `Path`."""
+    if not isinstance(subject, str | os.PathLike):
+        return subject
+    if "\n" in str(subject):
+        raise WorkbenchError("a text here is the name of a file; read a program from text with parse")
+    return Path(subject).expanduser()

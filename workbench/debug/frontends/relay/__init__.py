@@ -1,0 +1,1 @@
+"""Relay programs, and the logs that TVM prints of them."""

@@ -1,0 +1,1 @@
+"""Proving that a step keeps the results, without running it and without calling any pass."""

@@ -1,0 +1,65 @@
+"""The seam for provers: each is given one region, and the first that settles it has the word."""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+from workbench.analysis.effects import may_fail
+from workbench.analysis.narrowing import Narrowing
+from workbench.debug.diff.regions import Partition, Region
+from workbench.debug.diff.top_level import is_operator_call
+from workbench.debug.prove.structure import is_proved
+from workbench.interpreter.probes import is_random
+from workbench.interpreter.values import Value
+from workbench.ir import Call
+
+STRUCTURE = "equal once lets, sharing, dead code and fusion are normalised away"
+
+
+class Proof(NamedTuple):
+    outcome: Literal["proved", "equivalent", "refuted", "unknown"]
+    """`proved` is bit for bit. `equivalent` reads floats as real numbers, and needs the tests to agree as well."""
+    reason: str
+    """The theory and its assumptions, or why it is unknown."""
+    values: Sequence[Value] | None = None
+    """If refuted, for the region's `inputs`. They are a lead for the tests, and no finding."""
+
+    @property
+    def holds(self) -> bool:
+        return self.outcome in ("proved", "equivalent")
+
+
+Prover = Callable[[Region], Proof]
+
+
+def by_normal_form(region: Region) -> Proof:
+    if not region.is_whole and is_proved(*(each.module for each in region.excerpts)):
+        return Proof("proved", STRUCTURE)
+    return Proof("unknown", "the two sides have different normal forms")
+
+
+PROVERS: list[Prover] = [by_normal_form]
+
+
+def prove(region: Region) -> Proof:
+    """What the last prover says stands if none settles it."""
+    for prover in PROVERS:
+        if (proof := prover(region)).outcome != "unknown":
+            break
+    return proof
+
+
+def is_exhaustive(partition: Partition) -> bool:
+    """Whether nothing outside the regions can set `after` apart: a dead node, an annotation or a random draw."""
+    pair, cuts, flow = partition.pair, partition.cuts, partition.pair.after.flow
+    if cuts is None:
+        return True
+    covered = {node for region in partition.regions for node in region.cones[1].nodes}
+    for node in pair.after.nodes:
+        ports = pair.after.leaves(node)
+        is_unchanged = bool(ports) and all(
+            cuts.numbers[port] in pair.numbering.port_of and port not in cuts.claims for port in ports
+        )
+        is_harmless = isinstance(node, Call) and is_operator_call(node) and not may_fail(node) and not is_random(node)
+        if not (node in covered or is_unchanged or is_harmless):
+            return False
+    return not Narrowing(flow.module).has_checks

@@ -1,0 +1,175 @@
+"""`reduce`, and the small case that it gives."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from workbench.debug.frontend import module_frontend
+from workbench.debug.reduction.repro import case_files, files_of_script, workbench_script
+from workbench.debug.reduction.search import Case, NamedInputs, Search, counterexample_by
+from workbench.debug.snapshot import Snapshot
+from workbench.debug.tracing.event import Event
+from workbench.debug.tracing.running import Progress
+from workbench.debug.tracing.step import Step
+from workbench.debug.tracing.trace import Trace
+from workbench.debug.validate.settings import Settings
+from workbench.debug.validate.verdict import Verdict
+from workbench.errors import FormatError, WorkbenchError
+from workbench.formats.atomic import write_text
+from workbench.formats.tensors import write_tensors
+from workbench.inputs import ordinary_inputs
+from workbench.ir import Expr, IRModule
+from workbench.transform import Pass
+
+_VERBS = {"differs": "changes the result", "invalid": "makes an invalid program", "crashed": "crashes"}
+
+
+class ReducedCase:
+    """A small program, its inputs, and either some passes of which the last goes wrong, or a wrong version of it."""
+
+    def __init__(self, name: str, case: Case) -> None:
+        self.name, self._case = name, case
+        self.passes, self.tolerance, self.inputs = list(case.passes), case.tolerance, case.inputs or {}
+
+    @property
+    def module(self) -> IRModule:
+        return self._case.first.module.snapshot()
+
+    @property
+    def model(self) -> Any:
+        """The program in the user's own format, such as a `ModelProto` cut from theirs. None for a Relay program."""
+        return self._case.first.frontend.restore(self._case.first)
+
+    @cached_property
+    def trace(self) -> Trace:
+        case = self._case
+        settings = Settings([] if case.inputs is None else [case.inputs], case.tolerance)
+        if case.second:
+            return Trace(self.name, [case.first, case.second], [Event("before → after")], settings)
+        return Trace.of_passes(self.name, case.first, case.passes, settings)
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.trace.steps[-1].verdict
+
+    @property
+    def summary(self) -> str:
+        culprit = self.passes[-1].name if self.passes else "the step"
+        return f"{self._case.describe_size()}: {culprit} {_VERBS.get(self.verdict.kind, 'is sound')}"
+
+    def with_passes(self, passes: Sequence[Pass]) -> "ReducedCase":
+        """The same program and inputs, through other passes."""
+        if not passes:
+            raise WorkbenchError("a case needs at least one pass")
+        return ReducedCase(self.name, replace(self._case, passes=list(passes), second=None))
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the program, or both of a pair, `inputs.npz`, and a `repro.py` that fails while the fault lasts."""
+        folder, case = Path(folder).expanduser(), self._case
+        script = case.first.frontend.script(case, self.verdict) or workbench_script(case)
+        programs = case_files(case)
+        _prepare_folder(folder, {*programs, "inputs.npz", "repro.py"})
+        for name, snapshot in programs.items():
+            snapshot.frontend.save(snapshot, folder / name)
+        write_tensors(folder / "inputs.npz", script.arrays)
+        write_text(folder / "repro.py", script.text)
+
+    def __repr__(self) -> str:
+        return f"<ReducedCase of {self.name}, {self.summary}>"
+
+    def __str__(self) -> str:
+        modules = "\n".join(str(each.module) for each in case_files(self._case).values())
+        return f"{self.summary}\n{modules}\n{self.verdict}"
+
+
+def _prepare_folder(folder: Path, names: set[str]) -> None:
+    """A user's whole model often has the name that a case gives its own, and must not give way to two nodes of it."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        taken = [name for name in sorted(names - files_of_script(folder / "repro.py")) if (folder / name).exists()]
+    except OSError as error:
+        raise FormatError(f"cannot make the folder {folder}: {error.strerror}") from error
+    if taken:
+        raise FormatError(f"{folder / taken[0]} is not from an earlier case and would be lost; choose another folder")
+
+
+def reduce(subject: Trace | Step | Verdict, *, progress: Progress | None = None) -> ReducedCase:
+    """The smallest case found in which a bad step, or a trace's first, goes wrong in the same way.
+
+    A step with no pass to run again, as of two files or a loaded trace, reduces to a pair of programs.
+    `progress` is told of each gain. An interrupt ends the search, and gives the best case so far.
+    """
+    step = _bad_step(subject)
+    search = start_search(step, progress)
+    with suppress(KeyboardInterrupt):
+        shrink(search, step)
+    return ReducedCase(step.trace.name, search.case)
+
+
+def _bad_step(subject: Trace | Step | Verdict) -> Step:
+    if not isinstance(subject, Trace | Step | Verdict):
+        raise WorkbenchError(f"reduce takes a trace, a step or a verdict, not a {type(subject).__name__}")
+    step = (
+        subject.first_bad if isinstance(subject, Trace) else subject.step if isinstance(subject, Verdict) else subject
+    )
+    if step is None or not step.verdict.bad:
+        raise WorkbenchError("there is nothing to reduce: no bad step was found")
+    if step.event.is_interrupt:
+        raise WorkbenchError(f"{step.name} was interrupted, so there is no failure to keep while reducing")
+    if not step.can_reduce:
+        raise WorkbenchError(f"{step.name} left no program, and its pass is not at hand; make a trace with `trace`")
+    return step
+
+
+def start_search(step: Step, progress: Progress | None = None) -> Search:
+    trace, tolerance = step.trace, step.trace.settings.tolerance
+    if step.event.applied is None:
+        first, second = step.snapshots
+        return Search(
+            Case(first, _starting_inputs(step, first), (), second, tolerance), step.event, step.verdict, progress
+        )
+    steps, first = trace.steps[: step.index + 1], trace.snapshots[0]
+    passes = [each.event.applied for each in steps if each.event.applied]
+    search = Search(
+        Case(first, _starting_inputs(step, first), passes, None, tolerance), step.event, step.verdict, progress
+    )
+    active = [each.event.applied for each in steps if each.event.applied and not each.is_noop]
+    if not any(map(search.try_passes, (passes[-1:], active or passes, passes))):
+        raise WorkbenchError(
+            f"{step.name} did not go wrong in the same way when it was run again, so it cannot be reduced"
+        )
+    return search
+
+
+def shrink(search: Search, step: Step) -> None:
+    first, second = search.case.first, search.case.second
+    if second is None:
+        first.frontend.shrink(search, _suspects(step))
+        search.shrink_passes()
+    else:
+        (first.frontend if first.frontend is second.frontend else module_frontend()).shrink_pair(search, step.verdict)
+    search.simplify_inputs()
+
+
+def _starting_inputs(step: Step, first: Snapshot) -> NamedInputs | None:
+    names = list(first.convention.inputs)
+    try:
+        inputs = counterexample_by(names, step.snapshots[0], step.verdict)
+        if not inputs.keys() >= set(names) or not names:
+            usual = ordinary_inputs(first.flow, step.trace.settings.samples_for(first))
+            inputs = {**dict(zip(names, usual, strict=True)), **inputs}
+        return {**{name: inputs[name] for name in names}, **inputs}
+    except WorkbenchError:
+        return None
+
+
+def _suspects(step: Step) -> list[Expr]:
+    """The nodes of the trace's first program that the culprits came from."""
+    nodes = step.verdict.culprits
+    for earlier in reversed(step.trace.steps[: step.index]):
+        nodes = earlier.carry(nodes, is_forward=False)
+    return nodes

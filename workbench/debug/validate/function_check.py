@@ -1,0 +1,182 @@
+"""The verdict on one function that structure alone does not settle: regions, then provers, then tests."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from workbench.analysis.dataflow import Port
+from workbench.debug.diff.cut_points import ProgramPair
+from workbench.debug.diff.differences import Diff
+from workbench.debug.diff.regions import Region
+from workbench.debug.diff.top_level import TopLevel
+from workbench.debug.prove.provers import STRUCTURE, Proof, is_exhaustive, prove
+from workbench.debug.validate.culprits import CulpritSearch
+from workbench.debug.validate.differential import DifferentialTest
+from workbench.debug.validate.findings import Finding, Findings
+from workbench.debug.validate.native import Oracle
+from workbench.debug.validate.settings import Settings
+from workbench.debug.validate.signature import Alignment
+from workbench.debug.validate.verdict import Cause, Kind, Parting, Verdict
+from workbench.inputs import InputGenerator, Sample
+from workbench.inputs.generator import input_names
+from workbench.inputs.literals import Literal, Literals, literals_of
+from workbench.interpreter.probes import is_random
+from workbench.interpreter.values import Value
+from workbench.ir import Expr
+from workbench.wording import count_text
+
+
+class FunctionCheck:
+    """Of `main`, in the two modules of `diff`. `literals` are what each side mentions outside its module."""
+
+    def __init__(
+        self,
+        diff: Diff,
+        alignment: Alignment,
+        given: Sequence[Sample],
+        settings: Settings,
+        oracle: Oracle | None = None,
+        literals: Sequence[Iterable[Literal]] = ((), ()),
+    ) -> None:
+        before, after = diff.flows
+        self._pair = ProgramPair(TopLevel(before), TopLevel(after), diff, _shared_draws(diff))
+        self._alignment, self._settings, self._oracle, self._literals = alignment, settings, oracle, literals
+        self._generator = InputGenerator(before, alignment.input_types, given)
+        names = tuple(f"the output {each}" for each in oracle.before.convention.outputs) if oracle else ()
+        self._test = DifferentialTest(self._pair, self._generator, settings, oracle.confirm if oracle else None, names)
+        self._proofs: dict[Region, Proof] = {}
+
+    @property
+    def regions(self) -> list[Region]:
+        return self._test.regions.partition.regions
+
+    def verdict(self) -> Verdict:
+        if self._prove_regions() == "proved":
+            return Verdict("proved", self._theories(), regions=self.regions)
+        self._aim_inputs()
+        found = self._test.run()
+        proved, faulty = self._prove_regions(), self._test.faulty()
+        for region, test in self._test.regions.tests.items():
+            agreed = found.agreed if region.is_whole else test.agreed
+            if region in faulty:
+                region.kind, region.reason = "differs", faulty[region].reason
+                region.counterexample = self._named(faulty[region].sample)
+            elif region.kind != "proved" and not agreed:
+                region.kind, region.reason = "unchecked", "it was run on no input that counts"
+            elif region.kind not in ("proved", "equivalent"):
+                region.kind = "tested"
+        if found.faults:
+            return self.on_finding(found.faults[0], found)
+        verdict = Verdict("unchecked", "", list(found.notes), trials=found.agreed, regions=self.regions)
+        if found.undecided or not found.agreed:
+            why = next(iter(found.inconclusive), "none was tried")
+            return replace(verdict, reason=found.undecided or f"no input counts, because {why}")
+        if self._test.comparator.least_unit:
+            verdict.notes.append("It lowers the precision, and was judged by the lower one.")
+        closeness = f" to within {found.largest_error:.2g}" if found.largest_error else ""
+        reason = f"agreed{closeness} on {count_text(found.agreed, 'input')}"
+        if proved:
+            return replace(
+                verdict, kind=proved, reason=f"{self._theories()}; {reason}", largest_error=found.largest_error
+            )
+        return replace(verdict, kind="tested", reason=reason, largest_error=found.largest_error)
+
+    def on_finding(self, finding: Finding, found: Findings | None = None) -> Verdict:
+        """The verdict, with the culprits of this fault and of any other that was found."""
+        found = found or Findings([finding])
+        verdict = verdict_on(finding, self._named(finding.sample), self._oracle)
+        verdict = replace(verdict, notes=[*verdict.notes, *found.notes], trials=found.agreed + 1, regions=self.regions)
+        if not self._settings.is_thorough or finding.cause is Cause.SIGNATURE:
+            return verdict
+        budget, draws = self._test.budget(finding.sample).times(11), self._pair.draws
+        whole = CulpritSearch(self._pair.diff, [draws, draws], finding.sample.values, budget)
+        faulty = self._test.faulty()
+        partings = [
+            each for region, its in faulty.items() if not region.is_whole for each in self._partings(region, its)
+        ]
+        unique = {each.node: each for each in reversed(partings or whole.partings())}
+        return replace(verdict, partings=list(reversed(unique.values())), node_errors=whole.node_errors())
+
+    def _partings(self, region: Region, finding: Finding) -> list[Parting]:
+        test, (old, new) = self._test.regions.tests[region], region.excerpts
+        inputs = test.inputs(self._test.values_of(finding.sample))
+        search = CulpritSearch(region.diff, test.draws, inputs, self._test.budget(finding.sample).times(11))
+        found = [
+            replace(each, node=old.original(each.node), counterpart=new.originals.get(each.counterpart or each.node))
+            for each in search.partings()
+            if old.original(each.node) in self._pair.before.flow.operands
+        ]
+        if found or region.before:
+            return found or [Parting(region.before[-1], None, None, None, None)]
+        # Something was put in, so the fault shows at what reads it.
+        flow = self._pair.before.flow
+        readers = [user for port, _ in region.outputs for user, _ in flow.users.get(port.source, ())]
+        edited = [user for user in readers if any(_reads(self._pair, user, each) for _, each in region.outputs)]
+        return [Parting(node, self._pair.diff.matching.get(node), None, None, None) for node in edited[:1]]
+
+    def _prove_regions(self) -> Kind | None:
+        """What the proofs of the regions add up to, if they cover the whole."""
+        if not self._settings.is_thorough:
+            return None
+        for region in self.regions:
+            if region not in self._proofs:
+                proof = self._proofs[region] = prove(region)
+                region.kind, region.reason = proof.outcome if proof.holds else "unchecked", proof.reason
+        proofs = [self._proofs[region] for region in self.regions]
+        if self._alignment.is_narrowed or not all(each.holds for each in proofs):
+            return None
+        if not is_exhaustive(self._test.regions.partition):
+            return None
+        return "proved" if all(each.outcome == "proved" for each in proofs) else "equivalent"
+
+    def _theories(self) -> str:
+        return "; ".join(dict.fromkeys(self._proofs[region].reason for region in self.regions)) or STRUCTURE
+
+    def _aim_inputs(self) -> None:
+        flows = self._pair.diff.flows
+        sides = [[*own, *literals_of(flow, flow.nodes)] for own, flow in zip(self._literals, flows, strict=True)]
+        edited = [
+            literal
+            for region in self.regions
+            for flow, nodes in zip(flows, (region.before, region.after), strict=True)
+            for literal in literals_of(flow, nodes)
+        ]
+        self._generator.literals = Literals.of_pair(sides[0], sides[1], edited)
+        self._generator.stays_in_range = self._test.comparator.least_unit > 0
+
+    def _named(self, sample: Sample) -> dict[str, Value]:
+        return dict(zip(input_names(self._pair.before.flow.module), sample.values, strict=True))
+
+
+def verdict_on(finding: Finding, counterexample: dict[str, Value], oracle: Oracle | None) -> Verdict:
+    return Verdict(
+        "invalid" if finding.cause is Cause.SIGNATURE else "differs",
+        finding.reason
+        + (
+            f"; {oracle.name} confirms it"
+            if oracle and finding.is_confirmed and oracle.name not in finding.reason
+            else ""
+        ),
+        [finding.note] if finding.note else [],
+        counterexample,
+        finding.results,
+        largest_error=finding.error,
+        trials=1,
+        is_confirmed=finding.is_confirmed,
+        cause=finding.cause,
+    )
+
+
+def _reads(pair: ProgramPair, old_user: Expr, port: Port) -> bool:
+    new_user = pair.diff.matching.get(old_user)
+    return new_user is not None and port in pair.after.flow.operands.get(new_user, ())
+
+
+def _shared_draws(diff: Diff) -> dict[Expr, int]:
+    """A number for each random operator, the same for two that stand for each other."""
+    olds, news = ([node for node in flow.nodes if is_random(node)] for flow in diff.flows)
+    draws = {node: number for number, node in enumerate(olds)}
+    unmatched = (draws[old] for old in olds if diff.matching.get(old) not in news)
+    for new in news:
+        old = diff.inverse.get(new)
+        draws[new] = draws[old] if old in olds and old is not None else next(unmatched, len(draws))
+    return draws
