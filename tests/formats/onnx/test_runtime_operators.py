@@ -65,6 +65,12 @@ for bits in (2, 4, 8):
         bits=bits,
         block_size=16,
     )
+for bits, block in [(4, 16), (4, 32), (8, 32)]:
+    PACKED = (noise(2, 3, 3 * block - 8), codes(5, 3, block * bits // 8, high=256), noise(5, 3) / 50)
+    for level in (1, 2, 3, 4):
+        case("MatMulNBits", *PACKED, K=3 * block - 8, N=5, bits=bits, block_size=block, accuracy_level=level)
+case("MatMulNBits", noise(3, 64), codes(5, 2, 16), noise(10), noise(10), K=64, N=5, block_size=32, accuracy_level=4)
+case("MatMulNBits", noise(3, 64), codes(5, 2, 16), noise(10), K=64, N=5, block_size=32, accuracy_level=4, fed=[0, 1])
 case("MatMulNBits", noise(3, 32), codes(5, 2, 8), noise(10), noise(10, seed=1), K=32, N=5, block_size=16)
 for T in ("int4", "uint4"):
     TABLE = (codes(6, 32, high=8).astype(T), np.int64([[1, 5, 0]]), noise(6, 2))

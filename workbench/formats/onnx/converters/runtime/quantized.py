@@ -165,6 +165,19 @@ def dynamic_matmul(a: Expr, b: Expr, b_scale: Expr, b_zero: Expr | None = None, 
     return matmul_to_float(codes, b, a_scale, b_scale, a_zero, b_zero, bias)
 
 
+def _rounded_to_int8(a: Expr, depth: int, block_size: int) -> Expr:
+    """Each block of the last axis has its own scale, which takes its largest magnitude to 127."""
+    rows, missing = cast(call("reshape", a, newshape=[-1, depth]), "float32"), -depth % block_size
+    padded = call("nn.pad", rows, 0, pad_width=[[0, 0], [0, missing]]) if missing else rows
+    blocks = call("reshape", padded, newshape=[0, (depth + missing) // block_size, block_size])
+    largest = call("max", call("abs", blocks), axis=-1, keepdims=True)
+    inverse = call("where", call("equal", largest, 0), 0, call("divide", 127, largest))
+    rounded = call("multiply", call("round_even", call("multiply", blocks, inverse)), call("divide", largest, 127))
+    rows = call("reshape", rounded, newshape=[0, -3])
+    rows = call("strided_slice", rows, begin=[0], end=[depth], axes=[1]) if missing else rows
+    return call("reshape_like", cast(rows, dtype_of(a)), a)
+
+
 @converts("MatMulNBits", domain=DOMAIN)
 def matmul_nbits(
     a: Expr,
@@ -181,10 +194,13 @@ def matmul_nbits(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Expr:
-    """`accuracy_level` only allows a runtime to round `a`, which we do not."""
+    """At `accuracy_level` 4, ONNX Runtime rounds `a` to int8 if it can prepare the weights beforehand."""
     blocks, dtype, depth = -(-K // block_size), dtype_of(scales), (tensor(a).shape or [K])[-1]
     if groups or weight_prepacked or (isinstance(depth, int) and depth != K):
         raise Unsupported
+    is_prepared = literal(b) is not None and (zero_points is None or dtype_of(zero_points) == "uint8")
+    if accuracy_level == 4 and is_prepared:
+        a = _rounded_to_int8(a, K, block_size)
     if zero_points is None:
         zero_points = Constant(np.full((N, blocks), 2 ** (bits - 1), dtype))
     elif dtype_of(zero_points) == "uint8":
