@@ -7,6 +7,7 @@ import pytest
 import workbench as wb
 from workbench import transform
 from workbench.analysis import op_counts
+from workbench.ir import get_op
 
 EXECUTORS = pytest.mark.parametrize("executor", ["interpreter", "vm"])
 
@@ -92,6 +93,7 @@ def test_expanded_layer_norm_rounds_once():
 
 
 CASES = {
+    "l2_normalize": (lambda x: wb.nn.l2_normalize(x, eps=1e-6), np.full(1024, 10, np.float16), 1 / 32),
     "variance": (wb.variance, np.float16([300, -300, *[0] * 98]), 1800),
     "prod": (wb.prod, np.float16([[1024, 1], [1024, 1], [2**-12, 1]]), 256),
     "integer_mean": (wb.mean, np.int8([100, 120, 110]), 110),
@@ -108,3 +110,10 @@ def test_an_operator_does_not_overflow_or_stall_on_the_way(name, executor):
     build, x, expected = CASES[name]
     result = wb.run(module_of(build, x), [x], executor)
     assert result.dtype == x.dtype and (result == expected).all()
+
+
+@EXECUTORS
+def test_float16_coordinates_do_not_lose_their_digits(executor):
+    image, grid = np.float16(np.arange(4001) % 2).reshape(1, 1, 1, -1), np.float16([[[[0.75 + 2**-11, 0]]]])
+    module = module_of(lambda *args: get_op("image.sample_grid")(*args, align_corners=True), image, grid)
+    assert wb.run(module, [image, grid], executor).item() == 2000 * 2**-11

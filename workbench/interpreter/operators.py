@@ -15,6 +15,7 @@ from workbench.ir import (
     Call,
     Effect,
     Expr,
+    Fusion,
     Op,
     OpaqueType,
     RelationError,
@@ -51,7 +52,7 @@ def apply_op(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Value:
     try:
         expected = concrete_result_type(call, args, held_bytes)
         with np.errstate(all="ignore"):
-            result = op.definition.reference(*_computable(op, args), **call.attrs.as_dict())
+            result = op.definition.reference(*_computable(op, args, expected is not None), **call.attrs.as_dict())
             return result if expected is None else _conformed(result, expected, op)
     except ExecutionError as error:
         raise located(error, call) from error.__cause__
@@ -61,10 +62,20 @@ def apply_op(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Value:
         raise located(ExecutionError(f"{op.name} failed: {reason_of(error)}"), call) from error
 
 
-def _computable(op: Op, args: Sequence[Value]) -> Sequence[Value]:
+def _computable(op: Op, args: Sequence[Value], is_typed: bool) -> Sequence[Value]:
     """bfloat16 and its like are computed in a wider type, and the result is rounded once."""
     takes_bits = op.definition.options.get("moves_data") or op.name in ("take", "reinterpret", "opaque")
-    return args if takes_bits else list(map(widened, args))
+    if takes_bits:
+        return args
+    # NumPy computes in float16 too, which is right for one step but not for sums, squares or coordinates.
+    has_steps = op.definition.fusion > Fusion.BROADCAST and op.definition.is_built_in and not op.definition.effect
+    return [_without_float16(widened(arg)) if has_steps and is_typed else widened(arg) for arg in args]
+
+
+def _without_float16(value: Value) -> Value:
+    if isinstance(value, tuple):
+        return tuple(map(_without_float16, value))
+    return value.astype(np.float32) if getattr(value, "dtype", None) == np.float16 else value
 
 
 def concrete_result_type(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Type | None:

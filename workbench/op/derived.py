@@ -6,7 +6,8 @@ from typing import Any
 
 from workbench.ir import FLOAT_DTYPES, Attrs, Dim, DType, Expr, Fusion, Ints, TensorType, const, product
 from workbench.op.expansion import NotKnownYet, call, cast, chain, define, sizes, type_of
-from workbench.op.relations import agree, axes_of, require, require_dtype, require_rank
+from workbench.op.linear import working_dtype
+from workbench.op.relations import agree, axes_of, require, require_dtype, require_rank, same_dtype
 
 
 def _standing_for(name: str, exact: str) -> None:
@@ -68,17 +69,30 @@ def sort(data: Expr, *, axis: int = -1, is_ascend: bool = True) -> Expr:
     return call("topk", data, k=0, axis=axis, ret_type="values", is_ascend=is_ascend)
 
 
+def _widened(data: Expr) -> Expr:
+    dtype = type_of(data).dtype
+    return data if working_dtype(dtype) == dtype else cast(data, working_dtype(dtype))
+
+
+def _rounded(result: Expr, data: Expr) -> Expr:
+    dtype = type_of(data).dtype
+    return result if working_dtype(dtype) == dtype else cast(result, dtype)
+
+
 @define("nn.l2_normalize", fusion=Fusion.OUT_ELEMENTWISE_FUSABLE)
 def l2_normalize(data: Expr, *, eps: float, axis: Ints | None = None) -> Expr:
-    squares = call("sum", call("multiply", data, data), axis=axis, keepdims=True)
-    return call("divide", data, call("sqrt", call("maximum", squares, eps)))
+    wide = _widened(data)
+    squares = call("sum", call("multiply", wide, wide), axis=axis, keepdims=True)
+    return _rounded(call("divide", wide, call("sqrt", call("maximum", squares, eps))), data)
 
 
 @define("nn.cross_entropy_with_logits")
 def cross_entropy_with_logits(predictions: Expr, targets: Expr) -> Expr:
     """The mean over the batch of `-sum(predictions * targets)`, where `predictions` are logarithms already."""
     require_rank(type_of(predictions), 2, "the predictions")
-    return call("negative", call("mean", call("sum", call("multiply", predictions, targets), axis=1)))
+    same_dtype(type_of(predictions), type_of(targets))
+    terms = call("multiply", _widened(predictions), _widened(targets))
+    return _rounded(call("negative", call("mean", call("sum", terms, axis=1))), predictions)
 
 
 @define("nn.cross_entropy", domain=lambda attrs, predictions, targets: not (predictions < 0).any())

@@ -46,7 +46,7 @@ def find_pass(name: str) -> Pass | type[Pass]:
     found = built_in_passes().get(name) or load_plugin("passes", name)
     if not is_pass(found):
         raise PassError(f"the entry point {name} must be a pass or a class of passes, not a {type(found).__name__}")
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def is_pass(found: object) -> bool:

@@ -177,7 +177,7 @@ class _Compound(ExprPattern):
             return False
         if self.operands is None:
             return True
-        args = expr.args if name else expr.children()
+        args: Any = expr.args if isinstance(expr, Call) else expr.children()
         return _all_may_fit(self.operands, args) or (name in _COMMUTATIVE and _all_may_fit(self.operands, args[::-1]))
 
     def parts(self) -> Sequence[ExprPattern]:

@@ -194,10 +194,9 @@ def _floats_may_merge(call: Call, first: Array, second: Array, merged: Array) ->
 
 def _merge_constants(call: Call, x: Expr, first: Constant, second: Constant) -> Expr | None:
     merged = folded(call.op(first, second))
-    is_small = isinstance(merged, Constant) and merged.data.size <= max(first.data.size, second.data.size)
-    is_safe = is_small and (
-        not is_float(first.data.dtype) or _floats_may_merge(call, first.data, second.data, merged.data)
-    )  # type: ignore[attr-defined]
+    if not isinstance(merged, Constant) or merged.data.size > max(first.data.size, second.data.size):
+        return None
+    is_safe = not is_float(merged.data.dtype) or _floats_may_merge(call, first.data, second.data, merged.data)
     return call.op(x, merged) if is_safe else None
 
 
