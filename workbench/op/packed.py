@@ -23,7 +23,7 @@ from workbench.ir import FLOAT_DTYPES, Array, Attrs, Dim, Fusion, Ints, Op, Tens
 from workbench.op.convolution import convolve
 from workbench.op.define import register
 from workbench.op.linear import accumulating
-from workbench.op.relations import agree, require, require_rank
+from workbench.op.relations import agree, listed_dims, require, require_rank
 from workbench.op.window import Window
 
 Encoding = Literal["plain", "bfloat16", "int8", "int16", "blocks2", "blocks4", "blocks8"]
@@ -197,3 +197,16 @@ def winograd_conv2d(data: Array, panels: Array, *guard: Array, channels: int, pa
         inverse = np.linalg.pinv(WINOGRAD_FILTER_TRANSFORMS[panels.shape[1]]).astype(panels.dtype)
         weight = np.tensordot(np.multiply.outer(inverse, inverse), _joined(panels, 0, channels), ((1, 3), (0, 1)))
     return _convolve_channels_last(data, weight, Window.of([3, 3], (1,), (1,), padding), 1)
+
+
+def _argwhere_type(attrs: Attrs, condition: TensorType, count: TensorType) -> TensorType:
+    require(condition.rank, "the condition cannot be a scalar")
+    agree(count.size, 1, "the size of the count and 1")
+    return TensorType([*listed_dims(count, "the count"), condition.rank], "int32")
+
+
+@register("packed.argwhere", _argwhere_type)
+def argwhere(condition: Array, count: Array) -> Array:
+    """The first `count` rows of `argwhere`, filled out with zeros."""
+    found = np.argwhere(condition)[: count.item()]
+    return np.pad(found, [(0, count.item() - len(found)), (0, 0)])

@@ -6,7 +6,8 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from workbench.ir import Array, Call, Expr, IRModule, Type, source_of
+from workbench.analysis.cost import op_calls
+from workbench.ir import Array, Call, Expr, Function, IRModule, Type, source_of
 from workbench.vm.layout import (
     CLOSURE,
     DATA,
@@ -135,7 +136,10 @@ class Site:
 
     @property
     def name(self) -> str:
-        return self.plan.name if self.plan else str(self.call.op_name)
+        if self.plan:
+            return self.plan.name
+        calls = op_calls(self.call.op) if isinstance(self.call.op, Function) else [self.call]
+        return "+".join(dict.fromkeys(str(each.op_name) for each in calls))
 
     @property
     def is_fallback(self) -> bool:

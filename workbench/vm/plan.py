@@ -52,6 +52,7 @@ class Launch:
     kernel: Kernel
     words: tuple[int | Pointer, ...]
     parallel: bool = False
+    cycles: int = 0  # Roughly, for all parts together.
 
 
 @dataclass(frozen=True)

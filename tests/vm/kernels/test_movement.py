@@ -139,9 +139,9 @@ def test_other_rearrangements(rng, build_call):
 @pytest.mark.parametrize(
     "build_call",
     [
-        op("argsort"),
+        lambda x: op("reinterpret")(x, dtype="int32"),
         lambda x: op("layout_transform")(x, src_layout="NC", dst_layout="NC2c"),
-        lambda x: -op("argsort")(x),
+        lambda x: -op("reinterpret")(x, dtype="int32"),
     ],
 )
 def test_what_has_no_kernel_has_no_plan(build_call):

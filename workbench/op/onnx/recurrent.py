@@ -32,15 +32,10 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Any], Floats]] = {
 }
 
 
-def _activations(names: Names, alphas: Floats, betas: Floats) -> list[Callable[[Array], Array]]:
-    """The alphas and betas go, in order, to the activations that take them."""
+def activations_of(names: Names, alphas: Floats, betas: Floats) -> list[tuple[str, Floats]]:
+    """Each name with its parameters. The alphas and betas go, in order, to the activations that take them."""
     given = (iter(alphas), iter(betas))
-
-    def bound(fn: Callable[..., Any], defaults: Floats) -> Callable[[Array], Array]:
-        parameters = [next(values, default) for values, default in zip(given, defaults, strict=False)]
-        return lambda x: fn(x, *parameters)
-
-    return [bound(*ACTIVATIONS[name]) for name in names]
+    return [(name, tuple(map(next, given, ACTIVATIONS[name][1]))) for name in names]
 
 
 class _Cell:
@@ -57,8 +52,11 @@ class _Cell:
         self.peepholes = np.split(weights["peepholes"], 3)
         self.activations, self.clip, self.variant = activations, clip, variant
 
-    def activate(self, index: int, gate: Array) -> Any:
-        return self.activations[index](gate if self.clip is None else gate.clip(-self.clip, self.clip))
+    def activate(self, index: int, gate: Array, is_clipped: bool = True) -> Any:
+        name, parameters = self.activations[index]
+        return ACTIVATIONS[name][0](
+            gate.clip(-self.clip, self.clip) if is_clipped and self.clip is not None else gate, *parameters
+        )
 
     def step(self, incoming: Array, state: list[Array]) -> list[Array]:
         return [self.activate(0, incoming + state[0] @ self.recurrence + self.bias)]
@@ -90,7 +88,7 @@ class _LstmCell(_Cell):
         enter = self.activate(0, enter + self.peepholes[0] * cell)
         forget = 1 - enter if self.variant else self.activate(0, forget + self.peepholes[2] * cell)
         cell = forget * cell + enter * self.activate(1, candidate)
-        return [self.activate(0, leave + self.peepholes[1] * cell) * self.activations[2](cell), cell]
+        return [self.activate(0, leave + self.peepholes[1] * cell) * self.activate(2, cell, is_clipped=False), cell]
 
 
 def _optional_shapes(cell: type[_Cell], directions: int, batch: Any, size: Any) -> dict[str, list[Any]]:
@@ -152,7 +150,7 @@ def _define(name: str, cell_class: type[_Cell]) -> None:
         inputs = {role: np.zeros(shape, data.dtype) for role, shape in shapes.items()}
         inputs |= {"lengths": np.full(batch, steps), "recurrence": recurrence, **dict(zip(given, extra, strict=True))}
         lengths, count = checked_lengths(inputs.pop("lengths"), steps)[:, None], len(cell_class.default_activations)
-        functions = _activations(activations or cell_class.default_activations * 2, activation_alpha, activation_beta)
+        functions = activations_of(activations or cell_class.default_activations * 2, activation_alpha, activation_beta)
         outputs, last_states = np.zeros((steps, directions, batch, size), data.dtype), []
         for way in range(directions):
             own = {role: value[way].astype(data.dtype, copy=False) for role, value in inputs.items()}
@@ -167,6 +165,6 @@ def _define(name: str, cell_class: type[_Cell]) -> None:
         return outputs, *(np.stack(each) for each in zip(*last_states, strict=True))
 
 
-_define("nn.rnn", _Cell)
-_define("nn.gru", _GruCell)
-_define("nn.lstm", _LstmCell)
+CELLS = {"nn.rnn": _Cell, "nn.gru": _GruCell, "nn.lstm": _LstmCell}
+for _name, _cell_class in CELLS.items():
+    _define(_name, _cell_class)

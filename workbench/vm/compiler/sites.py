@@ -1,14 +1,28 @@
 """Deciding how each operator call runs: by a plan made now, by one made as it runs, or in NumPy."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from workbench.analysis.cost import op_calls
-from workbench.ir import Call, Function, Op, TensorType, Type, leaf_types
+from workbench.ir import (
+    DTYPES,
+    Call,
+    Constant,
+    Function,
+    Op,
+    TensorType,
+    Tuple,
+    TupleGetItem,
+    Type,
+    Var,
+    leaf_types,
+    post_order,
+)
 from workbench.limits import limits
 from workbench.op.result_type import contents_key
 from workbench.vm.bytecode import Site
 from workbench.vm.compiler.draft import is_scalar
-from workbench.vm.kernels import Planner
+from workbench.vm.kernels import Planner, constant_weights
 from workbench.vm.kernels.operators import LOWERINGS
 from workbench.vm.plan import Plan
 
@@ -29,6 +43,21 @@ def largest_result(call: Call) -> int | None:
     return largest_tensor(leaf_types(each.checked_type for each in calls))
 
 
+def _waits_only_for_shapes(function: Function) -> bool:
+    """Whether a fused function is a straight line of operators with kernels, whose shapes follow from its inputs'."""
+
+    def suits(term: Any) -> bool:
+        if isinstance(term, Call):
+            name = term.op_name or ""
+            if name not in LOWERINGS or name.startswith("dyn.") or name == "arange":
+                return False
+        elif not isinstance(term, Var | Constant | Tuple | TupleGetItem):
+            return isinstance(term, Op)
+        return all(getattr(each, "dtype", "") in DTYPES for each in leaf_types([term.checked_type]))
+
+    return all(map(suits, post_order(function.body)))
+
+
 class SitePlanner:
     def __init__(self) -> None:
         self.planner = Planner(threads=1)
@@ -42,8 +71,12 @@ class SitePlanner:
         is_static = largest_tensor(inputs) is not None and largest is not None and largest <= limits.tensor_bytes
         plan = None
         if isinstance(call.op, Function):
-            is_exact = is_static and inputs == leaf_types(param.checked_type for param in call.op.params)
-            if not is_exact or all(map(is_scalar, inputs + outputs)) or not (plan := self.planner.plan(call)):
+            is_exact = inputs == leaf_types(param.checked_type for param in call.op.params)
+            if not is_exact or all(map(is_scalar, inputs + outputs)):
+                return None
+            if not is_static and _waits_only_for_shapes(call.op):
+                return Site(call, inputs, outputs, None, True, (None,) * len(outputs))
+            if not (is_static and (plan := self.planner.plan(call))):
                 return None
         elif is_static:
             plan = self._plan_operator(call)
@@ -52,7 +85,8 @@ class SitePlanner:
     def _plan_operator(self, call: Call) -> Plan | None:
         assert isinstance(call.op, Op)
         types = tuple(each.checked_type for each in (*call.args, call))
-        key = (call.op, call.attrs, types, repr(tuple(map(contents_key, types))))  # As text, 0.0 is not -0.0.
+        contents = repr(tuple(map(contents_key, types)))  # As text, 0.0 is not -0.0.
+        key = (call.op, call.attrs, types, contents, constant_weights(call))
         if key not in self._plans:
             self._plans[key] = self.planner.plan(call)
         return self._plans[key]

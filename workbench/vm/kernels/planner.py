@@ -31,7 +31,14 @@ from workbench.vm.plan import Kernel, Plan, Pointer, Space
 from workbench.vm.target import current_target
 
 _HIGHEST_RANK = 16  # Lowerings double a rank at most, and NumPy broadcasts up to 32 axes.
-_INDEXING = ("take", "gather", "gather_nd")  # These check their indices even when they have no result.
+_SMALLEST_WEIGHT = 4096  # In bytes. Packing less on each call costs next to nothing.
+_INDEXING = (
+    "take",
+    "gather",
+    "gather_nd",
+    "scatter_elements",
+    "scatter_nd",
+)  # These check their indices even when they have no result.
 
 
 class Planner:
@@ -46,7 +53,7 @@ class Planner:
         """None if the kernels do not cover this operator or fused function, with these attributes and dtypes."""
         kernels = dict(self._unlinked)
         try:
-            plan = _plan(call, Graph(Schedule(self._target, self._threads, kernels)))
+            plan = _plan(call, Graph(Schedule(self._target, self._threads, kernels, _constant_inputs(call))))
         except NoKernel:
             return None
         self._unlinked = kernels
@@ -56,6 +63,18 @@ class Planner:
         """Load or compile the kernels of all plans so far."""
         jit.link(self._unlinked, self._target)
         self._unlinked = {}
+
+
+def constant_weights(call: Call) -> tuple[Constant | None, ...]:
+    """For each argument, the constant that a plan for this call may have packed. It serves no call with another."""
+    return tuple(
+        each if isinstance(each, Constant) and each.data.nbytes >= _SMALLEST_WEIGHT else None for each in call.args
+    )
+
+
+def _constant_inputs(call: Call) -> dict[int, Constant]:
+    numbers = itertools.accumulate((len(_tensor_types(each.checked_type)) for each in call.args), initial=0)
+    return {number: weight for number, weight in zip(numbers, constant_weights(call), strict=False) if weight}
 
 
 def _plan(call: Call, graph: Graph) -> Plan:
@@ -104,7 +123,7 @@ def _lower(graph: Graph, call: Call, arguments: list[Any], contents: list[tuple[
     require(not name.startswith("dyn.") or None not in contents[1:])
     shapes = [type_.concrete_shape for type_ in types]
     if 0 in shapes[0] and isinstance(call.known_type, TensorType):
-        require(name not in _INDEXING or any(0 in each.shape for each in arguments[1:]))
+        require(name not in _INDEXING or 0 in arguments[1].shape)
         return graph.schedule.scratch(types[0].dtype, shapes[0])
     result = LOWERINGS[name](Site(graph, name, call.attrs, shapes, types[0].dtype, contents), *arguments)
     # Raw pointers are about to be trusted with these shapes.

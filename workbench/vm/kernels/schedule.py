@@ -2,12 +2,14 @@
 
 import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Protocol
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from workbench.ir import Constant
 from workbench.vm.kernels.codegen.builder import Builder, Source
 from workbench.vm.kernels.codegen.values import ITEMSIZE
 from workbench.vm.kernels.views import View, ceil_div
@@ -18,6 +20,9 @@ Words = dict[str, int | View]
 
 # About five microseconds, below which waking another thread costs more than it saves.
 _PARALLEL_CYCLES = 16_000
+_CYCLES_BETWEEN_INTERRUPTS, _MOST_SLICES = 50_000_000, 256
+
+_precomputed: WeakKeyDictionary[Constant, dict[Hashable, NDArray[Any]]] = WeakKeyDictionary()
 
 
 class NoKernel(Exception):
@@ -38,10 +43,13 @@ def _generate(generator: Generator, target: Target) -> Source:
 
 
 class Schedule:
-    def __init__(self, target: Target, threads: int, kernels: dict[str, Kernel]) -> None:
+    def __init__(
+        self, target: Target, threads: int, kernels: dict[str, Kernel], constants: Mapping[int, Constant]
+    ) -> None:
         self.target = target
         self.threads = threads
         self._kernels = kernels  # By source text, shared with the planner's other schedules.
+        self._constants = constants  # By the number of their input.
         self._launches: list[Launch] = []
         self._tables: list[NDArray[Any]] = []
         self._scratch_bytes = 0
@@ -62,7 +70,29 @@ class Schedule:
         kernel = self._kernels.setdefault(source.text, Kernel(type(generator).__name__))
         values = (words[name] for name in source.words)
         resolved = tuple(value.pointer if isinstance(value, View) else int(value) for value in values)
-        self._launches.append(Launch(kernel, resolved, parallel=self.threads > 1 and cycles >= _PARALLEL_CYCLES))
+        is_parallel = self.threads > 1 and cycles >= _PARALLEL_CYCLES
+        self._launches.append(Launch(kernel, resolved, is_parallel, int(cycles)))
+
+    def launch_in_order(self, generator: Generator, words: Words, count: int, cycles: float) -> None:
+        """Cover `range(count)` by launches from a `start` to a `stop`, so that an interrupt can come between them."""
+        slices = min(count, _MOST_SLICES, 1 + int(cycles) // _CYCLES_BETWEEN_INTERRUPTS)
+        for at in range(slices):
+            stretch = {"start": count * at // slices, "stop": count * (at + 1) // slices}
+            self.launch(generator, words | stretch, cycles / slices)
+
+    def precomputed(self, view: View, key: Hashable, make: Callable[[NDArray[Any]], NDArray[Any]]) -> View | None:
+        """A table of `make(contents)` if the view is of a constant. It is made once for all plans with this `key`."""
+        constant = self._constants.get(view.pointer.index) if view.pointer.space is Space.INPUT else None
+        if constant is None:
+            return None
+        made, geometry = (
+            _precomputed.setdefault(constant, {}),
+            (key, view.pointer.byte_offset, view.shape, view.strides),
+        )
+        if geometry not in made:
+            strides = [stride * ITEMSIZE[view.dtype] for stride in view.strides]
+            made[geometry] = make(np.ndarray(view.shape, view.dtype, constant.data, view.pointer.byte_offset, strides))
+        return self.table(made[geometry], made[geometry].dtype.name)
 
     def finish(self, name: str) -> Plan:
         return Plan(name, tuple(self._launches), self._scratch_bytes, tuple(self._tables))

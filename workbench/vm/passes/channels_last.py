@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Call, Constant, Expr, Function, IRModule, Tuple, get_op
+from workbench.ir import Call, Constant, Expr, Function, IRModule, Tuple, TupleGetItem, get_op, leaf_types
 from workbench.transform.manager import FunctionPass, PassContext
 from workbench.vm.kernels.operators import POINTWISE
 from workbench.vm.passes.kinds import (
@@ -44,8 +44,14 @@ class _Layouts:
     def __init__(self) -> None:
         self._stored: dict[Expr, tuple[Expr, Order]] = {}  # By restoring transpose.
         self._transposed: dict[tuple[Expr, Order], Expr] = {}
+        self._shapes: dict[Expr, tuple[Expr, Order]] = {}  # Of stored tensors, by the shape that the program sees.
+        self._splits: set[Expr] = set()
 
     def convert(self, old: Expr, new: Any) -> Expr:
+        if isinstance(new, TupleGetItem) and isinstance(new.tuple_value, Tuple) and new.tuple_value in self._splits:
+            return new.tuple_value.fields[new.index]
+        if isinstance(old, Call) and old.op_name == "split" and new.args[0] in self._stored:
+            return self._split(new, len(leaf_types([old.checked_type])))
         if not (isinstance(old, Call) and old.args and ranked_type(old)):
             return new  # type: ignore[no-any-return]
         name = old.op_name
@@ -55,6 +61,9 @@ class _Layouts:
             return self._pointwise(old, new)
         if name == "concatenate":
             return self._concatenate(new)
+        if name == "dyn.full" and new.args[1] in self._shapes:
+            stored, order = self._shapes[new.args[1]]
+            return self._restored(Call(new.op, [new.args[0], stored], new.attrs), order)
         if new.args[0] in self._stored:
             return self._follow(old, new, *self._stored[new.args[0]])
         return new  # type: ignore[no-any-return]
@@ -88,11 +97,23 @@ class _Layouts:
         stored = Tuple([self._in_order(piece, order) for piece in pieces])
         return self._restored(_again(call, stored, axis=order.index(call.attrs.axis % len(order))), order)
 
+    def _split(self, call: Call, count: int) -> Expr:
+        stored, order = self._stored[call.args[0]]
+        pieces = _again(call, stored, axis=order.index(call.attrs.axis % len(order)))
+        result = Tuple([self._restored(TupleGetItem(pieces, index), order) for index in range(count)])
+        self._splits.add(result)
+        return result
+
     def _follow(self, old: Call, new: Call, stored: Expr, order: Order) -> Expr:
         """Operators whose first argument is stored in `order`."""
         name, attrs, rank = old.op_name, old.attrs, len(order)
         if name in _ALONG_AN_AXIS:
             return self._restored(_again(new, stored, axis=order.index(attrs.axis % rank)), order)
+        if name == "shape_of":
+            shape = _again(new, stored)
+            restored = get_op("take")(shape, Constant(np.argsort(order)), axis=0)
+            self._shapes[restored] = shape, order
+            return restored
         if name == "nn.pad":
             return self._restored(_again(new, stored, pad_width=[attrs.pad_width[axis] for axis in order]), order)
         if name in ("image.resize2d", "nn.upsampling"):

@@ -11,8 +11,9 @@ from workbench.op.window import SPATIAL_LETTERS, both_sides, layout_order
 from workbench.transform.manager import FunctionPass, PassContext
 from workbench.vm.kernels.library.tile import Operands
 from workbench.vm.passes.kinds import ranked_type, rewrite_unfused
-from workbench.vm.passes.panels import aligned, block_words, float_words, integer_words, panels_of
+from workbench.vm.passes.panels import block_words, float_words, integer_words, panels_of
 from workbench.vm.passes.small_integers import SmallIntegers
+from workbench.vm.runtime.memory import aligned
 
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 
@@ -42,10 +43,10 @@ class _Packer:
 
     def pack(self, old: Any, new: Any) -> Any:
         self._integers.note(old, new)
+        if isinstance(old, Call) and old.op_name == "argwhere" and (type_ := ranked_type(old.args[0])) and type_.rank:
+            return _counted_argwhere(new.args[0])
         if is_convolution(old):
             return self._convolution(old, new)
-        if is_convolution(old, "_transpose"):
-            return self._reordered(new)
         if _has_constant_weight(old, "nn.dense", "nn.matmul", "matmul") and new.args[1].data.ndim == 2:
             return self._product(old, new)
         if _has_constant_weight(old, "nn.dense_nbits") and all(isinstance(each, Constant) for each in new.args[2:]):
@@ -71,7 +72,7 @@ class _Packer:
         return self._unshifted(call, result, weights)
 
     def _reordered(self, call: Any) -> Any:
-        """With the outputs last, which is how the kernels read them or pack them quickest."""
+        """With the outputs last, which is how the window kernel reads them."""
         layout = _channels_last_weights(call)
         if call.attrs.kernel_layout == layout:
             return call
@@ -139,6 +140,12 @@ class _Packer:
         return self._made[key]
 
 
+def _counted_argwhere(condition: Expr) -> Expr:
+    """A kernel's result has a shape that is known before it runs, so another must count the elements first."""
+    ones = get_op("cast")(get_op("cast")(condition, dtype="bool"), dtype="int64")
+    return packed.argwhere(condition, get_op("reshape")(get_op("sum")(ones), newshape=[1]))
+
+
 def _has_constant_weight(expr: Expr, *names: str) -> bool:
     if not (isinstance(expr, Call) and expr.op_name in names and isinstance(expr.args[1], Constant)):
         return False
@@ -149,9 +156,9 @@ def has_one_dtype(call: Any) -> bool:
     return len({each.checked_type.dtype for each in (call, *call.args)}) == 1
 
 
-def is_convolution(expr: Any, kind: str = "") -> bool:
+def is_convolution(expr: Any) -> bool:
     """Whether it is one with channels last and constant weights."""
-    if not _has_constant_weight(expr, *(name + kind for name in _CONVOLUTIONS)):
+    if not _has_constant_weight(expr, *_CONVOLUTIONS):
         return False
     return {expr.attrs.data_layout, expr.attrs.out_layout} <= {f"N{_channels_last_weights(expr)[:-2]}C", ""}
 

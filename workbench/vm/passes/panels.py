@@ -3,8 +3,8 @@
 import numpy as np
 
 from workbench.ir import Array
+from workbench.vm.kernels.library.product import cut_into_panels
 from workbench.vm.kernels.library.tile import Operands
-from workbench.vm.runtime.memory import aligned_bytes
 from workbench.vm.target import current_target
 
 _SMALLEST_NARROWED = 4096  # Fewer weights than this stay in cache anyway.
@@ -13,19 +13,8 @@ _SAMPLE = 64
 
 def panels_of(words: Array, operands: Operands, axis: int) -> Array:
     """Cut the last axis into panels, and put the axis that counts them at `axis`."""
-    (*outer, columns), target = words.shape, current_target()
-    width = target.panel_width(columns, np.dtype(operands.dtype).itemsize, operands.spare_registers(target))
-    if columns % width:
-        words = np.pad(words, [(0, 0)] * len(outer) + [(0, -columns % width)])
-    return np.moveaxis(words.reshape(*outer, -1, width), -2, axis)
-
-
-def aligned(array: Array) -> Array:
-    """A read-only copy in which no vector straddles two cache lines."""
-    result = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
-    result[...] = array
-    result.flags.writeable = False
-    return result
+    target, itemsize = current_target(), np.dtype(operands.dtype).itemsize
+    return cut_into_panels(words, target.panel_width(words.shape[-1], itemsize, operands.spare_registers(target)), axis)
 
 
 def float_words(weight: Array) -> tuple[Array, Operands]:

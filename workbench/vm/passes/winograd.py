@@ -14,7 +14,8 @@ from workbench.vm.kernels.library.tile import FLOAT32
 from workbench.vm.kernels.library.winograd_guard import FEWEST_TERMS
 from workbench.vm.passes.kinds import rewrite_unfused
 from workbench.vm.passes.pack_weights import filters_of, has_one_dtype, is_convolution
-from workbench.vm.passes.panels import aligned, panels_of
+from workbench.vm.passes.panels import panels_of
+from workbench.vm.runtime.memory import aligned
 from workbench.vm.target import current_target
 
 # Costs in multiply-adds of the tile, as measured: transforming one number, and fetching a weight from main memory.

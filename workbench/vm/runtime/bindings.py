@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 
 from workbench.analysis import node_cost
+from workbench.analysis.annotate import retyped
 from workbench.analysis.cost import op_calls
 from workbench.ir import (
     Array,
     Call,
+    Constant,
+    Expr,
     Function,
     Fusion,
     Op,
@@ -23,13 +26,14 @@ from workbench.ir import (
     Var,
     leaf_types,
     nest,
+    rewrite,
 )
 from workbench.ir.types import MAX_TRACKED_ELEMENTS
 from workbench.limits import limits
 from workbench.op.result_type import result_type
 from workbench.vm.bytecode import Site
 from workbench.vm.compiler.sites import largest_result
-from workbench.vm.kernels import Planner
+from workbench.vm.kernels import Planner, constant_weights
 from workbench.vm.layout import WORD, Binding
 from workbench.vm.plan import ALIGNMENT, Plan, Pointer, Space
 from workbench.vm.runtime.memory import address_of, aligned_bytes
@@ -38,7 +42,7 @@ from workbench.vm.runtime.values import Slot, Values
 # Work is counted in the operations of a float32 product. Others take longer, and a call of libm far longer.
 _WORK_BETWEEN_INTERRUPTS = 8 * 10**9
 _OTHER_PRODUCT_WORK, _ELEMENT_WORK = 8, 100
-_WORK_PER_FUEL = 64
+_WORK_PER_FUEL, _CYCLES_PER_FUEL = 64, 5
 _MOST_SLICES = 256
 _DYNAMIC_PLANS_KEPT = 4096
 
@@ -84,13 +88,15 @@ class Binder:
         types = [type_ for tag, _ in inputs if (type_ := self._values.type_of(tag))]
         if len(types) < len(inputs):
             return None
+        # A fused function is planned with all its constants, and an operator with its weights.
+        weights = site.call.args if isinstance(site.call.op, Function) else constant_weights(site.call)
         for positions in _contents_to_try(types):
             contents = {position: self._values.fetch(inputs[position]) for position in positions}
             guards = tuple((position, array.tobytes()) for position, array in contents.items())
             nested = _argument_types(site.call, types, contents)
-            key = (site.call.op, site.call.attrs, nested, guards, len(site.output_types))
+            key = (site.call.op, site.call.attrs, weights, nested, guards, len(site.output_types))
             if key not in self._dynamic:
-                call = _concrete_call(site, nested)
+                call = _concrete_call(site, nested, weights)
                 if call and (largest_result(call) or 0) > limits.tensor_bytes:
                     return None
                 self._dynamic[key] = self._plan_now(call, dict(guards)) if call else None
@@ -129,6 +135,7 @@ class Binder:
         first_source = {Space.INPUT: 0, Space.OUTPUT: len(inputs), Space.SCRATCH: len(inputs) + len(outputs)}
         for launch in plan.launches:
             count, stride = parts if launch.parallel else 1, (2 + len(launch.words)) * WORD
+            cost = max(fuel, launch.cycles // _CYCLES_PER_FUEL)
             for part in range(count):
                 start = image.add([part, count])
                 for word in launch.words:
@@ -141,7 +148,7 @@ class Binder:
                         patches += [image.add([0]), source, word.byte_offset]
                 if part % self._threads == 0:
                     at_once = min(self._threads, count - part)
-                    launches += [launch.kernel.address, start, stride, at_once, 1 + fuel * at_once // count]
+                    launches += [launch.kernel.address, start, stride, at_once, 1 + cost * at_once // count]
         places: list[int] = []
         for index, (type_, offset) in enumerate(zip(outputs, offsets, strict=True)):
             planned = 0 if offset is None else self._workspace + offset
@@ -222,13 +229,31 @@ def _argument_types(call: Call, types: Sequence[TensorType], contents: dict[int,
     return tuple(nest(arg.checked_type, leaves, TupleType) for arg in call.args)
 
 
-def _concrete_call(site: Site, types: Sequence[Type]) -> Call | None:
+def _concrete_call(site: Site, types: Sequence[Type], weights: Sequence[Expr | None]) -> Call | None:
     """The site's call on arguments of these types, if they suit it and settle the shapes of its results."""
-    op, attrs = site.call.op, site.call.attrs
-    assert isinstance(op, Op)
+    op: Any = site.call.op
+    args = [
+        weight if isinstance(weight, Constant) else Var("input", type_, known_type=type_)
+        for type_, weight in zip(types, weights, strict=True)
+    ]
     try:
-        result = result_type(op, attrs, types)
+        if isinstance(op, Function):
+            op = _concrete_function(op, [each.checked_type for each in args])
+        result = op.body.checked_type if isinstance(op, Function) else result_type(op, site.call.attrs, types)
     except RelationError:
         return None
-    call = Call(op, [Var("input", type_, known_type=type_) for type_ in types], attrs, known_type=result)
+    call = Call(op, args, site.call.attrs, known_type=result)
     return call if largest_result(call) is not None and len(leaf_types([result])) == len(site.output_types) else None
+
+
+def _concrete_function(function: Function, types: Sequence[Type]) -> Function:
+    params = {
+        old: Var(old.name_hint, type_, known_type=type_) for old, type_ in zip(function.params, types, strict=True)
+    }
+
+    def typed(old: Any, new: Any) -> Any:
+        if isinstance(new, Call) and isinstance(new.op, Op):
+            return new.replace(known_type=result_type(new.op, new.attrs, [each.checked_type for each in new.args]))
+        return params.get(old) or retyped(new)
+
+    return Function(list(params.values()), rewrite(function.body, typed), attrs=function.attrs)

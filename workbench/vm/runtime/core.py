@@ -1,6 +1,7 @@
 """One jitted machine with its bytecode loaded. It runs one call at a time, in slices."""
 
 import ctypes
+import functools
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,7 +12,19 @@ from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter.memory import out_of_memory
 from workbench.interpreter.operators import apply_op, located
 from workbench.interpreter.values import Value
-from workbench.ir import Array, TupleType, Type, dtype_name, nest
+from workbench.ir import (
+    Array,
+    Call,
+    Constant,
+    Function,
+    Tuple,
+    TupleGetItem,
+    TupleType,
+    Type,
+    dtype_name,
+    nest,
+    post_order,
+)
 from workbench.limits import limits
 from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, Instruction, Site
 from workbench.vm.layout import (
@@ -29,6 +42,7 @@ from workbench.vm.layout import (
 )
 from workbench.vm.runtime.bindings import Binder, Bound, known_flops
 from workbench.vm.runtime.encoding import Encoding
+from workbench.vm.runtime.hand_over import hand_over
 from workbench.vm.runtime.jitted import machine_code
 from workbench.vm.runtime.memory import address_of, aligned_bytes, read_words, refused, words
 from workbench.vm.runtime.threads import Workers, python_function
@@ -133,7 +147,10 @@ class Core:
         return outcome
 
     def result(self) -> Value:
-        return self.values.fetch((self.state.result_tag, self.state.result_bits))
+        """To be asked once for a run, since large tensors are handed over and not copied."""
+        return self.values.fetch(
+            (self.state.result_tag, self.state.result_bits), functools.partial(hand_over, self.state)
+        )
 
     def clear(self) -> None:
         """Free all that the run holds."""
@@ -210,8 +227,7 @@ class Core:
             self._install(index, bound)
             return
         started = time.perf_counter_ns()
-        leaves = map(self.values.fetch_input, inputs)
-        result = apply_op(site.call, [nest(arg.checked_type, leaves) for arg in site.call.args])
+        result = self._by_reference(site, inputs)
         self._fallbacks.add(site.name)
         first = (self.state.base - address_of(self._registers)) // SLOT
         for register, value in zip(instruction.outputs, _leaves(result, site.call.checked_type), strict=True):
@@ -221,6 +237,24 @@ class Core:
             self.counters["nanoseconds"][index] += time.perf_counter_ns() - started
             self.counters["calls"][index] += 1
             self.counters["flops"][index] += known_flops(site.call)
+
+    def _by_reference(self, site: Site, inputs: Sequence[Slot]) -> Value:
+        """In NumPy, and a fused function call by call."""
+        call, leaves = site.call, map(self.values.fetch_input, inputs)
+        args = [nest(arg.checked_type, leaves) for arg in call.args]
+        if not isinstance(call.op, Function):
+            return apply_op(call, args)
+        values: dict[Any, Any] = dict(zip(call.op.params, args, strict=True))
+        for term in post_order(call.op.body):
+            if isinstance(term, Call):
+                values[term] = apply_op(term, [values[arg] for arg in term.args])
+            elif isinstance(term, Constant):
+                values[term] = term.data
+            elif isinstance(term, Tuple):
+                values[term] = tuple(values[field] for field in term.fields)
+            elif isinstance(term, TupleGetItem):
+                values[term] = values[term.tuple_value][term.index]
+        return values[call.op.body]
 
     def _install(self, index: int, bound: Bound) -> None:
         if bound.plan.scratch_bytes > self._scratch.size:
@@ -253,6 +287,9 @@ class Core:
 
     def _failure(self, outcome: Exit) -> ExecutionError:
         instruction = self.code.instructions[self.address]
+        if instruction.opcode is Opcode.INVOKE and outcome in (Exit.DIVISION_BY_ZERO, Exit.INDEX_OUT_OF_RANGE):
+            # A kernel says only that it failed. The references say in which operator, and on what.
+            self._by_reference(self.code.sites[instruction.arguments[0]], list(map(self.slot, instruction.inputs)))
         match outcome:
             case Exit.DIVISION_BY_ZERO:
                 return ExecutionError("integer division by zero")

@@ -33,5 +33,13 @@ def aligned_bytes(size: int) -> Array:
     return raw[start : start + size]
 
 
+def aligned(array: Array) -> Array:
+    """A read-only copy in which no vector straddles two cache lines."""
+    result = aligned_bytes(array.nbytes).view(array.dtype).reshape(array.shape)
+    result[...] = array
+    result.flags.writeable = False
+    return result
+
+
 def refused(size: int) -> LimitError:
     return LimitError(f"the program ran out of memory: the system refused {size:,} bytes")

@@ -1,6 +1,7 @@
 """Values crossing between Python and the machine."""
 
 import ctypes
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -79,8 +80,11 @@ class Values:
         slot: Slot = fold_value(value, self._lend_leaf, self._lend_cell)
         return slot
 
-    def fetch(self, root: Slot) -> Value:
-        """A copy that belongs to the caller. A list may be of any length, and a shared part is copied once."""
+    def fetch(self, root: Slot, hand_over: Callable[[int], Any] = lambda tensor: None) -> Value:
+        """A copy that belongs to the caller. A list may be of any length, and a shared part is copied once.
+
+        `hand_over` may give the memory of a counted tensor, which is then not copied.
+        """
         done: dict[Slot, Value] = {}
         stack = [root]
         while stack:
@@ -97,6 +101,9 @@ class Values:
                 done[slot] = tuple(done[field] for field in fields)
             elif kind == DATA:
                 done[slot] = ConstructorValue(self._constructors[slot[0] >> INDEX_SHIFT], map(done.get, fields))
+            elif kind == TENSOR and slot[0] & COUNTED and (memory := hand_over(slot[1])):
+                type_ = self.tensor_types[slot[0] >> INDEX_SHIFT]
+                done[slot] = np.frombuffer(memory, type_.dtype).reshape(type_.concrete_shape)
             else:
                 done[slot] = self._fetch_leaf(*slot)
         return done[root]

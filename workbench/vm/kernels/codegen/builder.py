@@ -3,7 +3,7 @@
 Text is several times quicker to produce than llvmlite's object model, and doubles as the cache key.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -122,6 +122,14 @@ class Builder:
         self._branch(condition, body, end, then=body)
         yield
         self.emit(f"br label %{end}\n{end}:")
+
+    @contextmanager
+    def while_(self, condition: Callable[[], Value]) -> Iterator[None]:
+        test, body, end = self._fresh("test"), self._fresh("loop"), self._fresh("end")
+        self.emit(f"br label %{test}\n{test}:")
+        self._branch(condition(), body, end, then=body)
+        yield
+        self.emit(f"br label %{test}\n{end}:")
 
     def fail_if(self, condition: Value, status: Status) -> None:
         """Return `status` if any lane of `condition` holds."""

@@ -11,7 +11,7 @@ import platformdirs
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 MOST_BYTES = 64 * 2**20
-_KEY = re.compile("k[0-9a-f]{40}")  # The user chooses the folder, so it may hold files that are not ours.
+_KEY = re.compile("[km][0-9a-f]{40}")  # The user chooses the folder, so it may hold files that are not ours.
 
 
 def cache_folder() -> Path:

@@ -7,7 +7,7 @@ For a convolution a row is an output pixel and a run is a row of its window, so 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,7 @@ from workbench.vm.kernels.library.tile import (
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout, Writer
 from workbench.vm.kernels.views import View, ceil_div, coalesce
+from workbench.vm.runtime.memory import aligned
 
 _BANDS_TO_HIDE_A_FETCH = 8  # A panel that this many tiles use arrives from main memory in time.
 
@@ -109,12 +110,23 @@ def _offsets(view: View, axes: slice) -> NDArray[np.int64]:
     return table
 
 
+def cut_into_panels(weight: NDArray[Any], width: int, axis: int) -> NDArray[Any]:
+    """Cut the last axis, and put the axis that counts the panels at `axis`."""
+    *outer, columns = weight.shape
+    if columns % width:
+        weight = np.pad(weight, [(0, 0)] * len(outer) + [(0, -columns % width)])
+    return np.moveaxis(weight.reshape(*outer, -1, width), -2, axis)
+
+
 def pack(schedule: Schedule, right: View, depth_axes: int) -> View:
     """From (*batch, *depth, columns) to panels: (*batch, panel, *depth, width), with zeros past the last column."""
     (*outer, columns), dtype = right.shape, right.dtype
-    width = schedule.target.panel_width(columns, ITEMSIZE[dtype])
+    width = schedule.target.panel_width(columns, 4 if dtype == "float16" else ITEMSIZE[dtype])
     whole, rest = divmod(columns, width)
     at = len(outer) - depth_axes
+    shape = [*outer[:at], ceil_div(columns, width), math.prod(outer[at:]), width]
+    if table := schedule.precomputed(right, (width, at), lambda weight: aligned(cut_into_panels(weight, width, at))):
+        return table.reshaped(shape)
     panels = schedule.scratch(dtype, [*outer[:at], ceil_div(columns, width), *outer[at:], width])
     by_column = panels.moved(at, -2)
     source = right.sliced(-1, 0, whole * width).reshaped([*outer, whole, width])
@@ -123,7 +135,7 @@ def pack(schedule: Schedule, right: View, depth_axes: int) -> View:
         source = right.sliced(-1, whole * width, None).reshaped([*outer, 1, rest])
         last = by_column.sliced(-2, whole, None)
         elementwise.pad(schedule, source, [0] * len(source.shape), schedule.table(0, dtype), Sink.plain(last))
-    return panels.reshaped([*panels.shape[: at + 1], math.prod(outer[at:]), width])
+    return panels.reshaped(shape)
 
 
 def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: Sink, encoding: str = "plain") -> None:

@@ -5,8 +5,11 @@ from workbench.vm.kernels.operators import (  # noqa: F401
     indexing,
     matmul,
     movement,
+    noise,
+    ordering,
     pointwise,
     pooling,
+    recurrent,
     reductions,
     resample,
 )

@@ -13,7 +13,7 @@ from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
 
-def _offsets(graph: Graph, indices: Tensor, data: View, axis: int, mode: str = "fast") -> Tensor:
+def offsets_along(graph: Graph, indices: Tensor, data: View, axis: int, mode: str = "fast") -> Tensor:
     length = data.shape[axis]
     require(length and indices.dtype != "uint64")
     indices = graph.cast(indices, "int64")
@@ -22,6 +22,15 @@ def _offsets(graph: Graph, indices: Tensor, data: View, axis: int, mode: str = "
     else:
         indices = graph.apply("floor_mod" if mode == "wrap" else "checked_index", indices, length)
     return graph.apply("multiply", indices, data.strides[axis])
+
+
+def coordinate_offsets(graph: Graph, indices: Tensor, data: View, first_axis: int = 0) -> Tensor:
+    """The first axis of `indices` runs over coordinates along the data's axes."""
+    count, coordinates = indices.shape[0], graph.view(indices)
+    require(count)
+    rows = (coordinates.sliced(0, at, at + 1).reshaped(indices.shape[1:]) for at in range(count))
+    parts = [offsets_along(graph, row, data, axis) for axis, row in enumerate(rows, start=first_axis)]
+    return functools.reduce(functools.partial(graph.apply, "add"), parts)
 
 
 def _replace_axes(graph: Graph, data: View, axes: range, offsets: Tensor, batch: int = 0) -> Tensor:
@@ -48,14 +57,16 @@ def _take(site: Site, data: Tensor, indices: Tensor) -> Tensor:
     view = graph.view(graph.reshape(data, [size(data)]) if attrs.axis is None else data)
     axis = (attrs.axis or 0) % len(view.shape)
     batch = 0 if attrs.axis is None else attrs.batch_dims + len(indices.shape) * (attrs.batch_dims < 0)
-    return _replace_axes(graph, view, range(axis, axis + 1), _offsets(graph, indices, view, axis, attrs.mode), batch)
+    return _replace_axes(
+        graph, view, range(axis, axis + 1), offsets_along(graph, indices, view, axis, attrs.mode), batch
+    )
 
 
 @lowers("gather")
 def _gather(site: Site, data: Tensor, indices: Tensor) -> Tensor:
     graph, view, axis = site.graph, site.graph.view(data), (site.attrs.axis or 0) % len(data.shape)
     require(all(at == axis or wanted <= view.shape[at] for at, wanted in enumerate(site.shape)))
-    offsets = graph.view(_offsets(graph, indices, view, axis))
+    offsets = graph.view(offsets_along(graph, indices, view, axis))
     base = view.restrided(site.shape, [0 if at == axis else stride for at, stride in enumerate(view.strides)])
     return site.defer(lambda sink: gather(graph.schedule, base, offsets, sink))
 
@@ -63,12 +74,8 @@ def _gather(site: Site, data: Tensor, indices: Tensor) -> Tensor:
 @lowers("gather_nd")
 def _gather_nd(site: Site, data: Tensor, indices: Tensor) -> Tensor:
     graph, batch = site.graph, site.attrs.batch_dims
-    view, coordinates = graph.view(data), graph.view(indices)
-    axes = range(batch, batch + indices.shape[0])
-    require(axes)
-    rows = (coordinates.sliced(0, at, at + 1).reshaped(indices.shape[1:]) for at in range(len(axes)))
-    parts = [_offsets(graph, row, view, axis) for row, axis in zip(rows, axes, strict=True)]
-    return _replace_axes(graph, view, axes, functools.reduce(functools.partial(graph.apply, "add"), parts), batch)
+    view, axes = graph.view(data), range(batch, batch + indices.shape[0])
+    return _replace_axes(graph, view, axes, coordinate_offsets(graph, indices, view, batch), batch)
 
 
 @lowers("one_hot")
