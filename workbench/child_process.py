@@ -51,12 +51,16 @@ class _Child:
     it is sent when the thread that started the child ends.
     """
 
-    def __init__(self, script: Path, args: Sequence[str]) -> None:
+    def __init__(self, preload: Sequence[str]) -> None:
         pipe, null = subprocess.PIPE, subprocess.DEVNULL
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by `close`)
         # Sessions of their own keep our interrupts from them, and let one signal reach all that the child starts.
         self.process = subprocess.Popen(
-            [sys.executable, "-P", str(script), *args], stdin=pipe, stdout=pipe, stderr=self.log, start_new_session=True
+            [sys.executable, "-P", str(_MAIN), *preload],
+            stdin=pipe,
+            stdout=pipe,
+            stderr=self.log,
+            start_new_session=True,
         )
         watch = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)]
         self.watchdog = subprocess.Popen(watch, stdin=pipe, stdout=null, stderr=null, start_new_session=True)
@@ -98,10 +102,10 @@ class ChildProcess:
     It imports the modules in `preload` as it starts. Calls from several threads take turns.
     """
 
-    def __init__(self, script: Path = _MAIN, *, preload: Sequence[str] = ()) -> None:
-        self._script, self._preload = script, preload
+    def __init__(self, *, preload: Sequence[str] = ()) -> None:
+        self._preload = preload
         self._child: _Child | None = None
-        self.lock = threading.RLock()
+        self._lock = threading.RLock()
         atexit.register(self.stop)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget)
@@ -112,7 +116,7 @@ class ChildProcess:
         The function is one that pickle can name, or a script's path and a name in it. An interrupt kills the child.
         """
         request = sys.path, os.getcwd(), pickle.dumps((function, args))
-        with self.lock:
+        with self._lock:
             child, expired = self._running(), threading.Event()
 
             def expire() -> None:
@@ -140,18 +144,11 @@ class ChildProcess:
 
     def warm_up(self) -> None:
         """Start the process without waiting for it, so that it loads while we do something else."""
-        if self.lock.acquire(blocking=False):
+        if self._lock.acquire(blocking=False):
             try:
                 self._running()
             finally:
-                self.lock.release()
-
-    def start(self) -> subprocess.Popen[bytes]:
-        """The process, with pipes to its input and output. What it writes to its error stream is in `log`."""
-        with self.lock:
-            child = self._running()
-            self.log = child.log
-            return child.process
+                self._lock.release()
 
     def stop(self) -> None:
         child, self._child = self._child, None
@@ -161,14 +158,14 @@ class ChildProcess:
     def _running(self) -> _Child:
         if self._child is None or self._child.process.poll() is not None:
             self.stop()
-            self._child = _Child(self._script, self._preload)
+            self._child = _Child(self._preload)
         return self._child
 
     def _forget(self) -> None:
         """A forked copy of us must leave its parent's process alone."""
         if self._child is not None:
             self._child.disown()
-        self._child, self.lock = None, threading.RLock()
+        self._child, self._lock = None, threading.RLock()
 
 
 def _cause_of_death(status: int) -> str:

@@ -118,3 +118,11 @@ def test_pass_of_another_package(tmp_path, monkeypatch, request):
     assert tidy.depth == 2 and isinstance(fuse, wb.transform.FuseOps)
     with pytest.raises(wb.WorkbenchError, match="cannot load Broken from no_such_module"):
         find_passes("Broken")
+
+
+def test_a_pair_and_a_saved_trace_are_reduced():
+    for name, sign in (("a", "+"), ("b", "-")):
+        Path(f"{name}.relay").write_text(f"def @main(%x: float32, %y: float32) {{ tanh(exp(%x) {sign} %y) }}")
+    assert cli("diff a.relay b.relay --save t.wbir --reduce pair").exit_code == 1
+    assert cli("trace t.wbir --reduce loaded").exit_code == 1
+    assert Path("pair/repro.py").exists() and Path("loaded/repro.py").exists()

@@ -136,9 +136,6 @@ def run(
 @options.passes
 @click.option("--optimizer", type=click.Choice(sorted(optimizers.NAMES)), help="Step through an ONNX optimiser.")
 @options.checking
-@click.option(
-    "--reduce", "reduce_to", type=PATH, metavar="FOLDER", help="Save the smallest case of the first bad step."
-)
 @options.setup
 def trace(
     file: Path,
@@ -146,7 +143,6 @@ def trace(
     optimizer: str | None,
     inputs: tuple[Path, ...],
     tolerance: float | None,
-    reduce_to: Path | None,
     **outputs: Any,
 ) -> None:
     """Find the first pass that breaks a program.
@@ -159,17 +155,11 @@ def trace(
     if not holds_trace(file):
         steps = optimizers.NAMES[optimizer]() if optimizer else find_passes(passes or "default")
         traced = debug.trace(file, steps, tolerance=tolerance)
-    elif passes or optimizer or reduce_to:
+    elif passes or optimizer:
         raise click.UsageError(f"{file} is a trace already, so its passes can neither be chosen nor run again")
     else:
         traced = debug.load_trace(file, tolerance=tolerance)
-    traced = _with_inputs(traced, inputs)
-    status = _report(traced, **outputs)
-    if reduce_to and traced.first_bad:
-        case = debug.reduce(traced)
-        case.save(reduce_to)
-        click.echo(f"Reduced to {case.summary}. Run {reduce_to / 'repro.py'} to see it.", err=True)
-    sys.exit(status)
+    sys.exit(_report(_with_inputs(traced, inputs), **outputs))
 
 
 @main.command()
@@ -190,7 +180,14 @@ def diff(
     sys.exit(_report(traced, text=text, **outputs))
 
 
-def _report(traced: debug.Trace, html: Path | None, as_json: bool, save: Path | None, text: str | None = None) -> int:
+def _report(
+    traced: debug.Trace,
+    html: Path | None,
+    as_json: bool,
+    save: Path | None,
+    reduce_to: Path | None,
+    text: str | None = None,
+) -> int:
     _check_outputs(html, save)
     if save:
         traced.save(save)
@@ -205,6 +202,10 @@ def _report(traced: debug.Trace, html: Path | None, as_json: bool, save: Path | 
         write_text(html, html_report(traced))
     if traced.was_interrupted:
         return INTERRUPTED
+    if reduce_to and traced.first_bad:
+        case = debug.reduce(traced)
+        case.save(reduce_to)
+        click.echo(f"Reduced to {case.summary}. Run {reduce_to / 'repro.py'} to see it.", err=True)
     return BAD if traced.first_bad else UNCHECKED if any(s.verdict.kind == "unchecked" for s in traced.steps) else GOOD
 
 

@@ -77,4 +77,7 @@ checking = _together(
     click.option("--html", type=PATH, metavar="REPORT", help="Write a report that needs no kernel or network."),
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table."),
     click.option("--save", type=PATH, metavar="FILE.wbir", help="Save the trace."),
+    click.option(
+        "--reduce", "reduce_to", type=PATH, metavar="FOLDER", help="Save the smallest case of the first bad step."
+    ),
 )
