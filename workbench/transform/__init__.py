@@ -13,10 +13,12 @@ from workbench.transform.manager import (
 from workbench.transform.passes.combine_parallel_dense import CombineParallelDense
 from workbench.transform.passes.common_subexpr import EliminateCommonSubexpr
 from workbench.transform.passes.dead_code import DeadCodeElimination
+from workbench.transform.passes.defuse_ops import DefuseOps
 from workbench.transform.passes.expand_operators import DynamicToStatic, ExpandOperators, LowerQnn
 from workbench.transform.passes.fold_constant import FoldConstant
 from workbench.transform.passes.fold_scale_axis import FoldScaleAxis
 from workbench.transform.passes.fuse_ops import FuseOps
+from workbench.transform.passes.gradient import FirstOrderGradient, Gradient, gradient
 from workbench.transform.passes.infer_type import InferType
 from workbench.transform.passes.inline import Inline
 from workbench.transform.passes.lambda_lift import LambdaLift
@@ -34,14 +36,17 @@ from workbench.transform.rules import Rule, rule
 __all__ = [
     "CombineParallelDense",
     "DeadCodeElimination",
+    "DefuseOps",
     "DynamicToStatic",
     "EliminateCommonSubexpr",
     "ExpandOperators",
     "ExprPattern",
+    "FirstOrderGradient",
     "FoldConstant",
     "FoldScaleAxis",
     "FunctionPass",
     "FuseOps",
+    "Gradient",
     "InferType",
     "Inline",
     "LambdaLift",
@@ -60,6 +65,7 @@ __all__ = [
     "ToGraphNormalForm",
     "default_pipeline",
     "function_pass",
+    "gradient",
     "is_constant",
     "is_op",
     "is_tuple",

@@ -1,10 +1,27 @@
 """Dropping the lets whose variables nothing needs."""
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
 from workbench.analysis.narrowing import is_checked_let
-from workbench.ir import Atom, Call, Expr, Function, IRModule, Let, Op, Schedule, Term, use_counts
+from workbench.ir import (
+    UNIT,
+    Atom,
+    Call,
+    Expr,
+    Function,
+    IRModule,
+    Let,
+    Op,
+    RefCreate,
+    RefWrite,
+    Schedule,
+    Term,
+    Tuple,
+    use_counts,
+)
+from workbench.transform.lets import chain_lets, variable_for
 from workbench.transform.manager import Pass, PassContext, map_functions
 from workbench.transform.purity import Purity
 from workbench.transform.walk import is_alias, rebuild
@@ -13,6 +30,7 @@ from workbench.transform.walk import is_alias, rebuild
 class DeadCodeElimination(Pass):
     """Drop each let whose variable is unused, unless its value writes to a reference or is random or opaque.
 
+    Writes to a cell that nothing can read are dead too.
     A let whose annotation narrows a size is a check, and stays too.
 
     With `inline_once`, a pure value that is used once also takes the place of its variable, except inside a closure.
@@ -20,6 +38,7 @@ class DeadCodeElimination(Pass):
 
     opt_level = 1
     keeps_types = True
+    drops_unread_cells = True
 
     def __init__(self, inline_once: bool = False, ignore_impurity: bool = False) -> None:
         self.inline_once, self.ignore_impurity = inline_once, ignore_impurity
@@ -40,8 +59,12 @@ class DeadCodeElimination(Pass):
 
         # Analysing effects costs more than the sweep, so it waits until a sweep has needed it.
         function = drop_dead_lets(function, is_plainly_removable)
-        if doubts:
+        while doubts:
             function = purity.rewrite_safely(function, lambda each: drop_dead_lets(each, purity.is_removable))
+            # What was written may have been all that read another cell.
+            if not self.drops_unread_cells or (unwritten := _without_unread_writes(function)) is function:
+                break
+            function = unwritten
         if self.inline_once:
             function = purity.rewrite_safely(function, lambda each: _inline_single_uses(each, purity))
         return function
@@ -55,6 +78,22 @@ def _is_plain(value: Expr) -> bool:
         if not isinstance(arg, Atom):
             return False
     return type(value.op) is Op and not value.op.definition.effect
+
+
+def _without_unread_writes(function: Function) -> Function:
+    """A cell cannot be read if its let's variable is used for nothing but writing to it."""
+    uses = use_counts(function)
+    writes = Counter(term.ref for term in uses if type(term) is RefWrite)
+    cells = (term.var for term in uses if type(term) is Let and type(term.value) is RefCreate)
+    unread = {cell for cell in cells if writes[cell] and uses[cell] == writes[cell] + 1}  # The binder counts too.
+
+    def unwritten(old: Expr, new: Expr) -> Expr:
+        if isinstance(new, RefWrite) and new.ref in unread:  # The value may have effects of its own.
+            return chain_lets([(variable_for("v", new.value.known_type), new.value)], Tuple([], known_type=UNIT))
+        return new
+
+    result: Function = rebuild(function, unwritten) if unread else function
+    return result
 
 
 def drop_dead_lets(function: Function, is_removable: Callable[[Expr], bool]) -> Function:

@@ -45,7 +45,8 @@ from workbench.transform.purity import Purity, unless_sizes_clash
 class PartialEvaluate(Pass):
     """Evaluate what is known: operators on constants, calls of known functions, branches, matches and references.
 
-    Recursion is unrolled while known values decide it. Each global may spend `max_steps` steps in inlined calls.
+    Recursion is unrolled while known values decide it. Each global may spend `max_steps` steps in inlined calls,
+    and as many again inside the closures that it makes.
     """
 
     opt_level = 1
@@ -59,8 +60,14 @@ class PartialEvaluate(Pass):
         if evaluated is module:
             return module
         # The evaluator gives every step a let, needed or not.
-        tidy = DeadCodeElimination(inline_once=True).unchecked(unless_sizes_clash(module, evaluated))
+        tidy = _Tidy(inline_once=True).unchecked(unless_sizes_clash(module, evaluated))
         return map_functions(module, lambda name, old: old if evaluated[name] is old else tidy[name])
+
+
+class _Tidy(DeadCodeElimination):
+    """Only the evaluator's own lets go. The program's cells are left for `DeadCodeElimination` to judge."""
+
+    drops_unread_cells = False
 
 
 @dataclass
@@ -82,11 +89,12 @@ class _Evaluator:
         self._recursive_closures: set[Function] = set()
         self._globals: dict[str, Closure] = {}
         self._entered_at: dict[Function, list[int]] = {}  # The residual depth of each activation under way.
-        self._inlined_calls = self._steps_left = 0
+        self._inlined_calls = self._open_closures = 0
+        self._steps_left = [0, 0]  # Outside closures and inside them, so that many closures cannot starve the rest.
         self._has_progressed = False
 
     def specialise(self, name: str, max_steps: int) -> Function:
-        self._steps_left, self._has_progressed = max_steps, False
+        self._steps_left, self._has_progressed = [max_steps, max_steps], False
         closure = self._global(name)
         result: Function = run_task(self._residual_function(closure, depth=0))
         return result if self._has_progressed else closure.function
@@ -111,7 +119,7 @@ class _Evaluator:
         return result
 
     def _block(self, block: Block, frame: _Frame, out: Residual) -> Task[Value]:
-        self._steps_left -= (len(block.steps) + 1) * bool(self._inlined_calls)
+        self._steps_left[bool(self._open_closures)] -= (len(block.steps) + 1) * bool(self._inlined_calls)
         for step, after in zip_longest(block.steps, block.steps[1:]):
             inputs = [self._value(each, frame) for each in operands(step)]
             if isinstance(step, Binding):
@@ -189,7 +197,8 @@ class _Evaluator:
 
     def _may_inline(self, call: Call, callee: Closure, args: list[Value], out: Residual) -> bool:
         function = callee.function
-        if self._steps_left <= 0 or not is_optimisable(function) or len(call.type_args) != len(function.type_params):
+        is_spent = self._steps_left[bool(self._open_closures)] <= 0
+        if is_spent or not is_optimisable(function) or len(call.type_args) != len(function.type_params):
             return False
         if depths := self._entered_at.get(function):
             return depths[-1] == out.depth  # Past a branch that is not decided, unrolling need never end.
@@ -224,7 +233,9 @@ class _Evaluator:
         closure.captured.update(
             {each: value if each is itself else frame.values[each] for each in schedule.captures(function)}
         )
+        self._open_closures += 1
         out.bind(variable, (yield self._residual_function(closure, out.depth)))
+        self._open_closures -= 1
         return value
 
     def _residual_function(self, closure: Closure, depth: int) -> Task[Function]:
