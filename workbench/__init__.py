@@ -71,7 +71,9 @@ if _typing.TYPE_CHECKING:
     from workbench import backends, debug, draw, formats, prelude, testing, vm, widgets
     from workbench.debug import assert_same_program, compare, fuzz, load_trace, onnx_pass, optimizers, reduce, trace
     from workbench.formats import parse
+    from workbench.formats import parse as fromtext
     from workbench.formats.onnx import from_onnx, to_onnx
+    from workbench.vm.executor import create_executor
 
 __version__ = "0.1.0"
 
@@ -80,10 +82,12 @@ _LAZY = {
     "backends": "backends:",
     "compare": "debug:compare",
     "assert_same_program": "debug:assert_same_program",
+    "create_executor": "vm.executor:create_executor",
     "debug": "debug:",
     "draw": "draw:",
     "formats": "formats:",
     "from_onnx": "formats.onnx:from_onnx",
+    "fromtext": "formats:parse",
     "fuzz": "debug:fuzz",
     "load_trace": "debug:load_trace",
     "onnx_pass": "debug:onnx_pass",
@@ -96,6 +100,7 @@ _LAZY = {
     "trace": "debug:trace",
     "vm": "vm:",
     "widgets": "widgets:",
+    **dict.fromkeys(("adt", "expr", "function", "ty"), "ir:"),  # Relay's submodules: `relay.expr.Call`.
 }
 
 __all__ = [
@@ -159,10 +164,12 @@ __all__ = [
     "bind",
     "compare",
     "const",
+    "create_executor",
     "debug",
     "draw",
     "formats",
     "from_onnx",
+    "fromtext",
     "fuzz",
     "limits",
     "load",

@@ -55,7 +55,7 @@ def test_type_variables():
     x = wb.Var("x", wb.TupleType([a, b]))
     function = wb.Function([x], x, type_params=[a])
     assert (analysis.bound_type_vars(function), analysis.free_type_vars(function)) == ([a], [b])
-    assert analysis.all_type_vars(wb.FuncType([b], a, [a])) == [b, a]
+    assert analysis.all_type_vars(wb.FuncType([b], a, [a])) == [a, b]
 
 
 def test_cost_counts_a_fused_function_once_and_without_its_inner_traffic():

@@ -166,3 +166,5 @@ def test_a_misuse_is_a_type_error(body, message):
 def test_stop_fusion_outlasts_the_default_pipeline():
     module = program("exp(annotation.stop_fusion(nn.relu(%a)))", [GRID])
     assert op_counts(wb.transform.Sequential(wb.transform.default_pipeline())(module))["annotation.stop_fusion"] == 1
+    assert wb.vm.compile(module).fallbacks == []
+    assert wb.run(program("annotation.stop_fusion((%a, -%a)).1", [GRID]), [GRID]).tolist() == (-GRID).tolist()

@@ -15,7 +15,7 @@ POWER = "def @power(%b: int32, %k: int32) -> int32 { if (%k == 0) { 1 } else { %
 
 def test_a_normal_form_binds_a_shared_node_in_the_block_that_holds_its_uses():
     before = "%0 = %n * %n; if (%n > 0) { %0 + 1 } else { %0 }"
-    after = "let %c = %n > 0; let %s = %n * %n; if (%c) { let %t = %s + 1; %t } else { %s }"
+    after = "let %z = 0; let %c = %n > %z; let %s = %n * %n; if (%c) { let %o = 1; let %t = %s + %o; %t } else { %s }"
     assert_becomes(transform.ToANormalForm(), before, after)
     assert_becomes(transform.ToANormalForm(), after, after)
     assert_becomes(transform.ToGraphNormalForm(), after, before)

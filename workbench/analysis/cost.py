@@ -14,6 +14,7 @@ from workbench.ir import (
     Op,
     Program,
     Type,
+    UnknownOp,
     post_order,
     roots_of,
     tensor_types,
@@ -42,8 +43,9 @@ def op_counts(program: Program) -> Counter[str]:
 
 
 def opaque_ops(program: Program) -> Counter[str]:
-    """The operators that are carried along without being understood, as `domain.OpType`, with their counts."""
-    return Counter(call.attrs.name for call in op_calls(program) if call.op_name == "opaque")
+    """The operators that are carried along without being understood, with their counts. ONNX's are `domain.OpType`."""
+    calls = (call for call in op_calls(program) if call.op_name == "opaque" or isinstance(call.op, UnknownOp))
+    return Counter(str(call.op_name) if isinstance(call.op, UnknownOp) else call.attrs.name for call in calls)
 
 
 def node_cost(expr: Expr) -> Cost:

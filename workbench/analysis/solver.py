@@ -16,6 +16,7 @@ from workbench.ir import (
     TupleType,
     Type,
     TypeRelation,
+    UnknownOp,
     describe,
     get_op,
     types_within,
@@ -76,6 +77,8 @@ class Solver:
             try:
                 return result_type(call.op, call.attrs, inputs)  # type: ignore[arg-type]
             except RelationError as error:
+                if isinstance(call.op, UnknownOp):
+                    raise type_error(node, str(error), "a dump gives such a call its type with /* ty=... */") from None
                 shown = " and ".join(map(str, inputs)) or "no input"
                 raise type_error(node, f"{call.op_name} cannot take {shown}", str(error)) from error.__cause__
 

@@ -1,11 +1,12 @@
 """The variables and type variables of a program, and whether they are bound as they must be."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from workbench.analysis.solver import type_error
 from workbench.ir import (
-    UNIT,
     Call,
+    Constructor,
     Expr,
     Function,
     FuncType,
@@ -15,9 +16,7 @@ from workbench.ir import (
     Type,
     TypeVar,
     Var,
-    post_order,
     roots_of,
-    types_within,
 )
 from workbench.ir.scopes import VariableScan
 
@@ -52,30 +51,42 @@ def check_scoping(function: Function, order: list[Term]) -> None:
         raise type_error(user if isinstance(user, Expr) else var, f"%{var.name_hint} {reason}")
 
 
-def _written_types(subject: Expr | Type) -> Iterator[Type]:
-    if isinstance(subject, Type):
-        yield subject
-        return
-    for term in post_order(subject):
-        if isinstance(term, Var) and term.type_annotation:
-            yield term.type_annotation
-        elif isinstance(term, Call):
-            yield from term.type_args
-        elif isinstance(term, Function):  # It binds its type parameters as its type does.
-            yield FuncType(term.type_params, term.ret_type or UNIT, term.type_params)
+def _type_vars(subject: Expr | Type, module: IRModule | None) -> Iterator[tuple[TypeVar, bool]]:
+    """Each mention of a type variable in Relay's order, binders first, and whether it binds."""
+    pending: list[Any] = [subject]
+    seen: set[int] = set()
+    while pending:
+        item = pending.pop()
+        if item is None or id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, TypeVar):
+            yield item, False
+        elif isinstance(item, Function | FuncType):
+            yield from ((param, True) for param in item.type_params)
+        elif isinstance(item, Constructor) and module is not None and item.belong_to in module:
+            yield from ((param, True) for param in module[item.belong_to].type_vars)
+        pending += reversed(_parts(item))
+
+
+def _parts(item: Any) -> list[Any]:
+    if isinstance(item, Type):
+        return list(item.parts())
+    if isinstance(item, Call):
+        return [item.op, *item.type_args, *item.args]
+    return [*item.children(), getattr(item, "type_annotation", None), getattr(item, "ret_type", None)]
 
 
 def all_type_vars(subject: Expr | Type, module: IRModule | None = None) -> list[TypeVar]:
     """The type variables in a type, or in an expression's annotations, in order of first appearance."""
-    parts = (part for written in _written_types(subject) for part in types_within(written))
-    return list(dict.fromkeys(part for part in parts if isinstance(part, TypeVar)))
+    return list(dict.fromkeys(var for var, _ in _type_vars(subject, module)))
 
 
 def bound_type_vars(subject: Expr | Type, module: IRModule | None = None) -> list[TypeVar]:
-    parts = (part for written in _written_types(subject) for part in types_within(written))
-    return list(dict.fromkeys(param for part in parts if isinstance(part, FuncType) for param in part.type_params))
+    """Those that a function binds. With `module`, so are the parameters of each data type whose constructor is used."""
+    return list(dict.fromkeys(var for var, binds in _type_vars(subject, module) if binds))
 
 
 def free_type_vars(subject: Expr | Type, module: IRModule | None = None) -> list[TypeVar]:
-    bound = set(bound_type_vars(subject))
-    return [var for var in all_type_vars(subject) if var not in bound]
+    bound = set(bound_type_vars(subject, module))
+    return [var for var in all_type_vars(subject, module) if var not in bound]

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from workbench.analysis.cost import op_calls
+from workbench.analysis.devices import annotated_places
 from workbench.backends.backend import Backend, labelled
 from workbench.errors import WorkbenchError
 from workbench.ir import (
@@ -63,6 +64,7 @@ class PlaceOperators(Pass):
 
     `pins` maps the name of an ONNX node, or of an operator, to a backend. `policy(call, candidates)` picks among
     the backends that support a call, or gives None for the first. A fused function stays whole if it can.
+    A call that TVM's annotations give to a compiler or a device goes to the backend of that name, if there is one.
     """
 
     def __init__(
@@ -85,7 +87,8 @@ class PlaceOperators(Pass):
 
     def _place(self, root: Function) -> Function:
         order = post_order(root)
-        choices = {call: self._choose(call, pinned) for call, pinned in self._calls(order).items()}
+        places: Mapping[Any, str] = annotated_places(root)
+        choices = {call: self._choose(call, pinned, places.get(call)) for call, pinned in self._calls(order).items()}
         groups = _groups(order)
         whole = {group: placed for group in groups if (placed := _placed_whole(group, choices))}
         done: dict[Term, Any] = dict(whole.items())
@@ -114,12 +117,14 @@ class PlaceOperators(Pass):
                 calls.update(dict.fromkeys(op_calls(term), written))
         return calls
 
-    def _choose(self, call: Any, written: tuple[str, str] | None) -> tuple[str, str]:
+    def _choose(self, call: Any, written: tuple[str, str] | None, place: str | None) -> tuple[str, str]:
         pin = next((name for name in (*call.origin, call.op_name) if name in self.pins), None)
         if pinned := (self.pins[pin], f"pinned by {pin}") if pin else written:
             if not self.backends[pinned[0]].supports(call):
                 raise WorkbenchError(f"{_named(call)} is pinned to {pinned[0]}, which does not support it")
             return pinned
+        if place is not None and place in self.backends and self.backends[place].supports(call):
+            return place, "annotated"
         supporting = (label for label, backend in self.backends.items() if backend.supports(call))
         first = next(supporting, None)
         if first is None:

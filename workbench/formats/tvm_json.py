@@ -8,7 +8,7 @@ import json
 import math
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -62,19 +62,20 @@ _BOXES: dict[str, Callable[[str], object]] = {
     "runtime.BoxInt": int,
     "runtime.BoxFloat": float,
     "runtime.BoxBool": lambda text: text.lower() in ("true", "1"),
-    "Op": ir.get_op,
+    "Op": lambda name: ir.find_op(name) or ir.unknown_op(name),
 }
 # A C++ `int` is stored as its digits, and an `Integer` as the digits of its row. These are the `Integer`s.
 _BOXED_INTEGERS = {
     "GatherAttrs": ("axis",),
     "GatherNDAttrs": ("batch_dims", "index_rank"),
     "RepeatAttrs": ("repeats", "axis"),
+    "ReverseSequenceAttrs": ("seq_axis", "batch_axis"),
     "ScanopAttrs": ("axis", "exclusive"),
     "ScatterElementsAttrs": ("axis",),
     "SplitAttrs": ("indices_or_sections",),
     "StackAttrs": ("axis",),
     "TakeAttrs": ("batch_dims", "axis"),
-    "TopKAttrs": ("k",),
+    "TopkAttrs": ("k",),
 }
 _DTYPE_KINDS = {0: "int", 1: "uint", 2: "float", 6: "bool"}
 _UNFINISHED = object()
@@ -129,6 +130,7 @@ class _Table:
         self._decoded: dict[int, Any] = {0: None}
         self._sources: dict[str, ir.Source] = {}
         self._depths: dict[int, int] = {}
+        self._references: set[tuple[str, str]] = set()  # The attributes of unknown operators that were seen to be rows.
 
     def decode(self, reference: int | str) -> Task[Any]:
         index = int(reference)
@@ -170,6 +172,8 @@ class _Table:
                 return self._var(fields)
             case "Call":
                 return self._call(fields)
+            case "VirtualDevice":
+                return self._device(fields)
             case "IRModule":
                 return self._module(fields)
         return f"<{key}>"  # One of TVM's own, such as a target. It is harmless as an attribute, and refused elsewhere.
@@ -204,7 +208,10 @@ class _Table:
 
     def _call(self, fields: dict[str, str]) -> Task[Any]:
         op, args = (yield self.decode(fields["op"])), (yield self.decode(fields["args"]))
-        attrs = (yield self._attributes(op, self._rows[int(fields["attrs"])])) if isinstance(op, ir.Op) else None
+        if isinstance(op, ir.UnknownOp):
+            attrs = yield self._unknown_attributes(fields)
+        else:
+            attrs = (yield self._attributes(op, self._rows[int(fields["attrs"])])) if isinstance(op, ir.Op) else None
         return make_node("relay.Call", op=op, args=args, attrs=attrs, provenance=self._provenance(fields))
 
     def _attributes(self, op: ir.Op, row: dict[str, Any]) -> Task[dict[str, Any]]:
@@ -224,7 +231,34 @@ class _Table:
             return field.annotation(text)
         if field.annotation is bool and text in ("0", "1"):
             return text == "1"
-        return self.decode(text) if text.isdecimal() else text
+        is_row = text.isdecimal() and (field.annotation is not str or self._holds_text(int(text)))
+        return self.decode(text) if is_row else text
+
+    def _holds_text(self, index: int) -> bool:
+        return index < len(self._rows) and self._rows[index]["type_key"] in ("runtime.String", "VirtualDevice")
+
+    def _unknown_attributes(self, call: dict[str, str]) -> Task[ir.UnknownAttrs]:
+        """With no declaration to go by: TVM numbers rows depth first, so an object's own rows come right after it."""
+        index = int(call["attrs"])
+        key, stored = self._rows[index]["type_key"], self._rows[index].get("attrs", {})
+        others = {value for name, value in call.items() if name != "attrs"}
+        following = index + 1
+        while str(following) not in others and (found := [n for n, text in stored.items() if text == str(following)]):
+            self._references.add((key, found[0]))
+            following = self._last_row(following) + 1
+        written = {}
+        for name, text in stored.items():
+            written[name] = (yield self.decode(text)) if (key, name) in self._references else _number_or_text(text)
+        result_type = yield self.decode(call.get("_checked_type_", 0))
+        return ir.UnknownAttrs.make(**written).replace(result_type=result_type)
+
+    def _last_row(self, index: int) -> int:
+        return max([index, *(self._last_row(each) for each in self._rows[index].get("data", ()) if each > index)])
+
+    def _device(self, fields: dict[str, str]) -> str:
+        """As TVM prints it, but for the details of the target."""
+        numbers = {"device_type": fields["device_type_int"], "virtual_device_id": fields["virtual_device_id"]}
+        return f"VirtualDevice({', '.join(f'{key}={n}' for key, n in numbers.items() if int(n) >= 0) or '?'})"
 
     def _module(self, fields: dict[str, str]) -> Task[Any]:
         functions = yield self.decode(fields["functions"])
@@ -244,6 +278,13 @@ class _Table:
 
 def _text(row: dict[str, Any]) -> str:
     return str(row.get("repr_str", ""))
+
+
+def _number_or_text(text: str) -> int | float | str:
+    for read in (int, float):
+        with suppress(ValueError):
+            return read(text)
+    return text
 
 
 def _decode_tensor(text: str) -> ir.Array:

@@ -11,6 +11,24 @@ from workbench.ir.scopes import free_vars
 from workbench.ir.types import GlobalTypeVar
 
 
+class _ByName(dict[str, Any]):
+    """Keyed by name. As in Relay, a `GlobalVar` or a `GlobalTypeVar` finds the same entry."""
+
+    def __missing__(self, key: Any) -> Any:
+        if isinstance(key, GlobalVar | GlobalTypeVar):
+            return self[key.name_hint]
+        raise KeyError(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        super().__setitem__(_name(key), value)
+
+    def __contains__(self, key: Any) -> bool:
+        return super().__contains__(getattr(key, "name_hint", key))
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return super().get(getattr(key, "name_hint", key), default)
+
+
 @node("relay.IRModule")
 class IRModule(Node):
     """Functions and data types by name. `attrs` holds notes outside equality, such as a model's output names."""
@@ -24,7 +42,7 @@ class IRModule(Node):
 
     def __post_init__(self) -> None:
         functions, definitions = self.functions or {}, self.type_definitions or {}
-        vars(self).update(functions={}, type_definitions={}, attrs=dict(self.attrs))
+        vars(self).update(functions=_ByName(), type_definitions=_ByName(), attrs=dict(self.attrs))
         for name, definition in definitions.items():
             self[name] = definition
         for name, function in functions.items():
@@ -87,6 +105,19 @@ class IRModule(Node):
         header: GlobalTypeVar = self[GlobalTypeVar(name)].header
         return header
 
+    def get_global_type_vars(self) -> list[GlobalTypeVar]:
+        return [definition.header for definition in self.type_definitions.values()]
+
+    def get_type(self, name: str) -> tuple[GlobalTypeVar | Constructor, ...]:
+        """A data type and then its constructors: `List, Cons, Nil = mod.get_type("List")`."""
+        definition = self[GlobalTypeVar(name)]
+        return (definition.header, *definition.constructors)
+
+    def functions_items(self) -> list[tuple[GlobalVar, Function]]:
+        return [(GlobalVar(name), self.functions[name]) for name in sorted(self.functions)]
+
+    update_func = __setitem__
+
     @property
     def constructors(self) -> list[Constructor]:
         return [each for definition in self.type_definitions.values() for each in definition.constructors]
@@ -96,6 +127,8 @@ class IRModule(Node):
             if name_or_tag in (constructor.name_hint, constructor.tag):
                 return constructor
         raise WorkbenchError(f"the module has no constructor {name_or_tag}")
+
+    get_constructor = constructor
 
     def update(self, other: "IRModule") -> None:
         """Add all that `other` defines, replacing what has the same name."""

@@ -113,7 +113,8 @@ class Op(Atom):
         if len(inputs) < self.num_inputs or len(args) > count + len(names):
             raise WorkbenchError(f"{self.name} takes ({', '.join([*definition.inputs, *names])})")
         attrs.update(zip(names, args[count:], strict=False))
-        beside = inputs if definition.fusion is Fusion.BROADCAST else ()
+        # A quantised operator's numbers are scales and zero points, which have dtypes of their own.
+        beside = inputs if definition.fusion is Fusion.BROADCAST and not self.name.startswith("qnn.") else ()
         return Call(self, [as_expr(value, beside) for value in inputs], attrs)
 
     def __str__(self) -> str:

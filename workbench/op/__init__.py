@@ -39,6 +39,8 @@ class Namespace:
         full_name = self._prefix + name
         if found := BUILDERS.get(full_name) or find_op(full_name):
             return found
+        if full_name == "qnn.op":  # Relay has the same functions under both names.
+            return self
         if name in dir(self):
             return Namespace(f"{full_name}.")
         raise AttributeError(f"there is no operator {full_name}")

@@ -6,6 +6,16 @@ from workbench.ir import DType, Expr
 from workbench.op.expansion import define
 
 _MARK: dict[str, Any] = {"flops": lambda *ignored: 0, "is_foldable": False}
+DEVICE_TYPES = {
+    1: "cpu",
+    2: "cuda",
+    4: "opencl",
+    7: "vulkan",
+    8: "metal",
+    10: "rocm",
+    12: "ext_dev",
+    16: "hexagon",
+}  # DLPack's.
 UNCONSTRAINED = "VirtualDevice(?)"
 
 

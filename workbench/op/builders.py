@@ -1,9 +1,11 @@
 """Relay's Python functions, where they differ from the operator that they call in arguments, defaults or result."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from workbench.ir import Call, Expr, TupleWrapper, as_expr, const, get_op
+from workbench.op.annotation import DEVICE_TYPES
 from workbench.op.window import both_sides, per_axis
 
 BUILDERS: dict[str, Callable[..., Any]] = {}
@@ -56,7 +58,9 @@ def leaky_relu(data: Expr, alpha: float = 0.01) -> Expr:
 
 
 @_builds("nn.pad")
-def pad(data: Expr, pad_width: Sequence[Sequence[int]], pad_value: Any = 0, pad_mode: str = "constant") -> Expr:
+def pad(data: Expr, pad_width: Any, pad_value: Any = 0, pad_mode: str = "constant") -> Expr:
+    if isinstance(pad_width, Expr):
+        return get_op("dyn.nn.pad")(data, pad_width, as_expr(pad_value, [data]), pad_mode)
     return get_op("nn.pad")(data, as_expr(pad_value, [data]), pad_width, pad_mode)
 
 
@@ -68,8 +72,8 @@ def split(data: Expr, indices_or_sections: int | Sequence[int], axis: int = 0) -
 
 
 @_builds("topk")
-def topk(*args: Any, **attrs: Any) -> Expr | TupleWrapper:
-    call = get_op("topk")(*args, **attrs)
+def topk(data: Expr, k: Any = 1, *args: Any, **attrs: Any) -> Expr | TupleWrapper:
+    call = get_op("dyn.topk" if isinstance(k, Expr) else "topk")(data, k, *args, **attrs)
     return TupleWrapper(call, 2) if call.attrs.ret_type == "both" else call
 
 
@@ -124,3 +128,89 @@ def strided_slice(
     bounds = (begin, end, [1] if strides is None else strides)
     name = "dyn.strided_slice" if any(isinstance(bound, Expr) for bound in bounds) else "strided_slice"
     return get_op(name)(data, *bounds, axes, slice_mode)
+
+
+def _static_or_dynamic(name: str, *inputs: Any, computed: Any, **attrs: Any) -> Call:
+    return get_op(f"dyn.{name}" if isinstance(computed, Expr) else name)(*inputs, computed, **attrs)
+
+
+for _name in ("zeros", "ones"):
+    BUILDERS[_name] = partial(
+        lambda name, shape, dtype=None: _static_or_dynamic(name, computed=shape, dtype=dtype), _name
+    )
+
+
+@_builds("expand_dims")
+def expand_dims(data: Expr, axis: Any, num_newaxis: int = 1) -> Expr:
+    return _static_or_dynamic("expand_dims", data, computed=axis, num_newaxis=num_newaxis)
+
+
+@_builds("one_hot")
+def one_hot(indices: Expr, on_value: Any, off_value: Any, depth: Any = 1, axis: int = -1, dtype: str = "") -> Expr:
+    return _static_or_dynamic("one_hot", indices, on_value, off_value, computed=depth, axis=axis, dtype=dtype)
+
+
+@_builds("collapse_sum_to")
+def collapse_sum_to(data: Expr, shape: Sequence[int]) -> Expr:
+    return get_op("collapse_sum_to")(data, const(list(shape), "int32"), shape)
+
+
+@_builds("std")
+def std(*args: Any, **attrs: Any) -> Expr:
+    return get_op("sqrt")(variance(*args, **attrs))
+
+
+def _with_defaults(name: str, **defaults: Any) -> None:
+    """For the inputs and attributes to which only Relay's Python function gives a default."""
+
+    def build(*args: Any, **attrs: Any) -> Expr | TupleWrapper:
+        op = get_op(name)
+        given = [*op.definition.inputs, *(field.name for field in op.attrs_class.declared_fields)][: len(args)]
+        built = _spelling_out_windows(name, 2) if "padding" in op.attrs_class.defaults else op
+        call = built(*args, **{key: value for key, value in defaults.items() if key not in given} | attrs)
+        count = _RESULT_COUNTS.get(name, lambda attrs: 0)(call.attrs)
+        return TupleWrapper(call, count) if count else call
+
+    BUILDERS[name] = build
+
+
+_RESULT_COUNTS: dict[str, Callable[[Any], int]] = {
+    "vision.get_valid_counts": lambda attrs: 3,
+    "vision.non_max_suppression": lambda attrs: 2 * attrs.return_indices,
+    "vision.all_class_non_max_suppression": lambda attrs: 2 if attrs.output_format == "onnx" else 3,
+}
+_with_defaults("vision.get_valid_counts")
+_with_defaults("vision.non_max_suppression", max_output_size=-1, iou_threshold=0.5)
+_with_defaults(
+    "vision.all_class_non_max_suppression", max_output_boxes_per_class=-1, iou_threshold=-1.0, score_threshold=-1.0
+)
+_with_defaults("qnn.quantize", out_dtype="int8")
+_with_defaults("qnn.requantize", out_dtype="int8")
+_with_defaults("qnn.dequantize", out_dtype="float32")
+_with_defaults("qnn.batch_matmul", out_dtype="int32", transpose_b=True)
+_with_defaults("qnn.avg_pool2d")
+for _name in ("qnn.conv2d", "qnn.conv2d_transpose", "qnn.dense"):
+    _with_defaults(_name, out_dtype="int32")
+
+
+@_builds("qnn.leaky_relu")
+def qnn_leaky_relu(x: Expr, alpha: float, *args: Any, **inputs: Any) -> Expr:
+    return get_op("qnn.leaky_relu")(x, *args, **inputs, alpha=alpha)
+
+
+def _virtual_device(device: str) -> str:
+    """`"cuda"` or `"cuda:1"` as TVM prints it. Any other name stays as it is."""
+    name, _, index = device.partition(":")
+    kind = next((number for number, each in DEVICE_TYPES.items() if each == name), None)
+    return device if kind is None else f"VirtualDevice(device_type={kind}, virtual_device_id={index or 0})"
+
+
+@_builds("on_device")
+@_builds("annotation.on_device")
+def on_device(body: Expr, device: str, constrain_result: bool = False, constrain_body: bool = True) -> Expr:
+    return get_op("on_device")(body, _virtual_device(device), constrain_result, constrain_body)
+
+
+@_builds("device_copy")
+def device_copy(data: Expr, src_device: str, dst_device: str) -> Expr:
+    return get_op("device_copy")(data, _virtual_device(src_device), _virtual_device(dst_device))

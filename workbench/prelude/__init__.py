@@ -47,8 +47,14 @@ class Prelude:
 
     def get_type(self, name: str) -> tuple[GlobalTypeVar | Constructor, ...]:
         """A data type and then its constructors: `List, Cons, Nil = p.get_type("List")`."""
-        definition = self.mod[GlobalTypeVar(name)]
-        return (definition.header, *definition.constructors)
+        return self.mod.get_type(name)
+
+    def get_var(self, canonical: str, dtype: str | None = None) -> GlobalVar:
+        """A function by name. Relay adds `_dtype` to the names of those that exist once for each dtype."""
+        typed = f"{canonical}_{dtype}"
+        return self.mod.get_global_var(typed if typed in self.mod else canonical)
+
+    get_global_var = get_var
 
     if TYPE_CHECKING:
 

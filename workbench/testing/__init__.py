@@ -2,6 +2,7 @@
 
 from workbench.inputs import random_inputs
 from workbench.testing import inception_v3, lstm, mlp, mobilenet, resnet, transformer
+from workbench.testing.passes import run_infer_type, run_opt_pass
 from workbench.testing.programs import FEATURES, random_program
 from workbench.testing.workload import create_workload, with_weights
 
@@ -15,6 +16,8 @@ __all__ = [
     "random_inputs",
     "random_program",
     "resnet",
+    "run_infer_type",
+    "run_opt_pass",
     "transformer",
     "with_weights",
 ]

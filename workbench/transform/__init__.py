@@ -1,7 +1,9 @@
 """The pass manager, the passes, and the language of rewrite rules."""
 
+from types import SimpleNamespace
 from typing import Any
 
+from workbench.op.builders import BUILDERS
 from workbench.transform.catalogue import built_in_passes
 from workbench.transform.decorators import function_pass, module_pass
 from workbench.transform.manager import (
@@ -75,6 +77,10 @@ __all__ = [
     "rule",
     "wildcard",
 ]
+
+# Relay's names for lowering the quantised dialect: `relay.qnn.transform.CanonicalizeOps()`.
+_qnn_passes: Any = SimpleNamespace(CanonicalizeOps=LowerQnn, Legalize=InferType)
+BUILDERS["qnn.transform"] = _qnn_passes
 
 
 def __getattr__(name: str) -> Any:

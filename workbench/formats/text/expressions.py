@@ -312,7 +312,9 @@ class ExpressionReader:
         if callee.name == "split" and is_left_out(cuts := attrs.get("indices_or_sections")):
             attrs["indices_or_sections"] = split_cuts(self._noted_type(call), cuts, attrs.get("axis", 0))
         for key, value in attrs.items():
-            if is_left_out(value):
+            if isinstance(value, LeftOut) and key.endswith("virtual_device"):  # The reference still names it.
+                attrs[key] = str(value)
+            elif is_left_out(value):
                 advice = "print the module with astext(show_meta_data=True)"
                 raise self._lexer.error(call, f"{key} of {callee.name} is in the metadata, which was left out", advice)
         return attrs

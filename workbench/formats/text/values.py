@@ -139,7 +139,8 @@ class ValueReader:
                 return base64.b64decode(args[0].name, validate=True)
             except ValueError:
                 raise self.lexer.error(phrase, "this is not base64") from None
-        return self.lexer.text[phrase.start : phrase.end]  # One of TVM's own objects, such as a device.
+        # One of TVM's own objects, such as a device. A target's address differs from one run to the next.
+        return re.sub(r"\bid=[0-9a-fx]+, ", "", self.lexer.text[phrase.start : phrase.end])
 
     def dim(self, phrase: Any) -> Dim:
         if isinstance(phrase, Token):

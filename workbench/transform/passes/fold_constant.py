@@ -8,6 +8,7 @@ from workbench.analysis.annotate import retyped
 from workbench.errors import WorkbenchError
 from workbench.interpreter.operators import apply_op, concrete_result_type
 from workbench.ir import (
+    UNKNOWN_TENSOR,
     Call,
     Constant,
     Expr,
@@ -19,6 +20,7 @@ from workbench.ir import (
     TensorType,
     Tuple,
     TupleGetItem,
+    is_static,
     substitute,
     tensor_types,
     without_values,
@@ -64,6 +66,11 @@ class FoldConstant(LocalPass):
                 return Constant(contents)
         if not isinstance(expr, Call):
             return expr
+        if expr.op_name in ("shape_of", "ndarray_size") and is_static(
+            measured := expr.args[0].known_type or UNKNOWN_TENSOR
+        ):
+            stand_in = np.broadcast_to(False, measured.concrete_shape)  # type: ignore[attr-defined]
+            return Constant(np.asarray(apply_op(expr, [stand_in]))) if purity.may_move(expr) else expr
         callee: Any = expr.op
         if is_fused(callee) and all(map(is_literal, expr.args)) and purity.may_move(expr):
             body = self._fold_all(substitute(callee.body, dict(zip(callee.params, expr.args, strict=True))), purity)
@@ -73,7 +80,8 @@ class FoldConstant(LocalPass):
         twin = static_form(expr)
         if twin is None or not purity.may_move(expr):
             return folded(expr)
-        twin = _finished(twin)
+        is_typed_call = isinstance(twin, Call) and twin.known_type is not None
+        twin = folded(twin) if is_typed_call else _finished(twin)  # type: ignore[arg-type]
         return expr if twin.known_type is None else twin
 
 

@@ -1,12 +1,15 @@
 """A let for every step."""
 
-from workbench.ir import Function, IRModule
+from typing import Any
+
+from workbench.ir import Call, Constant, Expr, Function, IRModule, Term, get_op, substitute
 from workbench.transform.lets import bind_steps
 from workbench.transform.manager import FunctionPass, PassContext
+from workbench.transform.walk import is_fused, unfused_terms
 
 
 class ToANormalForm(FunctionPass):
-    """Bind each step to a variable, in the order in which the steps run, so that every operand is an atom.
+    """Bind each step and each constant to a variable, in the order in which they run, so that operands are variables.
 
     A call, `if` or `match` at the end of a block stays there, so that a tail call is still one.
     """
@@ -14,4 +17,14 @@ class ToANormalForm(FunctionPass):
     opt_level = 1
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        return bind_steps(function, lambda step: True)
+        # A constant is no step, so each is wrapped in one for as long as it takes to give it a place.
+        done: dict[Term, Any] = {}
+        wrapped: dict[Expr, Expr] = {}
+        for term in unfused_terms(function):
+            if isinstance(term, Constant):
+                done[term] = Call(get_op("copy"), [term], known_type=term.known_type, provenance=term.provenance)
+                wrapped[done[term]] = term
+            else:
+                done[term] = term if is_fused(term) else term.with_children([done[part] for part in term.children()])
+        bound: Function = substitute(bind_steps(done[function], lambda step: True), wrapped)
+        return bound

@@ -1,4 +1,4 @@
-"""Reading the modules that TVM's PrintIR, PrintBeforeAll and PrintAfterAll write into a log."""
+"""The modules that TVM's PrintIR, PrintBeforeAll, PrintAfterAll and PassPrintingInstrument write into a log."""
 
 import re
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from workbench.ir import IRModule
 
 _HEADER = re.compile(
     r"^(?:\[[\d:]+\] [^\n]*?: )?(?:PrintIR\((?P<label>[^\n]*)\):"
+    r"|Print IR (?P<chosen_moment>before|after): (?P<chosen_name>[^\n]*?)\s*?$"
     r"|(?P<moment>Before|After) Running Pass:\s*The meta data of the pass - pass name: (?P<name>[^,\n]*),[^\]]*\])",
     re.MULTILINE,
 )
@@ -36,7 +37,7 @@ def read_log(path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
     """The versions of the program, each with the name of the pass that made it."""
     entries = list(_entries(read_text(path)))
     if not entries:
-        raise FormatError(f"{path} is not a trace: it holds no output of TVM's PrintIR or PrintAfterAll")
+        raise FormatError(f"{path} is not a trace: it holds no output of TVM's PrintIR or printing instruments")
     cut = entries.pop() if entries[-1].is_cut else None
     whole = [entry for entry in entries if not _SCRATCH.search(entry.text)]
     previous, last_text, set_aside = None, "", len(entries) - len(whole)
@@ -79,8 +80,9 @@ def _entries(log: str) -> Iterator[_Entry]:
         end = max((index for index, line in enumerate(lines) if line.startswith("}")), default=-1)
         start = next((index for index, line in enumerate(lines) if line.startswith(_STARTS_PROGRAM)), 0)
         is_cut = not following and (end < 0 or any(line.startswith(_STARTS_PROGRAM) for line in lines[end + 1 :]))
-        name = header["name"] or re.sub(r"^[Aa]fter ", "", header["label"] or "") or "PrintIR"
-        yield _Entry(name, header["moment"] == "Before", "\n".join(lines[start : end + 1]), is_cut)
+        is_before = header["moment"] == "Before" or header["chosen_moment"] == "before"
+        name = header["name"] or header["chosen_name"] or re.sub(r"^[Aa]fter ", "", header["label"] or "") or "PrintIR"
+        yield _Entry(name, is_before, "\n".join(lines[start : end + 1]), is_cut)
 
 
 def _is_inner_inference(entry: _Entry, following: _Entry) -> bool:

@@ -13,6 +13,11 @@ def _reshape(site: Site, data: Tensor, *_: Tensor) -> Tensor:
     return site.graph.reshape(data, site.shape)
 
 
+@lowers("annotation.stop_fusion")
+def _unchanged(site: Site, data: Tensor) -> Tensor:
+    return data
+
+
 @lowers("transpose")
 def _transpose(site: Site, data: Tensor) -> Tensor:
     rank = len(data.shape)
