@@ -90,6 +90,25 @@ def test_one_long_weight_keeps_all_in_float32(rng):
     assert panels.dtype == np.float32
 
 
+@pytest.mark.parametrize("bits", [2, 4, 8])
+def test_blocks_of_codes(build, rng, bits):
+    for rows, dtype, block in [(1, "float32", 32), (9, "float16", 16)] * ROUNDS:
+        depth, units = sizes(rng, 2, 200)
+        blocks = -(-depth // block)
+        codes = wb.const(extremes(rng, (units, blocks, block * bits // 8), "uint8"))
+        scales, zero_points = (
+            tensor(rng, (units, blocks), dtype),
+            rng.integers(0, 2**bits, (units, blocks)).astype(dtype),
+        )
+
+        weights = codes, wb.const(scales), wb.const(zero_points)
+
+        def layer(x, weights=weights):
+            return op("nn.dense_nbits")(x, *weights, bits=bits)
+
+        check_lowered(rng, layer, [tensor(rng, (rows, depth), dtype)], "packed.dense")
+
+
 @pytest.mark.skipif(not target.current_target().is_x86, reason="needs LLVM's x86 target")
 def test_the_avx512_build_compiles_to_vnni(rng, monkeypatch):
     monkeypatch.setattr(target, "_target", lambda _: target.AVX512)

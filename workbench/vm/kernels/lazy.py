@@ -34,6 +34,7 @@ class Deferred:
     dtype: str
     shape: Shape
     run: Callable[[Sink], None]
+    recipe: object = None  # What it computes, for a later kernel that can do that on its way.
 
 
 Tensor: TypeAlias = View | Term | Deferred
@@ -77,8 +78,8 @@ class Graph:
     def cast(self, tensor: Tensor, dtype: str) -> Tensor:
         return tensor if tensor.dtype == dtype else self.apply("cast", tensor, dtype=dtype)
 
-    def defer(self, dtype: str, shape: Sequence[int], run: Callable[[Sink], None]) -> Tensor:
-        deferred = Deferred(dtype, tuple(shape), run)
+    def defer(self, dtype: str, shape: Sequence[int], run: Callable[[Sink], None], recipe: object = None) -> Tensor:
+        deferred = Deferred(dtype, tuple(shape), run, recipe)
         self._deferred += 1
         return deferred if self._deferred % _DEEPEST else self.view(deferred)
 
@@ -135,7 +136,7 @@ class Graph:
         else:
             elementwise.pour(self.schedule, self.view(tensor), sink)
 
-    def flatten(self, root: Tensor) -> tuple[Formula, list[Tensor]]:
+    def flatten(self, root: Tensor, is_only_looking: bool = False) -> tuple[Formula, list[Tensor]]:
         """The elementwise formula that ends in `root`, and its inputs, led by a kernel that it could follow."""
         inputs: dict[Tensor, None] = {}
         terms: dict[Term, None] = {}
@@ -148,7 +149,8 @@ class Graph:
                 stack.append(waiting[0])
             else:
                 terms[tensor] = None
-                self._unchecked.pop(tensor, None)
+                if not is_only_looking:
+                    self._unchecked.pop(tensor, None)
                 stack.pop()
         ordered = sorted(inputs, key=lambda tensor: isinstance(tensor, View) or tensor in self._stored)
         position = {tensor: at for at, tensor in enumerate([*ordered, *terms])}

@@ -1,6 +1,7 @@
 """Group operators that the kernels can run without storing what lies between them."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -19,6 +20,8 @@ from workbench.vm.kernels.operators import POINTWISE
 from workbench.vm.passes.kinds import PER_CHANNEL, POOLS, REDUCTIONS, RESHAPES, fused_parts, ranked_type
 
 _LARGEST_GROUP = 64
+_LONGEST_FORMULA = 6  # On either side of attention's softmax.
+_MATMULS = ("matmul", "nn.matmul", "nn.batch_matmul")
 
 
 class _Role(Enum):
@@ -36,8 +39,7 @@ _ROLES = {
         _Role.POINTWISE: PER_CHANNEL,
         _Role.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to"},
         _Role.JOIN: {"concatenate"},
-        _Role.PRODUCT: {"matmul", "nn.dense", "nn.matmul", "nn.batch_matmul"}
-        | {"packed.dense", "packed.conv1d", "packed.conv2d", "packed.conv3d"},
+        _Role.PRODUCT: {*_MATMULS, "nn.dense", "packed.dense", "packed.conv1d", "packed.conv2d", "packed.conv3d"},
         _Role.REDUCTION: REDUCTIONS,
         _Role.KERNEL: POOLS
         | {"nn.conv1d", "nn.conv2d", "nn.conv3d", "nn.conv1d_transpose", "nn.conv2d_transpose", "take", "nn.lrn"}
@@ -77,6 +79,29 @@ def _role(term: Any) -> _Role | None:
     return role if result.rank or role is _Role.REDUCTION else None
 
 
+def _attention_behind(term: Any) -> list[Expr]:
+    """If `term` multiplies by a softmax of a product: all from that product on. They can be one kernel."""
+    if getattr(term, "op_name", None) not in _MATMULS or not (
+        weights := _pointwise_after(term.args[0], {"nn.softmax"})
+    ):
+        return []
+    softmax: Any = weights[0]
+    type_ = ranked_type(softmax)
+    is_along_rows = type_ and softmax.attrs.axis in (-1, type_.rank - 1)
+    scores = _pointwise_after(softmax.args[0], _MATMULS) if is_along_rows else []
+    return scores and scores + weights
+
+
+def _pointwise_after(term: Any, names: Collection[str], depth: int = _LONGEST_FORMULA) -> list[Expr]:
+    """A call of one of these operators, and the pointwise ones from it up to `term`. Empty if there is none."""
+    name = getattr(term, "op_name", None)
+    if name in names:
+        return [term]
+    operands = dict.fromkeys(term.args) if name in POINTWISE and depth else ()
+    found = [part for operand in operands for part in _pointwise_after(operand, names, depth - 1)]
+    return found and [*found, term]
+
+
 def _groups(function: Function) -> list[list[Expr]]:
     """An operator joins its users if they all share a loop. So it also runs in the same block as before."""
     order, fused = post_order(function), fused_parts(function)
@@ -84,6 +109,7 @@ def _groups(function: Function) -> list[list[Expr]]:
     for term in order:
         for child in term.children():
             users[child].add(term)
+    attention = {part for term in order for part in _attention_behind(term)}
     groups: list[list[Expr]] = []
     operand_loop: dict[Any, _Loop] = {}  # For each grouped node, the loop that its operands may join.
     for term in reversed(order):
@@ -93,7 +119,7 @@ def _groups(function: Function) -> list[list[Expr]]:
             loop.group.append(term)
             operand_loop[term] = loop
         elif term not in fused and isinstance(term, Call) and (role := _role(term)):
-            if loop is None or role not in loop.accepts or len(loop.group) >= _LARGEST_GROUP:
+            if loop is None or not (role in loop.accepts or term in attention) or len(loop.group) >= _LARGEST_GROUP:
                 loop = _Loop([])
                 groups.append(loop.group)
             elif any(isinstance(user, Tuple) for user in users[term]):

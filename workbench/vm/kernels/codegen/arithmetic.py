@@ -4,8 +4,9 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 
+from workbench.numerics.dtypes import is_float
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.values import ITEMSIZE, Value, is_float, is_signed
+from workbench.vm.kernels.codegen.values import ITEMSIZE, Value, is_signed
 from workbench.vm.plan import Status
 
 Emitter = Callable[..., Value]

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from workbench.vm.kernels.codegen.values import ITEMSIZE, Value, is_float, is_signed, llvm_type
+from workbench.numerics.dtypes import is_float
+from workbench.vm.kernels.codegen.values import ITEMSIZE, Value, is_signed, llvm_type
 
 # Near-minimax fits, lowest power first. The ratios are polynomials in x², to be multiplied by x.
 _EXP_SERIES = (1, 1, 0.5, 0.16666577, 0.0416665546, 0.00836317763, 0.00139261818)
@@ -46,8 +47,22 @@ def exp(x: Value) -> Value:
     return (_polynomial(rest, _EXP_SERIES) * _power_of_two(half) * _power_of_two(whole - half)).unless(vanishes, 0)
 
 
+def exp_of_negative(x: Value) -> Value:
+    """Quicker than `exp`, for numbers that are not positive."""
+    if x.dtype != "float32":
+        return libm("exp", x)
+    vanishes = x < -104
+    x = x.unless(vanishes, 0)
+    shift = _ROUNDING_SHIFT + _EXPONENT_BIAS + 64  # The power is too large by 2**64, so that it is never subnormal.
+    shifted = x.multiply_add(1 / math.log(2), shift)
+    exponent = shifted - shift
+    rest = exponent.multiply_add(-_LN2_LOW, exponent.multiply_add(-_LN2_HIGH, x))
+    power = (shifted.bits_as("int32") << _MANTISSA_BITS).bits_as("float32")
+    return (_polynomial(rest, [each * 2.0**-64 for each in _EXP_SERIES]) * power).unless(vanishes, 0)
+
+
 def sigmoid(x: Value) -> Value:
-    small = exp(-x.intrinsic("fabs"))  # The other sign would overflow where the result is tiny.
+    small = exp_of_negative(-x.intrinsic("fabs"))  # The other sign would overflow where the result is tiny.
     return small.where(x < 0, 1) / (small + 1)
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
+from workbench.numerics.dtypes import is_float
+
 if TYPE_CHECKING:
     from workbench.vm.kernels.codegen.builder import Builder
 
@@ -19,10 +21,6 @@ LLVM_TYPES = {"bool": "i1", "float16": "i16", "float32": "float", "float64": "do
 ITEMSIZE = {dtype: np.dtype(dtype).itemsize for dtype in LLVM_TYPES}
 
 Operand: TypeAlias = "Value | float"
-
-
-def is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
 
 
 def is_signed(dtype: str) -> bool:

@@ -87,7 +87,7 @@ def pour(schedule: Schedule, source: View, sink: Sink) -> None:
     if not sink.formula.steps and _transpose(schedule, source, sink.output):
         return
     if sink.formula.steps and sink.formula.vectorises and sink.output.size >= _WORTH_GATHERING:
-        source, *operands = (_with_dense_rows(schedule, view) for view in (source, *sink.operands))
+        source, *operands = (with_dense_rows(schedule, view) for view in (source, *sink.operands))
         sink = sink.with_views([sink.output, *operands])
     lanes = 1
     has_tiny_rows = sink.shape[-1] <= _TINY_ROW and sink.output.size >= _WORTH_GATHERING
@@ -147,7 +147,7 @@ def produce(schedule: Schedule, sink: Sink, shape: Sequence[int], kernel: Callab
         pour(schedule, result.reshaped(sink.shape), sink)
 
 
-def _with_dense_rows(schedule: Schedule, view: View) -> View:
+def with_dense_rows(schedule: Schedule, view: View) -> View:
     return densely(schedule, view) if Access.of(view) is Access.STRIDED else view
 
 

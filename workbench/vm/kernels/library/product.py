@@ -118,10 +118,10 @@ def cut_into_panels(weight: NDArray[Any], width: int, axis: int) -> NDArray[Any]
     return np.moveaxis(weight.reshape(*outer, -1, width), -2, axis)
 
 
-def pack(schedule: Schedule, right: View, depth_axes: int) -> View:
+def pack(schedule: Schedule, right: View, depth_axes: int, width: int = 0) -> View:
     """From (*batch, *depth, columns) to panels: (*batch, panel, *depth, width), with zeros past the last column."""
     (*outer, columns), dtype = right.shape, right.dtype
-    width = schedule.target.panel_width(columns, 4 if dtype == "float16" else ITEMSIZE[dtype])
+    width = width or schedule.target.panel_width(columns, 4 if dtype == "float16" else ITEMSIZE[dtype])
     whole, rest = divmod(columns, width)
     at = len(outer) - depth_axes
     shape = [*outer[:at], ceil_div(columns, width), math.prod(outer[at:]), width]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from workbench.numerics.dtypes import is_float
 from workbench.vm.kernels.codegen import maths
 from workbench.vm.kernels.codegen.builder import Builder, Variable
-from workbench.vm.kernels.codegen.values import SCALAR, Lanes, Value, is_float
+from workbench.vm.kernels.codegen.values import SCALAR, Lanes, Value
 from workbench.vm.kernels.library.elementwise import extent_words, formula_lanes
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, Writer, view_words

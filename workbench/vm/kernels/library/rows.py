@@ -48,15 +48,11 @@ class Rows:
 
     def _softmax(self, line: Address) -> Element:
         code = line.code
-        # This maximum may skip a NaN, which reaches every result through the sum instead.
-        peaks = Variable(code.constant(-math.inf, self.dtype, self.lanes))
-        for column, lanes in code.sweep(0, code.integer("length"), self.lanes):
-            peaks.set(peaks.get().at_least(lanes.select((line + column).load(lanes), -math.inf)))
-        peak = maths.across_lanes(peaks.get(), Value.at_least)
+        peak = peak_of(code.integer("length"), self.dtype, self.lanes, lambda at, lanes: (line + at).load(lanes))
         kept = code.pointer("workspace", self.dtype) + code.part * code.integer("workspace_size")
 
         def exponential(column: Value, lanes: Lanes) -> Value:
-            value = maths.exp((line + column).load(lanes) - peak)
+            value = maths.exp_of_negative(lanes.select((line + column).load(lanes) - peak, 0))
             (kept + column).store(value, Lanes(lanes.count))
             return value
 
@@ -68,13 +64,26 @@ class Rows:
         return lambda column, lanes: (kept + column).load(Lanes(lanes.count)) * scale
 
     def _sum(self, code: Builder, element: Element) -> Value:
-        length, total = code.integer("length"), Variable(code.constant(0, self.dtype))
-        with code.loop(0, length, _SUMMED_AT_ONCE) as start:
-            sums = Variable(code.constant(0, self.dtype, self.lanes))
-            for column, lanes in code.sweep(start, (start + _SUMMED_AT_ONCE).at_most(length), self.lanes):
-                sums.set(sums.get() + lanes.select(element(column, lanes), 0))
-            total.set(total.get() + maths.across_lanes(sums.get(), operator.add))
-        return total.get()
+        return sum_of(code.integer("length"), self.dtype, self.lanes, element)
+
+
+def peak_of(length: Value, dtype: str, width: int, element: Element) -> Value:
+    """This maximum may skip a NaN, which reaches every result of a softmax through the sum instead."""
+    peaks = Variable(length.code.constant(-math.inf, dtype, width))
+    for column, lanes in length.code.sweep(0, length, width):
+        peaks.set(peaks.get().at_least(lanes.select(element(column, lanes), -math.inf)))
+    return maths.across_lanes(peaks.get(), Value.at_least)
+
+
+def sum_of(length: Value, dtype: str, width: int, element: Element) -> Value:
+    code = length.code
+    total = Variable(code.constant(0, dtype))
+    with code.loop(0, length, _SUMMED_AT_ONCE) as start:
+        sums = Variable(code.constant(0, dtype, width))
+        for column, lanes in code.sweep(start, (start + _SUMMED_AT_ONCE).at_most(length), width):
+            sums.set(sums.get() + lanes.select(element(column, lanes), 0))
+        total.set(total.get() + maths.across_lanes(sums.get(), operator.add))
+    return total.get()
 
 
 def normalize(schedule: Schedule, kind: str, rows: View, sink: Sink, epsilon: float = 0) -> None:

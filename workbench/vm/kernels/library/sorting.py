@@ -7,9 +7,10 @@ import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from workbench.numerics.dtypes import is_float
 from workbench.vm.kernels.codegen import maths
 from workbench.vm.kernels.codegen.builder import Builder, Variable
-from workbench.vm.kernels.codegen.values import Address, Value, is_float
+from workbench.vm.kernels.codegen.values import Address, Value
 from workbench.vm.kernels.schedule import Schedule, Words
 from workbench.vm.kernels.views import View, ceil_div
 

@@ -91,6 +91,7 @@ class Stream(NamedTuple):
     sums: list[list[Variable]]
     rows: Sequence[Address]
     panel: Address
+    pitch: Value | None = None  # Of the panel's rows, if they are not dense.
 
 
 @dataclass(frozen=True)
@@ -146,19 +147,21 @@ class Tile:
             if ahead:
                 ahead.advance(self.prefetches)
             for stream in streams:
-                for at, weights in enumerate(self._weights(stream.panel, step + header)):
+                for at, weights in enumerate(
+                    self._weights(stream.panel, (step + header) * (stream.pitch or self.width))
+                ):
                     self._add(stream, step * self.operands.group + at, weights)
 
-    def _weights(self, panel: Address, row: Value) -> Iterator[Sequence[Value]]:
+    def _weights(self, panel: Address, offset: Value) -> Iterator[Sequence[Value]]:
         operands, width = self.operands, self.width
         columns = [panel + vector * self.lanes for vector in range(self.vectors)]
         if operands.header:
             vectors = (
-                encodings.dequantized(each + row * width, each, width, self.lanes, operands.group) for each in columns
+                encodings.dequantized(each + offset, each, width, self.lanes, operands.group) for each in columns
             )
             yield from zip(*vectors, strict=True)
         else:
-            words = ((each + row * width).load(Lanes(self.lanes)) for each in columns)
+            words = ((each + offset).load(Lanes(self.lanes)) for each in columns)
             yield [encodings.decoded(operands.encoding, self.dtype, word) for word in words]
 
     def _add(self, stream: Stream, position: Value, weights: Sequence[Value]) -> None:

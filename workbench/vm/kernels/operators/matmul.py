@@ -6,11 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from workbench.op.linear import working_dtype
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import elementwise, product
 from workbench.vm.kernels.library.tile import Operands
+from workbench.vm.kernels.operators.attention import Product, attended
 from workbench.vm.kernels.operators.reductions import reduced
-from workbench.vm.kernels.operators.registry import Site, lowers, require, widened, working_dtype
+from workbench.vm.kernels.operators.registry import Site, lowers, require, widened
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
@@ -24,12 +26,15 @@ def _dense(site: Site, data: Tensor, weight: Tensor) -> Tensor:
 
 @lowers("nn.matmul", "nn.batch_matmul")
 def _flagged_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
-    return _matmul(site, _operand(site, left, site.attrs.transpose_a), _operand(site, right, site.attrs.transpose_b))
+    matrix = _operand(site, right, site.attrs.transpose_b)
+    attention = None if site.attrs.transpose_a else attended(site, left, matrix)
+    return attention or _matmul(site, _operand(site, left, site.attrs.transpose_a), matrix)
 
 
 @lowers("matmul")
 def _numpy_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
-    return _matmul(site, _operand(site, left), _operand(site, right))
+    matrix = _operand(site, right)
+    return attended(site, left, matrix) or _matmul(site, _operand(site, left), matrix)
 
 
 @lowers("packed.dense")
@@ -78,6 +83,13 @@ def _matmul(site: Site, left: View, right: View) -> Tensor:
     graph = site.graph
     if left.size == 0 or right.size == 0:
         return graph.scalar(0, site.dtype).broadcast(site.shape)
+    recipe = Product(left, right) if min(len(left.shape), len(right.shape)) > 1 else None
+    return graph.defer(site.dtype, site.shape, lambda sink: graph.feed(_by_shapes(site, left, right), sink), recipe)
+
+
+def _by_shapes(site: Site, left: View, right: View) -> Tensor:
+    """As a sum of products or on the tile, whichever suits."""
+    graph = site.graph
     left = left if len(left.shape) > 1 else left.reshaped([1, *left.shape])
     right = right if len(right.shape) > 1 else right.reshaped([*right.shape, 1])
     columns = right.shape[-1]

@@ -6,11 +6,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from workbench.op.linear import working_dtype
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import elementwise, sequential, sorting
 from workbench.vm.kernels.library.gather import gather
 from workbench.vm.kernels.operators.indexing import coordinate_offsets, offsets_along
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, working_dtype
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from workbench.numerics.dtypes import is_float
 from workbench.vm.kernels.codegen import arithmetic
-from workbench.vm.kernels.codegen.values import is_float
 from workbench.vm.kernels.lazy import Tensor
 from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.vm.kernels.codegen.values import is_float
+from workbench.numerics.dtypes import is_float
+from workbench.op.linear import working_dtype
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.operators.convolution import slide, windows_of
 from workbench.vm.kernels.operators.reductions import as_result, averaged, reduced
-from workbench.vm.kernels.operators.registry import Site, axes_between, channels_last, lowers, require, working_dtype
+from workbench.vm.kernels.operators.registry import Site, axes_between, channels_last, lowers, require
 from workbench.vm.kernels.views import View
 
 Positions = NDArray[np.int64]

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from workbench.vm.kernels.codegen.values import is_float, is_signed
+from workbench.numerics.dtypes import is_float
+from workbench.op.linear import working_dtype
+from workbench.vm.kernels.codegen.values import is_signed
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.library import elementwise, reduction, rows
+from workbench.vm.kernels.operators.attention import Softmax
 from workbench.vm.kernels.operators.pointwise import scale_and_shift
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened, working_dtype
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
 from workbench.vm.kernels.sinks import Sink
 
 
@@ -82,8 +85,14 @@ def _search(site: Site, data: Tensor) -> Tensor:
 def _normalized(graph: Graph, kind: str, data: Tensor, length: int, epsilon: float = 0) -> Tensor:
     """Each stretch of `length` elements, in the working dtype."""
     require(is_float(data.dtype) and size(data))
-    lines = graph.dense(data, working_dtype(data.dtype)).reshaped([size(data) // length, length])
-    return graph.defer(lines.dtype, data.shape, lambda sink: rows.normalize(graph.schedule, kind, lines, sink, epsilon))
+    dtype = working_dtype(data.dtype)
+
+    def run(sink: Sink) -> None:
+        rows.normalize(
+            graph.schedule, kind, graph.dense(data, dtype).reshaped([size(data) // length, length]), sink, epsilon
+        )
+
+    return graph.defer(dtype, data.shape, run, Softmax(data) if kind == "softmax" else None)
 
 
 def _normalized_along(site: Site, kind: str, data: Tensor, epsilon: float = 0) -> Tensor:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from workbench.op.linear import working_dtype
 from workbench.vm.kernels.lazy import Graph, Tensor
 from workbench.vm.kernels.schedule import NoKernel
 from workbench.vm.kernels.sinks import Sink
@@ -53,11 +54,6 @@ def lowers(*names: str, is_pointwise: bool = False) -> Callable[[_Registered], _
 def require(condition: object) -> None:
     if not condition:
         raise NoKernel
-
-
-def working_dtype(dtype: str) -> str:
-    """What sums and products of this dtype are computed in."""
-    return "float32" if dtype == "float16" else dtype
 
 
 def widened(graph: Graph, tensor: Tensor) -> Tensor:

@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.vm.kernels.codegen.values import is_float
+from workbench.numerics.dtypes import is_float
+from workbench.op.linear import working_dtype
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.operators.indexing import pick
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, working_dtype
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require
 
 _ROUNDINGS = {
     "floor": lambda x: np.floor(x + 1e-5),
