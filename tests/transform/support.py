@@ -9,6 +9,7 @@ from workbench.ir import post_order
 EVERY_PASS = {
     "DeadCodeElimination": transform.DeadCodeElimination(),
     "DeadCodeElimination(inline_once)": transform.DeadCodeElimination(inline_once=True),
+    "DeadCodeElimination(unread_cells)": transform.DeadCodeElimination(unread_cells=True),
     "FoldConstant": transform.FoldConstant(),
     "SimplifyInference": transform.SimplifyInference(),
     "EliminateCommonSubexpr": transform.EliminateCommonSubexpr(),

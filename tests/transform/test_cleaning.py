@@ -22,15 +22,17 @@ def assert_becomes(step, before, after, params="%n: int32"):
         ("let %a = %n + 1; let %b = %a * %a; %n", "%n"),
         ("let %f = fn (%k: int32) -> int32 { %f(%k) }; let %a = %f(1); %n", "%n"),
         ("let %a = 1 / 0; let %r = ref(%n); let %b = ref_read(%r); %n", "%n"),
-        ("let %r = ref(1); let %w = ref_write(%r, 2); let %a = %n; 0", "0"),
-        (
-            "let %r = ref(1); let %s = ref(1); let %v = ref_write(%s, 2); let %w = ref_write(%r, 2); ref_read(%s)",
-            "let %s = ref(1); let %v = ref_write(%s, 2); ref_read(%s)",
-        ),
+        ("let %r = ref(1); let %w = ref_write(%r, 2); let %a = %n; 0", "let %r = ref(1); let %w = ref_write(%r, 2); 0"),
     ],
 )
 def test_dead_code(before, after):
     assert_becomes(transform.DeadCodeElimination(), before, after)
+
+
+def test_a_cell_that_nothing_reads_goes_with_its_writes():
+    before = "let %r = ref(1); let %s = ref(1); let %v = ref_write(%s, 2); let %w = ref_write(%r, 2); ref_read(%s)"
+    after = "let %s = ref(1); let %v = ref_write(%s, 2); ref_read(%s)"
+    assert_becomes(transform.DeadCodeElimination(unread_cells=True), before, after)
 
 
 def test_inline_once_moves_no_work_into_a_closure():

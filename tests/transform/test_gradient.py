@@ -148,7 +148,9 @@ def test_the_whole_language(name):
     module = wb.parse(LANGUAGE[name])
     differentiated = transform.Gradient()(module)
     assert_is_gradient(differentiated, module)
-    assert_is_gradient(transform.DeadCodeElimination()(transform.PartialEvaluate()(differentiated)), module)
+    assert_is_gradient(
+        transform.DeadCodeElimination(unread_cells=True)(transform.PartialEvaluate()(differentiated)), module
+    )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -172,7 +174,7 @@ def test_a_gradient_has_a_gradient(module, mode):
 def test_partial_evaluation_and_dead_code_elimination_leave_plain_dataflow(module):
     differentiated = transform.Gradient()(module)
     assert nodes(differentiated, wb.RefWrite)
-    plain = transform.DeadCodeElimination(inline_once=True)(transform.PartialEvaluate()(differentiated))
+    plain = transform.DeadCodeElimination(True, unread_cells=True)(transform.PartialEvaluate()(differentiated))
     assert not nodes(plain, (wb.Function, wb.GlobalVar, wb.RefCreate, wb.RefRead, wb.RefWrite))
     assert_is_gradient(plain, module)
 

@@ -30,18 +30,18 @@ from workbench.transform.walk import is_alias, rebuild
 class DeadCodeElimination(Pass):
     """Drop each let whose variable is unused, unless its value writes to a reference or is random or opaque.
 
-    Writes to a cell that nothing can read are dead too.
     A let whose annotation narrows a size is a check, and stays too.
 
     With `inline_once`, a pure value that is used once also takes the place of its variable, except inside a closure.
+    With `unread_cells`, the writes to a cell that nothing can read go too, and then the cell.
     """
 
     opt_level = 1
     keeps_types = True
-    drops_unread_cells = True
 
-    def __init__(self, inline_once: bool = False, ignore_impurity: bool = False) -> None:
+    def __init__(self, inline_once: bool = False, ignore_impurity: bool = False, unread_cells: bool = False) -> None:
         self.inline_once, self.ignore_impurity = inline_once, ignore_impurity
+        self.unread_cells = unread_cells
         self.is_exact = not ignore_impurity
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
@@ -62,7 +62,7 @@ class DeadCodeElimination(Pass):
         while doubts:
             function = purity.rewrite_safely(function, lambda each: drop_dead_lets(each, purity.is_removable))
             # What was written may have been all that read another cell.
-            if not self.drops_unread_cells or (unwritten := _without_unread_writes(function)) is function:
+            if not self.unread_cells or (unwritten := _without_unread_writes(function)) is function:
                 break
             function = unwritten
         if self.inline_once:

@@ -60,14 +60,8 @@ class PartialEvaluate(Pass):
         if evaluated is module:
             return module
         # The evaluator gives every step a let, needed or not.
-        tidy = _Tidy(inline_once=True).unchecked(unless_sizes_clash(module, evaluated))
+        tidy = DeadCodeElimination(inline_once=True).unchecked(unless_sizes_clash(module, evaluated))
         return map_functions(module, lambda name, old: old if evaluated[name] is old else tidy[name])
-
-
-class _Tidy(DeadCodeElimination):
-    """Only the evaluator's own lets go. The program's cells are left for `DeadCodeElimination` to judge."""
-
-    drops_unread_cells = False
 
 
 @dataclass
