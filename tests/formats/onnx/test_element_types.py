@@ -1,5 +1,7 @@
 """bfloat16, float8, int4, strings and containers have types, and run, save and export."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -167,3 +169,11 @@ def test_a_float16_node_rounds_only_its_result(name):
 def test_integer_norm_does_not_wrap():
     model = model_of("g (int32[2] x) => (int32[1] y) { y = ReduceL2(x) }")
     assert interpret(wb.from_onnx(model), [np.int32([300_000, 400_000])])[0].tolist() == [500_000]
+
+
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_an_archive_in_which_these_types_were_opaque_still_runs(executor):
+    module = wb.load(Path(__file__).parents[1] / "fixtures/opaque_types_v1.wbir")
+    inputs = [np.float32([1.001, 2]), np.array(["a"], object)]
+    for results in (wb.run(module, inputs, executor), judge(wb.to_onnx(module), inputs)):
+        assert [each.tolist() for each in results] == [[0.5, 3], ["a", "a"]]
