@@ -1,4 +1,4 @@
-"""The time and the memory that it takes to open a 100 MB model, beside `onnx.load` of the same file."""
+"""The time and the memory that it takes to open a 100 MB model, beside `onnx.load`, and a 2.5 GiB one."""
 
 import json
 import subprocess
@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+
+from workbench.formats.onnx.external import refer_to
 
 LAYERS, WIDTH = 400, 256
 # Each measurement is of a new process, once its imports are done. Linux keeps the peak of resident memory.
@@ -45,6 +47,20 @@ def deep_model():
     return helper.make_model(helper.make_graph(nodes, "deep", *ends, weights))
 
 
+def save_large_model(path, width=1296):
+    """The deep model with 2.5 GiB of external weights. They are zeros, which take no room on disk."""
+    model, length = deep_model(), 4 * width**2
+    for layer, weight in enumerate(model.graph.initializer):
+        weight.dims[:] = [width, width]
+        weight.ClearField("raw_data")
+        refer_to(weight, "large.data", layer * length, length)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[2].dim_value = width
+    path.write_bytes(model.SerializeToString())
+    with path.with_name("large.data").open("wb") as file:
+        return file.truncate(LAYERS * length)
+
+
 def measure(package, path):
     runs = [json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, package, path])) for _ in range(3)]
     return np.median(runs, 0)
@@ -62,6 +78,10 @@ def main():
             f"{seconds:.2f} s and {memory / size:.2f} times its size "
             f"(at most 2 s and 3 times); onnx.load {peer_seconds:.2f} s and {peer_memory / size:.2f} times"
         )
+    with tempfile.TemporaryDirectory() as folder:
+        size = save_large_model(Path(folder) / "large.onnx")
+        seconds, memory = measure("workbench", Path(folder) / "large.onnx")
+    print(f"mapped, {size / 2**30:.1f} GiB: {seconds:.2f} s and {memory / 2**20:.0f} MiB (at most 2 s and 512 MiB)")
 
 
 if __name__ == "__main__":

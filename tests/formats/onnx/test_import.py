@@ -283,3 +283,12 @@ def test_functions_that_expand_without_bound_are_refused():
 def test_scattered_mean_of_integers_rounds_down():
     model, inputs = one_node("ScatterElements", [ints(-2, 8), ints(0, 0), ints(-3, -3)], 29, reduction="mean")
     assert_same(interpret(wb.from_onnx(model), inputs), [ints(-3, 8)])
+
+
+def test_multinomial_draws_with_the_given_chances():
+    model = model_of("g (float[n, 3] x) => (int32[n, 4000] y) { y = Multinomial<sample_size = 4000, seed = 1.0>(x) }")
+    with np.errstate(divide="ignore"):
+        (drawn,) = interpret(wb.from_onnx(model), [np.log(np.float32([[2, 0, 6], [1, 1, 0]]))])
+    assert drawn.dtype == np.int32
+    shares = [np.bincount(row, minlength=3) / 4000 for row in drawn]
+    np.testing.assert_allclose(shares, [[0.25, 0, 0.75], [0.5, 0.5, 0]], atol=0.03)

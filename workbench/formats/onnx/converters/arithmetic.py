@@ -22,6 +22,7 @@ from workbench.formats.onnx.converters.build import (
     size_of,
     static_if_known,
     tensor,
+    vector,
 )
 from workbench.formats.onnx.converters.registry import Site, converts
 from workbench.ir import UNKNOWN_DTYPE, Expr
@@ -291,6 +292,15 @@ def _random(name: str, /, like: Expr | None = None, *, shape: Any = None, dtype:
 
 converts("RandomNormal", "RandomNormalLike")(partial(_random, "random_normal"))
 converts("RandomUniform", "RandomUniformLike")(partial(_random, "random_uniform"))
+
+
+@converts("Multinomial")
+def multinomial(logits: Expr, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Expr:
+    """Each draw gives the number of classes whose running total it reaches. The last is left out against rounding."""
+    totals = call("cumsum", call("nn.softmax", cast(logits, "float64")), axis=1)
+    bounds = call("expand_dims", call("strided_slice", totals, begin=[0], end=[-1], axes=[1]), axis=1)
+    draws = call("random_uniform", vector(size_of(logits, 0), sample_size, 1), dtype="float64", seed=seed)
+    return call("sum", cast(call("greater_equal", draws, bounds), dtype_named(dtype)), axis=2)
 
 
 @converts("Bernoulli")
