@@ -23,11 +23,12 @@ from workbench.interpreter.probes import Budget, Probe, is_random
 from workbench.interpreter.rounding import rounding_unit
 from workbench.interpreter.values import Value
 from workbench.ir import Array, Call, Constant, Expr, IRModule, nest
-from workbench.numerics.comparison import beyond_tolerance, gaps, magnitude, unequal
+from workbench.numerics.comparison import beyond_tolerance, gaps, magnitude, relative_error, unequal
 from workbench.numerics.dtypes import is_float
 
 _MEETING_UNITS = 32
 _OUTLIERS = 0.02  # Of a tensor's elements: sums that cancel are off by more than their own size explains.
+_SLIGHT = 0.25
 _MOST_ASSUMPTIONS = 48
 _HORIZON = 64  # Nodes evaluated to see whether an assumption holds.
 _UNCHANGED_RUN = 4  # So many unchanged nodes in a row show that a rewrite has ended.
@@ -114,6 +115,16 @@ class ProgramPair:
             for position, port in enumerate(ports):
                 found[port].append((node, position))
         return found
+
+    def ends_a_rewrite(self, port: Port) -> bool:
+        """Whether an edit makes it, and nothing but unchanged nodes follow for a while."""
+        edited, ports = self.diff.edited[1], [port]
+        for _ in range(_UNCHANGED_RUN):
+            users = dict.fromkeys(user for each in ports for user, _ in self.users[each])
+            if not users or any(user in edited for user in users):
+                return False
+            ports = [leaf for user in users for leaf in self.after.leaves(user)]
+        return port.source in edited
 
     def likely_counterparts(self, port: Port) -> Iterator[Port]:
         """The ports of `before` that are in the same place, by the diff, or have the same origin."""
@@ -211,11 +222,11 @@ class Sweep:
             return None
         if self._earlier:
             old = self._earlier.claims.get(port) or self._numbering.port_of.get(self._earlier.numbers[port])
-            return old if old and values_meet(self._old_value(old), value) else None
+            return old if old and self._meets(port, self._old_value(old), value) else None
         for old in self._likely(port, value):
-            if values_meet(self._old_value(old), value):
+            if self._meets(port, self._old_value(old), value):
                 return old
-        if not _is_telling(value):
+        if not is_telling(value):
             return None
         ports, fingerprints = self._by_shape.get((value.shape, value.dtype), ([], np.zeros(0)))
         near = np.flatnonzero(np.isclose(fingerprints, _fingerprint(value), rtol=1e-2, atol=0))
@@ -223,6 +234,11 @@ class Sweep:
         # Of a value and the no-ops after it, take the last that is gone, so that its readers are unchanged.
         gone = [old for old in equal if old.source not in self._pair.diff.matching]
         return gone[-1] if gone else equal[0] if equal else None
+
+    def _meets(self, port: Port, old: Value, new: Array) -> bool:
+        """A slight fault is cut where it happens, and not where unchanged nodes have damped it."""
+        is_near = self._pair.ends_a_rewrite(port) and is_float(new.dtype) and relative_error(old, new) < _SLIGHT
+        return is_near or values_meet(old, new)
 
     def _likely(self, port: Port, value: Value) -> Iterator[Port]:
         for old in dict.fromkeys(self._pair.likely_counterparts(port)):
@@ -316,7 +332,7 @@ def values_meet(old: Value, new: Array) -> bool:
     return bool(gaps(old[outliers], new[outliers]).max(initial=0) <= min(tolerance, 1e-2) * magnitude(old))
 
 
-def _is_telling(value: Array) -> bool:
+def is_telling(value: Array) -> bool:
     """Whether it is unlikely to turn up elsewhere by chance."""
     if not is_float(value.dtype) or not value.size:
         return False

@@ -33,7 +33,13 @@ class ReducedCase:
 
     def __init__(self, name: str, case: Case) -> None:
         self.name, self._case = name, case
-        self.passes, self.tolerance, self.inputs = list(case.passes), case.tolerance, case.inputs or {}
+        self.passes, self.tolerance = list(case.passes), case.tolerance
+
+    @cached_property
+    def inputs(self) -> NamedInputs:
+        """By name: those on which the small program shows the fault best."""
+        own = self._case.inputs or {}
+        return {**own, **counterexample_by(list(own), self.trace.steps[-1].snapshots[0], self.verdict)} if own else own
 
     @property
     def module(self) -> IRModule:
@@ -69,7 +75,7 @@ class ReducedCase:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the program, or both of a pair, `inputs.npz`, and a `repro.py` that fails while the fault lasts."""
-        folder, case = Path(folder).expanduser(), self._case
+        folder, case = Path(folder).expanduser(), replace(self._case, inputs=self._case.inputs and self.inputs)
         script = case.first.frontend.script(case, self.verdict) or workbench_script(case)
         programs = case_files(case)
         _prepare_folder(folder, {*programs, "inputs.npz", "repro.py"})

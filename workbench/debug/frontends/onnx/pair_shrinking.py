@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from itertools import islice
 
-import numpy as np
 import onnx
 
-from workbench.debug.diff.cut_points import values_meet
+from workbench.debug.diff.cut_points import is_telling, values_meet
 from workbench.debug.frontends.onnx.shrinking import declaration, values_of, without_graph
 from workbench.debug.frontends.onnx.stored_model import stored_model
 from workbench.debug.reduction.search import NamedInputs, Search, minimise
@@ -108,8 +107,7 @@ def _shared_values(old: _Graph, new: _Graph) -> dict[str, str]:
         return {name: name for name in new.made if name in old.values}
     shared = {}
     for name, value in new.values.items():
-        is_telling = value.size > 1 and value.dtype.kind == "f" and np.ptp(value) > 0
-        candidates = [name] * (name in old.values) + (list(old.values) if is_telling else [])
+        candidates = [name] * (name in old.values) + (list(old.values) if is_telling(value) else [])
         if found := next((each for each in candidates if values_meet(old.values[each], value)), None):
             shared[name] = found
     return shared

@@ -111,7 +111,7 @@ def reproduce(
     if loads[1][0] != "returns" and (complaint := checker_complaint(after)) and not checker_complaint(before):
         return f"FAILED: ONNX's checker refuses the model: {complaint}"
     # On a CPU, ONNX Runtime computes most float16 nodes in float32, which hides an overflow.
-    by_reference = has_narrow_floats or loads[0][0] != "returns"
+    by_reference = has_narrow_floats or run_model(before, inputs, False)[0] != "returns"
     (status, expected), (new_status, found) = (run_model(model, inputs, by_reference) for model in (before, after))
     if status != "returns":
         return f"Nothing is shown, since the original {status}: {expected}"
