@@ -2,7 +2,7 @@
 /** @import { Args, Model } from "./kernel.js" */
 import { el, iconButton } from "./dom.js";
 import { graphPane } from "./graph.js";
-import { Calls, watchKernel } from "./kernel.js";
+import { Calls, mendIfDeaf, watchKernel } from "./kernel.js";
 
 const GONE = "This is a still picture: its kernel is gone. Run the cell again to use it.";
 const POLL_MS = 400;
@@ -15,7 +15,8 @@ export function defineWidget(build) {
   let views = 0;
   return {
     /** @param {{model: Model, el: Element}} context */
-    render({ model, el: host }) {
+    async render({ model, el: host }) {
+      if (model.widget_manager) await mendIfDeaf(model);
       const ui = new Ui(model);
       views += 1;
       host.append(ui.root);

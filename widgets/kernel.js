@@ -93,3 +93,20 @@ export function watchKernel(model, onGone, onReconnect) {
     model.off?.("comm_live_update", check);
   };
 }
+
+/**
+ * anywidget drops all of a widget's messages, for good, if its script took two seconds to load, as on a busy page.
+ * If so, go round its handler to that of Jupyter's own models, and ask for what was missed.
+ * @param {Model} model
+ */
+export async function mendIfDeaf(model) {
+  const whole = await model.widget_manager.get_model?.(model.get("_id")).catch(() => null);
+  if (!whole?.comm) return;
+  try {
+    await whole._handle_comm_msg?.({ content: { data: { method: "probe" } } });
+  } catch {
+    whole._handle_comm_msg = Object.getPrototypeOf(Object.getPrototypeOf(whole))._handle_comm_msg;
+    whole.comm.on_msg(whole._handle_comm_msg.bind(whole));
+    whole.comm.send({ method: "request_state" }, {});
+  }
+}

@@ -1,9 +1,9 @@
-// @ts-nocheck
 // The VM panel: controls above the graph, the bytecode or the profile, and the machine's state.
+/** @import { Ui } from "./base.js" */
 import { defineWidget } from "./base.js";
 import { button, el, fill, tabs } from "./dom.js";
 import { graphPane } from "./graph.js";
-import { divider } from "./parts.js";
+import { divider, spinner, unlessAhead } from "./parts.js";
 import { listing, profileTable } from "./vm_code.js";
 import { statePanel } from "./vm_state.js";
 
@@ -16,48 +16,53 @@ const MOVES = [
 
 export default defineWidget((ui) => {
   const body = el("div", { class: "wb-body" }, graphPane(ui, "graph").element, codeColumn(ui), statePanel(ui));
+  ui.root.classList.add("wb-vm");
   ui.root.append(toolbar(ui), body);
+  if (!ui.get("_listing").length) requestAnimationFrame(() => ui.call("_follow_inputs"));
 });
 
+/** @param {Ui} ui */
 function toolbar(ui) {
-  const start = (command) => () => ui.call("_start", { command });
+  const start = (/** @type {string} */ command) => () => ui.call("_start", { command });
   const starts = [
     button("Run", start("run"), { primary: true }),
-    button("Profile", start("profile"), { title: "Run, and time each kernel" }),
+    button("Profile", start("profile"), { title: "Run several times, and time each kernel" }),
     button("Debug", start("debug"), { title: "Run to the first breakpoint. With none, pause at the start" }),
   ];
   const moves = MOVES.map(({ command, label, key, title }) =>
     button(label, start(command), { title: `${title} (${key})` }),
   );
-  ui.keys(Object.fromEntries(MOVES.map(({ key }, at) => [key, () => moves[at].click()])));
+  ui.keys(Object.fromEntries(MOVES.map(({ key, command }) => [key, start(command)])));
   const stop = button("Stop", () => ui.call("stop"));
-  const setOptimised = async () => {
-    await ui.call("_set_optimised", { is_optimised: optimised.checked });
-    optimised.checked = ui.get("_status").isOptimised;
-  };
+  const echo = unlessAhead(() => (optimised.checked = ui.get("_status").isOptimised));
+  const setOptimised = () => echo.track(ui.call("_set_optimised", { is_optimised: optimised.checked }));
+  /** @type {HTMLInputElement} */
   const optimised = el("input", { type: "checkbox", onchange: setOptimised });
-  const status = el("span", { class: "wb-vm-status wb-ellipsis", role: "status" });
-  ui.watch("_status", ({ text, isRunning, canStep, isOptimised, stack }) => {
+  const status = el("span", { class: "wb-vm-status", role: "status" });
+  ui.watch("_status", ({ text, isBusy, isRunning, canStep, stack }) => {
     // A button that is disabled while it has the focus would take the keyboard with it.
     if (document.activeElement?.matches(".wb-button") && ui.root.contains(document.activeElement)) {
       ui.root.focus({ preventScroll: true });
     }
-    for (const each of [...starts, optimised]) each.disabled = isRunning;
+    for (const each of starts) each.disabled = isRunning;
     for (const each of moves) each.disabled = !canStep;
     stop.disabled = !isRunning && !stack;
     stop.title = isRunning ? "Stop, or under the debugger pause" : "End this run";
-    optimised.checked = isOptimised;
-    fill(status, isRunning && el("span", { class: "wb-spinner" }), text);
+    echo.show();
+    fill(status, isBusy && spinner(), text);
   });
   const option = el("label", { class: "wb-check", title: "Run the passes before compiling" }, optimised, "Optimise");
   return el("div", { class: "wb-toolbar" }, starts, divider(), moves, divider(), stop, status, option);
 }
 
+/** @param {Ui} ui */
 function codeColumn(ui) {
   const views = { Bytecode: listing(ui), Profile: profileTable(ui) };
   const bar = el("div", { class: "wb-pane-bar" });
-  const show = (name) => {
+  const column = el("div", { class: "wb-column wb-vm-code" }, bar, Object.values(views));
+  const show = (/** @type {string} */ name) => {
     for (const [each, view] of Object.entries(views)) view.hidden = each !== name;
+    column.dataset.view = name;
     const advice = name === "Bytecode" ? "Breakpoint: click a number" : "Click a heading to sort";
     fill(bar, tabs(Object.keys(views), name, show), el("span", { class: "wb-muted wb-ellipsis" }, advice));
   };
@@ -67,5 +72,5 @@ function codeColumn(ui) {
     if (stack && !wasPaused) show("Bytecode");
     wasPaused = Boolean(stack);
   });
-  return el("div", { class: "wb-column wb-vm-code" }, bar, Object.values(views));
+  return column;
 }

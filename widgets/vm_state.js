@@ -1,51 +1,51 @@
-// @ts-nocheck
 // The VM panel's side: frames and registers while a run is paused, and otherwise its inputs and result.
-import { button, el, fill } from "./dom.js";
-import { clickable, heading, hint, suggestingField, valueSections } from "./parts.js";
-import { uploadButton } from "./upload.js";
+/** @import { Ui } from "./base.js" */
+/** @import { Section } from "./inspector.js" */
+import { el, fill } from "./dom.js";
+import { clickable, heading, hint, valueSections } from "./parts.js";
+import { inputForm } from "./vm_inputs.js";
 
-const MOST_INPUTS = 50; // A program with more takes its weights as inputs.
+/**
+ * @typedef {{index: number, name: string, type: string, text: string}} Register
+ * @typedef {object} Stack
+ * @property {number} address
+ * @property {number} depth
+ * @property {{function: string, address: number}[]} frames
+ * @property {number} frame
+ * @property {Register[]} registers
+ * @property {number} register
+ * @property {Section[] | null} value
+ */
 
+/** @param {Ui} ui */
 export function statePanel(ui) {
-  const [inputs, state] = [el("div", { class: "wb-inputs" }), el("div")];
-  ui.watch("_inputs", (form) => fill(inputs, inputFields(ui, form)));
-  ui.watch("_status", ({ stack, result }) => {
-    inputs.hidden = Boolean(stack);
-    const outcome = result && el("div", { "aria-label": "Result" }, heading("Result"), valueSections(result));
-    fill(state, stack ? [registers(ui, stack), frames(ui, stack)] : outcome);
+  let isEdited = false;
+  const [paused, values] = [el("div"), el("div")];
+  const outOfDate = el("span", { class: "wb-chip wb-out-of-date" }, "out of date");
+  const outcome = el("div", { class: "wb-vm-result", "aria-label": "Result" }, heading("Result ", outOfDate), values);
+  const markStale = () => {
+    const isStale = isEdited || ui.get("_status").isResultStale;
+    values.classList.toggle("wb-stale", isStale);
+    outOfDate.hidden = !isStale;
+  };
+  const inputs = inputForm(ui, (value) => {
+    isEdited = value;
+    markStale();
   });
-  return el("aside", { class: "wb-side wb-vm-state" }, state, inputs);
+  const form = el("div", { class: "wb-vm-form" }, inputs);
+  ui.watch("_status", ({ stack, result }) => {
+    [form.hidden, paused.hidden] = [Boolean(stack), !stack];
+    outcome.hidden = !result;
+    fill(paused, stack && [registers(ui, stack), frames(ui, stack)]);
+    fill(values, result && valueSections(result));
+    markStale();
+  });
+  return el("aside", { class: "wb-side wb-vm-state" }, paused, form, outcome);
 }
 
-function inputFields(ui, { rows = [], sizes = {} }) {
-  if (!rows.length) return [heading("Inputs"), hint("This program takes none.")];
-  const input = ({ name, type, choice, options }, index) => {
-    const onchange = (event) => ui.call("_choose_input", { index, choice: event.target.value });
-    const field = suggestingField({ value: choice, "aria-label": `Input ${name}`, onchange }, options);
-    return el("div", { class: "wb-input" }, el("b", {}, name), " ", el("span", { class: "wb-muted" }, type), field);
-  };
-  const size = ([name, value]) => {
-    const onchange = (event) => ui.call("_resize", { name, size: event.target.valueAsNumber });
-    return el("label", { class: "wb-check" }, name, el("input", { type: "number", min: 0, value, onchange }));
-  };
-  const upload = uploadButton(ui, "Upload…", "_open_upload", { accept: ".npy,.npz", title: "A .npy or .npz file" });
-  return [
-    heading("Inputs"),
-    rows.slice(0, MOST_INPUTS).map(input),
-    rows.length > MOST_INPUTS &&
-      hint(`and ${(rows.length - MOST_INPUTS).toLocaleString()} more, which an upload can give`),
-    hint("Choose from the menu, or type a value such as 5 or [1, 2]."),
-    el("div", { class: "wb-sizes" }, Object.entries(sizes).map(size)),
-    el(
-      "div",
-      { class: "wb-sizes" },
-      button("New random values", () => ui.call("_reseed")),
-      upload,
-    ),
-  ];
-}
-
+/** @param {Ui} ui @param {Stack} stack */
 function registers(ui, { frame, registers: held, register, value }) {
+  /** @param {Register} register */
   const row = ({ index, name, type, text }) => {
     const choose = () => ui.call("_inspect", { frame, register: index === register ? -1 : index });
     return el(
@@ -63,7 +63,9 @@ function registers(ui, { frame, registers: held, register, value }) {
   ];
 }
 
+/** @param {Ui} ui @param {Stack} stack */
 function frames(ui, { frames: shown, frame: chosen, depth }) {
+  /** @param {Stack["frames"][0]} shown @param {number} frame */
   const row = ({ function: name, address }, frame) =>
     el(
       "tr",

@@ -17,7 +17,7 @@ from playwright.sync_api import expect
 
 ROOT = Path(__file__).resolve().parents[2]
 LAPTOP = {"width": 1366, "height": 860}
-PATIENCE_MS = 120_000
+PATIENCE_MS = int(os.environ.get("WORKBENCH_TEST_PATIENCE", 120)) * 1000  # Less makes a failing test quick to mend.
 
 _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},

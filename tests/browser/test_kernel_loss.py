@@ -55,3 +55,16 @@ def test_widgets_outlive_a_reload_and_become_still_pictures_without_their_kernel
     expect_still_pictures(page)
     assert page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session") is None
     lab.close_notebooks()
+
+
+def test_a_widget_works_on_a_page_that_was_too_busy_to_load_it_in_time(lab):
+    lab.page.evaluate(
+        "void ([window.timeout, AbortSignal.timeout] = [AbortSignal.timeout, () => timeout.call(AbortSignal, 0)])"
+    )
+    try:
+        nb = lab.open(LOAD + "view = GraphView(module)\nview.selection = view.search('relu')[0]\nview")
+        expect(nb.widget().get_by_role("heading", name="nn.relu")).to_be_visible()
+    finally:
+        lab.page.evaluate("void (AbortSignal.timeout = timeout)")
+    nb.click_node(nb.widget(), "nn.softmax")
+    expect(nb.widget().get_by_role("heading", name="nn.softmax")).to_be_visible()

@@ -3,12 +3,11 @@ from playwright.sync_api import expect
 from workbench.widgets.lab import shipped_notebooks
 
 CELL = f"""
-import workbench as wb
 from workbench.backends import VM, Interpreter, Restricted
 from workbench.widgets import PartitionView
 
-module = wb.load({str(shipped_notebooks() / "data" / "dense.relay")!r})
-view = PartitionView(module, [Restricted(VM(), ["nn.dense", "nn.bias_add"]), Interpreter()])
+path = {str(shipped_notebooks() / "data" / "dense.relay")!r}
+view = PartitionView(path, [Restricted(VM(), ["nn.dense", "nn.bias_add"]), Interpreter()])
 view
 """
 
@@ -50,6 +49,22 @@ def test_a_large_program_shows_its_graph_before_its_regions(lab):
     )
     view = nb.widget()
     expect(view.locator(".wb-totals")).to_contain_text("1 region", timeout=60_000)
-    expect(view.locator(".wb-preview")).to_have_count(0)
+    expect(view.locator(".wb-partition-status")).to_be_hidden()
     expect(view.locator(".wb-card").first).to_be_visible()
     nb.screenshot("partition-large", view)
+
+
+def test_quick_ticks_all_count_and_outdate_the_last_run(lab):
+    nb = lab.open(CELL)
+    view = nb.widget()
+    view.get_by_role("button", name="Run").click()
+    expect(view.get_by_text("Agrees with the interpreter")).to_be_visible()
+    with nb.outrunning_the_kernel():
+        view.get_by_label("nn.softmax on interpreter").click()  # Refused.
+        view.get_by_label("nn.relu on vm").click()
+        view.get_by_label("nn.dense on vm").dblclick()
+        view.get_by_label("nn.softmax on vm").click()
+    expect(view.locator(".wb-totals")).to_contain_text("1 region")
+    expect(view.locator(".wb-error")).to_contain_text("no backend supports nn.softmax")
+    expect(view.get_by_label("nn.softmax on interpreter")).to_be_checked()
+    expect(view.get_by_text("Agrees with the interpreter")).to_have_count(0)

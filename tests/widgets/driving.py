@@ -8,6 +8,8 @@ DATA = shipped_notebooks() / "data"
 def call(widget, action, **args):
     """The text of the error bar afterwards."""
     widget._receive(widget, {"action": action, "args": args}, [])
+    if jobs := getattr(widget, "_jobs", None):
+        jobs.wait(0 if action == "_start" else 60)
     return widget.error
 
 

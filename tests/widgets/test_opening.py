@@ -12,16 +12,21 @@ def long_chain():
     return wb.IRModule.from_expr(body)
 
 
-def test_a_large_program_is_previewed_and_then_opened_by_its_first_use():
+def test_a_large_program_is_drawn_at_once_and_compiled_by_its_first_use():
     panel = VMPanel(long_chain(), [3.0], passes=[])
-    assert list(panel.drawings) == ["preview"]
-    assert "<svg" in panel.picture()
+    assert "<svg" in panel.picture() and not panel._listing
     assert panel.run() == 3
-    assert list(panel.drawings) == ["graph"]
+    assert len(panel._listing) > 1200
 
 
-def test_a_failure_to_open_is_met_again_at_each_use():
-    view = PartitionView(long_chain(), [Restricted(Interpreter(), {"add"})])
-    for _ in range(2):
-        with pytest.raises(wb.WorkbenchError, match="no backend supports negative"):
-            _ = view.regions
+def test_a_large_program_is_refused_at_once_if_a_call_has_no_backend():
+    with pytest.raises(wb.WorkbenchError, match="no backend supports negative"):
+        PartitionView(long_chain(), [Restricted(Interpreter(), {"add"})])
+
+
+def test_a_large_program_is_partitioned_for_its_latest_ticks():
+    view = PartitionView(long_chain(), [Interpreter(), Interpreter()])
+    view.tick("interpreter", "negative", False)
+    assert [region.label for region in view.regions] == ["interpreter#2"]
+    view._jobs.wait()
+    assert [region["label"] for region in view._partition["regions"]] == ["interpreter#2"]

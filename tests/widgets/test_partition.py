@@ -74,5 +74,5 @@ def test_the_default_backends_run_and_every_row_can_be_chosen(file):
     view = PartitionView(wb.load(DATA / file))
     assert not call(view, "run")
     for index in range(min(len(view.regions), 3)):
-        assert not call(view, "_select_region", index=index) and view._chosen == index
-        assert not call(view, "_select_transfer", index=index)
+        assert not call(view, "_select_row", index=index, is_region=True) and view._chosen == index
+        assert not call(view, "_select_row", index=index, is_region=False)

@@ -1,6 +1,7 @@
 import base64
 import io
-import time
+import sys
+import threading
 
 import numpy as np
 import pytest
@@ -60,11 +61,10 @@ def test_a_failure_keeps_its_frames():
 def test_an_endless_run_is_stopped_and_refuses_a_second():
     panel = VMPanel(wb.parse("def @main(%n: int32) -> int32 { @main(%n + 1) }"))
     call(panel, "_start", command="run")
-    assert "stop it first" in call(panel, "_start", command="profile")
+    call(panel, "_start", command="profile")  # Stop drops it too.
+    with pytest.raises(wb.WorkbenchError, match="stop it first"):
+        panel.profile()
     call(panel, "stop")
-    deadline = time.monotonic() + 60
-    while panel._status["isRunning"] and time.monotonic() < deadline:
-        time.sleep(0.02)
     assert (panel._status["text"], panel.error) == ("Stopped", "")
 
 
@@ -88,3 +88,44 @@ def test_uploaded_inputs():
     assert upload(panel, "a.npy", pickled.getvalue()).startswith("a.npy is not a .npy or .npz file of numbers")
     assert upload(panel, "cut.npz", good.getvalue()[:100]).startswith("cut.npz is not")
     assert panel.run().tolist() == [0, 2, 4]
+
+
+def test_a_size_and_a_typed_value_follow_each_other():
+    inputs = InputChoices(wb.parse("fn (%a: Tensor[(n), int32], %b: Tensor[(n), int32], %c: int32) { %a + %b * %c }"))
+    inputs.choose(0, "[1, 2, 3]")
+    inputs.choose(2, "7")
+    assert [each.shape for each in inputs.values()] == [(3,), (3,), ()]
+    inputs.resize("n", 5)
+    assert inputs.choices == ["random", "random", "7"] and inputs.values()[0].shape == (5,)
+    assert "[1, 2, 3]" in inputs.form()["rows"][0]["options"]
+
+
+def test_a_breakpoint_stays_on_its_operator_with_the_passes_off_and_on():
+    panel = VMPanel(wb.parse("fn (%x: Tensor[(4), float32]) { nn.softmax(exp(nn.softmax(%x)) + %x) }"), passes=[])
+
+    def stops():
+        return [panel.bytecode.instructions[each].node for each in panel.breakpoints]
+
+    panel.toggle_breakpoint(next(line.address for line in panel.bytecode.listing() if "[exp]" in line.text))
+    call(panel, "_set_optimised", is_optimised=True)
+    assert ["exp" in wb.analysis.op_counts(each.op) for each in stops()] == [True]
+    call(panel, "_set_optimised", is_optimised=False)
+    assert [each.op_name for each in stops()] == ["exp"]
+
+
+def test_where_a_threads_updates_would_be_dropped_they_wait_to_be_asked_for(monkeypatch):
+    monkeypatch.setitem(sys.modules, "google.colab", sys)
+    monkeypatch.setattr("anywidget.widget.in_colab", lambda: False)
+    panel = VMPanel(wb.parse("def @main(%n: int32) -> int32 { @main(%n + 1) }"))
+    arrived = {}
+
+    def send(message, buffers=None):
+        if threading.current_thread() is threading.main_thread():
+            arrived.update(message.get("state", {}))
+
+    monkeypatch.setattr(panel, "_send", send)
+    call(panel, "_start", command="run")
+    call(panel, "stop")
+    assert arrived["_needs_polling"] and arrived["_status"]["text"] == "Running…"
+    call(panel, "catch_up")
+    assert not arrived["_needs_polling"] and arrived["_status"]["text"] == "Stopped"

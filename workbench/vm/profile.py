@@ -1,8 +1,10 @@
 """Where a run's time went."""
 
 import html
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from statistics import median
 from typing import Self
 
 from workbench.analysis.cost import op_calls
@@ -12,6 +14,8 @@ from workbench.vm.bytecode import Bytecode
 from workbench.wording import count_text
 
 _ROWS_SHOWN = 25
+_FEWEST_RUNS, _MOST_RUNS = 3, 25
+_USUAL_SECONDS, _MOST_SECONDS = 0.5, 10.0  # For all the runs of a median profile.
 _HEADINGS = ("kernel", "calls", "ms", "share", "GFLOP/s", "result", "from")
 
 
@@ -25,6 +29,8 @@ class KernelProfile:
     flops: int
     node: Call
     is_fallback: bool
+    samples: Sequence[float] = ()
+    """Its time in each run, where `seconds` is the median of several."""
 
     @property
     def gflops(self) -> float:
@@ -50,6 +56,7 @@ class Profile:
     seconds: float
     module: IRModule
     result: Value = field(compare=False)
+    runs: int = 1
 
     @classmethod
     def of(cls, code: Bytecode, counters: Array, seconds: float, result: Value) -> Self:
@@ -97,7 +104,25 @@ class Profile:
         shown = f", of which the slowest {_ROWS_SHOWN} are shown" * (len(self.rows) > _ROWS_SHOWN)
         in_kernels = sum(row.seconds for row in self.rows)
         count = count_text(len(self.rows), "kernel")
-        return f"{self.seconds * 1e3:.3f} ms in all; {in_kernels * 1e3:.3f} ms in {count}{shown}"
+        medians = f"; medians of {self.runs} runs" * (self.runs > 1)
+        return f"{self.seconds * 1e3:.3f} ms in all; {in_kernels * 1e3:.3f} ms in {count}{shown}{medians}"
+
+
+def median_profile(run: Callable[[], Profile]) -> Profile:
+    """Each kernel's median time over several runs, after one that pays for cold caches and fresh memory."""
+    last, started = run(), time.perf_counter()
+    samples: dict[Call, list[float]] = {}
+    outside_kernels: list[float] = []
+    while (count := len(outside_kernels)) < _MOST_RUNS:
+        if time.perf_counter() - started > (_MOST_SECONDS if count < _FEWEST_RUNS else _USUAL_SECONDS):
+            break
+        last = run()
+        outside_kernels.append(last.seconds - sum(row.seconds for row in last.rows))
+        for row in last.rows:
+            samples.setdefault(row.node, []).append(row.seconds)
+    rows = [replace(row, seconds=median(samples[row.node]), samples=samples[row.node]) for row in last.rows]
+    seconds = sum(row.seconds for row in rows) + median(outside_kernels)
+    return replace(last, rows=sorted(rows, key=lambda row: -row.seconds), seconds=seconds, runs=len(outside_kernels))
 
 
 def _source(row: KernelProfile) -> str:

@@ -1,7 +1,9 @@
 """What every widget shares: actions that the browser calls, errors, the busy state and graph panes."""
 
+import os
 import sys
 import threading
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, TypeVar, overload
@@ -9,18 +11,30 @@ from typing import Any, ClassVar, TypeVar, overload
 import anywidget
 import traitlets
 
+from workbench.api import load
 from workbench.draw import Drawing
 from workbench.draw.render.assets import linked_script
 from workbench.draw.render.svg import page_styles
 from workbench.errors import WorkbenchError
-from workbench.ir import Expr, Program, post_order, roots_of
+from workbench.ir import Expr, IRModule, Program, as_module, post_order, roots_of
 from workbench.widgets import interrupts
 from workbench.widgets.still import display_with_still
 
+Subject = Program | str | os.PathLike[str]
 Method = TypeVar("Method", bound=Callable[..., Any])
 _LARGE_PROGRAM = 1000  # Nodes.
 _DRAWINGS_KEPT = 4  # For each pane. A click may have been made on one that has since been replaced.
 _OVERTAKEN = "the program changed just as you clicked, so that click did nothing"
+
+
+def read_program(subject: Subject) -> IRModule:
+    """What a widget is given: a module, an expression or a path."""
+    return load(subject) if isinstance(subject, str | os.PathLike) else as_module(subject)
+
+
+def is_large(program: Program) -> bool:
+    """Whether a widget should paint it before doing anything slow with it."""
+    return sum(len(post_order(root)) for root in roots_of(program)) >= _LARGE_PROGRAM
 
 
 @overload
@@ -37,7 +51,17 @@ def action(method: Any = None, /, *, busy: str = "") -> Any:
     return mark(method) if method else mark
 
 
-class Widget(anywidget.AnyWidget):
+class _OpensWhenBuilt(traitlets.MetaHasTraits):
+    """The browser may draw a widget before it has taken any update, so the first state that it gets must be whole."""
+
+    def __call__(cls, *args: Any, **options: Any) -> Any:
+        widget = super().__call__(*args, **options)
+        widget._id = widget._model_id = uuid.uuid4().hex
+        widget.open()
+        return widget
+
+
+class Widget(anywidget.AnyWidget, metaclass=_OpensWhenBuilt):
     """A subclass names its `script` and `styles`, which are files in the `widgets` folder."""
 
     script: ClassVar[str]
@@ -62,8 +86,11 @@ class Widget(anywidget.AnyWidget):
         self._workers: list[threading.Thread] = []
         self._unsent: set[str] = set()
         super().__init__(**traits)
-        self._id = self.model_id
         self.on_msg(self._receive)
+
+    def open(self) -> None:
+        if self._id:
+            super().open()
 
     def show(self, drawing: Drawing, pane: str = "graph") -> None:
         """Put a drawing in a pane, or bring the pane up to date with it."""
@@ -109,7 +136,7 @@ class Widget(anywidget.AnyWidget):
 
         Whatever needs its outcome sooner calls `finish_opening`.
         """
-        if sum(len(post_order(root)) for root in roots_of(program)) < _LARGE_PROGRAM:
+        if not is_large(program):
             return work()
         self._opening, self._is_previewing = (busy, work), True
         self.show(Drawing(program), "preview")

@@ -14,6 +14,7 @@ from workbench.interpreter.values import Value, map_tensors, show_value
 from workbench.ir import ANY, IRModule, TensorType, Type, as_dim, dim_names, map_leaves, substitute_dims, types_within
 from workbench.widgets.forms import FILLS, make_tensor, read_literal
 
+_MOST_ROWS = 50  # A program with more inputs takes its weights as inputs.
 _MOST_TENSORS_SHOWN = 12
 _FEW_NUMBERS = 12
 
@@ -26,6 +27,7 @@ class InputChoices:
         self._params = self._module["main"].params
         self.names = [param.name_hint for param in self._params]
         self.choices = ["random"] * len(self.names)
+        self._displaced: dict[int, str] = {}  # Typed values that a change of size set aside, to be offered again.
         self.sizes: dict[str, int] = {}
         self._given: dict[int, Value] = {}
         self._generator: InputGenerator | None = None
@@ -47,12 +49,39 @@ class InputChoices:
         for index, value in values.items():
             self._given[index] = value
             self.choices[index] = repr(value) if type(value) in (int, float, bool) else "given"
-            declared = getattr(self._params[index].checked_type, "shape", None) or ()
-            for dim, size in zip(declared, getattr(value, "shape", ()), strict=False):
-                if str(dim) in self.sizes:
-                    self.resize(str(dim), size)
+            self._adopt_sizes(index)
+
+    def choose(self, index: int, choice: str) -> None:
+        """A value that is given or typed brings its sizes with it."""
+        self.choices[index] = choice.strip() or "random"
+        self._adopt_sizes(index)
 
     def resize(self, name: str, size: int) -> None:
+        """An input that was given or typed with another size becomes random."""
+        self._set_size(name, size)
+        for index, choice in enumerate(self.choices):
+            if self._sizes_of(index).get(name, size) != size:
+                self.choices[index] = "random"
+                if choice != "given":
+                    self._displaced[index] = choice
+
+    def _adopt_sizes(self, index: int) -> None:
+        for name, size in self._sizes_of(index).items():
+            if size != self.sizes[name]:
+                self._set_size(name, size)
+
+    def _sizes_of(self, index: int) -> dict[str, int]:
+        """What an input that is given or typed makes of the named dimensions."""
+        declared = getattr(self._params[index].checked_type, "shape", None)
+        if self.choices[index] in FILLS or not declared:
+            return {}
+        try:
+            shape = np.shape(self._value(index))
+        except (WorkbenchError, ValueError):  # `values` says what is wrong with it.
+            return {}
+        return {str(dim): size for dim, size in zip(declared, shape, strict=False) if str(dim) in self.sizes}
+
+    def _set_size(self, name: str, size: int) -> None:
         if name not in self.sizes or not isinstance(size, int) or size < 0:
             raise WorkbenchError(f"the size of {name} must be a whole number, and one of {', '.join(self.sizes)}")
         self.sizes[name], self._generator, self._random = size, None, None
@@ -71,15 +100,15 @@ class InputChoices:
                 "name": name,
                 "type": str(self._params[index].checked_type),
                 "choice": self.choices[index],
-                "options": ["given"] * (index in self._given) + list(FILLS),
+                "options": [*["given"] * (index in self._given), *filter(None, [self._displaced.get(index)]), *FILLS],
             }
-            for index, name in enumerate(self.names)
+            for index, name in enumerate(self.names[:_MOST_ROWS])
         ]
-        return {"rows": rows, "sizes": dict(self.sizes)}
+        return {"rows": rows, "more": len(self.names) - len(rows), "sizes": dict(self.sizes)}
 
     def _value(self, index: int) -> Value:
         choice = self.choices[index]
-        if choice == "given":
+        if choice == "given" and index in self._given:
             return self._given[index]
         if choice not in FILLS:
             return read_literal(choice, f"the input {self.names[index]}", self._module)

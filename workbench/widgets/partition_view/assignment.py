@@ -1,9 +1,11 @@
 """Which operators each backend may take, and the partition that follows. The PartitionView is a face for it."""
 
+import threading
 from collections.abc import Iterable
 from importlib.util import find_spec
 
 from workbench.analysis import infer_types
+from workbench.analysis.call_graph import reachable_functions
 from workbench.analysis.cost import op_calls
 from workbench.backends import VM, Backend, Hybrid, Interpreter, OnnxRuntime, Restricted
 from workbench.backends.backend import labelled
@@ -24,11 +26,23 @@ class Assignment:
         self.backends = labelled(_default_backends() if backends is None else backends)
         self.calls: dict[str, list[Call]] = {}
         """By the name of their operator."""
-        for call in op_calls(self.module):
-            self.calls.setdefault(str(call.op_name), []).append(call)
+        for name in reachable_functions(self.module, ["main"]):
+            for call in op_calls(self.module[name]):
+                self.calls.setdefault(str(call.op_name), []).append(call)
         self.possible = {label: self._supported(_unrestricted(each)) for label, each in self.backends.items()}
         self._initial = {label: self._supported(each) for label, each in self.backends.items()}
+        self._partitioned: tuple[Hybrid, Layout] | None = None
+        self._lock = threading.Lock()
         self._adopt(self._initial)
+
+    @property
+    def layout(self) -> Layout:
+        """The regions and transfers. They are found when first asked for, since that is slow for a large program."""
+        with self._lock:
+            hybrid = self.hybrid
+            if self._partitioned is None or self._partitioned[0] is not hybrid:
+                self._partitioned = hybrid, hybrid.partition(self.module)
+            return self._partitioned[1]
 
     def tick(self, label: str, operators: str | Iterable[str], is_ticked: bool = True) -> None:
         """Allow or forbid operators on a backend. If a call would be left with none, nothing changes."""
@@ -42,7 +56,9 @@ class Assignment:
 
     def _adopt(self, ticks: dict[str, frozenset[str]]) -> None:
         hybrid = Hybrid([self._restricted(label, names) for label, names in ticks.items()])
-        self.layout: Layout = hybrid.partition(self.module)
+        for name, calls in self.calls.items():
+            if not all(map(hybrid.supports, calls)):
+                raise WorkbenchError(f"no backend supports {name}; tried {', '.join(self.backends)}")
         self.hybrid, self.ticks = hybrid, ticks
 
     def _restricted(self, label: str, names: frozenset[str]) -> Backend:

@@ -1,6 +1,6 @@
-"""Splitting a program over backends by ticking operators."""
+"""The partition view: its ticks, and the regions and transfers that follow from them."""
 
-from collections import Counter
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,16 +8,17 @@ import traitlets
 
 from workbench.analysis import infer_types, op_counts
 from workbench.backends import Backend, Hybrid
-from workbench.backends.layout import Region, Transfer
+from workbench.backends.layout import Layout, Region, Transfer
 from workbench.backends.report import Report
 from workbench.draw import Drawing, Mark
 from workbench.draw.graph.labels import amount_text, seconds_text, shape_text
 from workbench.draw.inspector import Json
 from workbench.draw.render.coloring import BACKEND_TONES
 from workbench.interpreter.arguments import Inputs
-from workbench.ir import Call, Dim, Expr, IRModule, Program, post_order, roots_of
-from workbench.widgets.base import Widget, action
+from workbench.ir import Call, Dim, Expr, paused_gc, post_order, roots_of
+from workbench.widgets.base import Subject, Widget, action, is_large, read_program
 from workbench.widgets.inputs import InputChoices
+from workbench.widgets.jobs import Jobs
 from workbench.widgets.partition_view.assignment import Assignment
 
 _MOST_ROWS = 500
@@ -32,26 +33,31 @@ class PartitionView(Widget):
     script = "partition_view.js"
     styles = ("studio.css", "partition_view.css")
 
+    _ticks: Any = traitlets.Dict().tag(sync=True)
     _partition: Any = traitlets.Dict().tag(sync=True)
     _chosen: Any = traitlets.Int(-1).tag(sync=True)
 
     def __init__(
         self,
-        program: Program,
+        program: Subject,
         backends: Iterable[Backend | str] | None = None,
         inputs: Inputs | None = None,
         *,
         height: int = 540,
     ) -> None:
-        module = infer_types(program)
-        self._inputs = InputChoices(module, inputs)
+        module = infer_types(read_program(program))
+        self.assignment = Assignment(module, backends)
+        self._inputs, self._is_large = InputChoices(module, inputs), is_large(module)
+        self._layout: Layout | None = None  # What is drawn.
+        self._calls: list[Call] = []  # That of each of its regions.
+        self._lock = threading.RLock()  # The jobs and the browser's actions both draw.
+        self._jobs = Jobs(self, self._publish_ticks)
         super().__init__(height=height)
-        self.open_with(module, "Partitioning…", lambda: self._assign(module, backends))
-
-    @property
-    def assignment(self) -> Assignment:
-        self.finish_opening()
-        return self._assignment
+        if self._is_large:  # The browser asks for the regions once it has painted the program.
+            self.show(Drawing(module))
+            self._publish_ticks()
+        else:
+            self._follow_ticks()
 
     @property
     def hybrid(self) -> Hybrid:
@@ -65,102 +71,122 @@ class PartitionView(Widget):
     def transfers(self) -> list[Transfer]:
         return self.assignment.layout.transfers
 
-    @action(busy="Partitioning…")
+    @action
     def tick(self, backend: str, operators: str | Iterable[str], is_ticked: bool = True) -> None:
         """Allow or forbid one operator, or several, on the backend with this label."""
-        earlier = self._totals()
         self.assignment.tick(backend, operators, is_ticked)
-        self._earlier = earlier
-        self._redraw()
+        self._follow_ticks()
 
     @action(busy="Compiling and running…")
     def run(self) -> Report:
         """Check every region against the interpreter, then time each."""
+        self._jobs.perform("Partitioning…", self._redraw)
+        self._partition = {**self._partition, "verdict": "", "times": []}
         values = self._inputs.values()
         compiled = self.hybrid.compile(self.assignment.module)
         compiled.check(*values)
         report = compiled.report(*values)
-        self._publish([sum(report.seconds[region]) for region in compiled.regions])
+        seconds = [sum(report.seconds[region]) for region in compiled.regions]
+        verdict = f"Agrees with the interpreter; {seconds_text(sum(seconds))} in regions"
+        self._partition = {**self._partition, "verdict": verdict, "times": [*map(seconds_text, seconds[:_MOST_ROWS])]}
         return report
 
     def selected(self, pane: str, expr: Expr | None) -> None:
         holders = (at for at, call in enumerate(self._calls) if expr is call or expr in post_order(call.op))
         self._chosen = next(holders, -1)
 
-    @action
-    def _select_region(self, index: int) -> None:
-        self._select(self._calls[index])
+    def show(self, drawing: Drawing, pane: str = "graph") -> None:
+        with self._lock:
+            super().show(drawing, pane)
+
+    def select_in_pane(self, pane: str, id: str | None) -> None:
+        with self._lock:
+            super().select_in_pane(pane, id)
 
     @action
-    def _select_transfer(self, index: int) -> None:
-        self._select(self.transfers[index].node)
+    def _select_row(self, index: int, is_region: bool) -> None:
+        with self._lock:
+            self.require_seen()
+            assert self._layout is not None
+            drawing = self.drawings["graph"]
+            node = self._calls[index] if is_region else self._layout.transfers[index].node
+            drawing.select(node if node in drawing.graph.place else None)
+            self.show(drawing)
+            self.selected("graph", node)
 
-    def _assign(self, module: IRModule, backends: Iterable[Backend | str] | None) -> None:
-        self._assignment = Assignment(module, backends)
-        self._earlier = self._totals()
-        self._redraw()
+    @action
+    def _follow_ticks(self) -> None:
+        (self._jobs.add if self._is_large else self._jobs.perform)("Partitioning…", self._redraw)
 
-    def _select(self, node: Expr | None) -> None:
-        drawing = self.drawings["graph"]
-        drawing.select(node if node in drawing.graph.place else None)
-        self.show(drawing)
-        self.selected("graph", node)
-
-    def _totals(self) -> tuple[int, int, Dim]:
-        return len(self.regions), len(self.transfers), sum(each.bytes for each in self.transfers)
-
+    @paused_gc()
     def _redraw(self) -> None:
-        module, earlier = self.assignment.layout.module, self.drawings.get("graph")
-        call_of = {term.op: term for root in roots_of(module) for term in post_order(root) if isinstance(term, Call)}
-        self._calls = [call_of[region.function] for region in self.regions]
-        drawing = earlier.redraw(module) if earlier else Drawing(module, color_by="backend")
+        layout = self.assignment.layout
+        if layout is self._layout:
+            return
+        roots = roots_of(layout.module)
+        call_of = {term.op: term for root in roots for term in post_order(root) if isinstance(term, Call)}
+        calls = [call_of[region.function] for region in layout.regions]
+        earlier = self._layout and self.drawings["graph"]
+        drawing = earlier.redraw(layout.module) if earlier else Drawing(layout.module, color_by="backend")
         drawing.backends = list(self.assignment.backends)
         drawing.marks = {
             call: Mark(badge=region.name, note=region.reason)
-            for call, region in zip(self._calls, self.regions, strict=True)
+            for call, region in zip(calls, layout.regions, strict=True)
         }
-        with self.hold_sync():
-            self._chosen = -1
+        table = _partition_table(layout, self._layout or layout, self._tones)
+        with self._lock, self.hold_sync():
+            self._layout, self._calls, self._chosen, self._partition = layout, calls, -1, table
             self.show(drawing)
-            self._publish()
 
-    def _publish(self, seconds: list[float] | None = None) -> None:
+    @property
+    def _tones(self) -> dict[str, str]:
+        return {label: BACKEND_TONES[at % len(BACKEND_TONES)] for at, label in enumerate(self.assignment.backends)}
+
+    def _publish_ticks(self) -> None:
         assignment = self.assignment
-        tones = {label: BACKEND_TONES[at % len(BACKEND_TONES)] for at, label in enumerate(assignment.backends)}
-        counts = [op_counts(region.function) for region in self.regions]
-        taken: dict[str, Counter[str]] = {label: Counter() for label in tones}
-        for region, count in zip(self.regions, counts, strict=True):
-            taken[region.label].update(count)
-        self._partition = {
-            "operators": [{"name": name, "count": len(calls)} for name, calls in sorted(assignment.calls.items())],
-            "backends": [
-                {
-                    "label": label,
-                    "tone": tone,
-                    "possible": sorted(assignment.possible[label]),
-                    "ticked": sorted(assignment.ticks[label]),
-                    "taken": sorted(taken[label]),
-                }
-                for label, tone in tones.items()
-            ],
-            "totals": [*map(_total, ("regions", "transfers", "moved"), self._totals(), self._earlier)],
-            "regions": [
-                {
-                    "name": region.name,
-                    "label": region.label,
-                    "tone": tones[region.label],
-                    "operators": ", ".join(name if n == 1 else f"{n}× {name}" for name, n in counts[at].most_common()),
-                    "reason": region.reason,
-                    "time": seconds_text(seconds[at]) if seconds else "",
-                }
-                for at, region in enumerate(self.regions[:_MOST_ROWS])
-            ],
-            "transfers": [
-                {"route": f"{each.source} → {each.target}", "shape": shape_text(each.type), "size": _size(each.bytes)}
-                for each in self.transfers[:_MOST_ROWS]
-            ],
-            "verdict": f"Agrees with the interpreter; {seconds_text(sum(seconds))} in regions" if seconds else "",
-        }
+        with self._lock:
+            self._ticks = {
+                "operators": [{"name": name, "count": len(calls)} for name, calls in sorted(assignment.calls.items())],
+                "backends": [
+                    {
+                        "label": label,
+                        "tone": tone,
+                        "possible": sorted(assignment.possible[label]),
+                        "ticked": sorted(assignment.ticks[label]),
+                    }
+                    for label, tone in self._tones.items()
+                ],
+                "isPartitioning": bool(self._jobs.activities),
+            }
+
+
+def _partition_table(layout: Layout, earlier: Layout, tones: dict[str, str]) -> Json:
+    counts = [op_counts(region.function) for region in layout.regions]
+    taken: dict[str, set[str]] = {label: set() for label in tones}
+    for region, count in zip(layout.regions, counts, strict=True):
+        taken[region.label].update(count)
+    return {
+        "taken": {label: sorted(names) for label, names in taken.items()},
+        "totals": [*map(_total, ("regions", "transfers", "moved"), _totals(layout), _totals(earlier))],
+        "regions": [
+            {
+                "name": region.name,
+                "label": region.label,
+                "tone": tones[region.label],
+                "operators": ", ".join(name if n == 1 else f"{n}× {name}" for name, n in counts[at].most_common()),
+                "reason": region.reason,
+            }
+            for at, region in enumerate(layout.regions[:_MOST_ROWS])
+        ],
+        "transfers": [
+            {"route": f"{each.source} → {each.target}", "shape": shape_text(each.type), "size": _size(each.bytes)}
+            for each in layout.transfers[:_MOST_ROWS]
+        ],
+    }
+
+
+def _totals(layout: Layout) -> tuple[int, int, Dim]:
+    return len(layout.regions), len(layout.transfers), sum(each.bytes for each in layout.transfers)
 
 
 def _size(size: Dim) -> str:

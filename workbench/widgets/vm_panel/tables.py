@@ -15,7 +15,7 @@ _MOST_FRAMES = 30
 
 
 def listing_rows(code: Bytecode) -> list[Json]:
-    return [{"text": line.text, "function": line.function, "source": _source(line.node)} for line in code.listing()]
+    return [{"text": line.text, "function": line.function, "source": source_of(line.node)} for line in code.listing()]
 
 
 def stack_table(session: Session, chosen_frame: int, register: int) -> Json:
@@ -49,10 +49,6 @@ def _label(node: Expr) -> str:
     return shorten(node_title([node, *(op_calls(node.op) if is_fused else ())][-1]), 24)  # type: ignore[attr-defined]
 
 
-def _source(node: Expr) -> str:
-    return shorten(source_of(node), 60)
-
-
 def linked_addresses(code: Bytecode, node: Expr | None) -> list[int]:
     """The instructions of a node, or of the fused call that it is a part of."""
     if node is None:
@@ -67,10 +63,11 @@ def profile_table(profile: Profile, code: Bytecode) -> Json:
     rows = [
         {
             "kernel": row.name + " (NumPy)" * row.is_fallback,
-            "detail": f"{shape_text(row.node.known_type)}  {_source(row.node)}".strip(),
+            "detail": f"{shape_text(row.node.known_type)}  {', '.join(row.origin) or source_of(row.node)}".strip(),
             "calls": row.calls,
             "time": row.seconds,
             "timeText": seconds_text(row.seconds),
+            "range": f"{seconds_text(min(row.samples))} to {seconds_text(max(row.samples))}",
             "gflops": row.gflops,
             "address": code.addresses_of(row.node)[0],
         }
@@ -78,4 +75,5 @@ def profile_table(profile: Profile, code: Bytecode) -> Json:
     ]
     in_kernels = seconds_text(sum(row.seconds for row in profile.rows))
     summary = f"{seconds_text(profile.seconds)} in all, of which {in_kernels} in {count_text(len(rows), 'kernel')}"
-    return {"rows": rows, "seconds": profile.seconds, "summary": summary}
+    medians = f"Medians of {count_text(profile.runs, 'run')}"
+    return {"rows": rows, "seconds": profile.seconds, "summary": f"{summary}. {medians}."}
