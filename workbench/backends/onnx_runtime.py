@@ -66,7 +66,7 @@ class OnnxRuntime(Backend):
     def compile(self, module: IRModule) -> Callable[..., Any]:
         module = infer_types(module)
         session, main = self._session(module), module["main"]
-        names = [each.name for each in session.get_inputs()]
+        names = session.input_names
 
         def run(*args: Any) -> Any:
             given = flattened(tuple(bind_arguments(module, main, args)))
@@ -81,7 +81,7 @@ class OnnxRuntime(Backend):
         return run
 
     def _session(self, module: IRModule) -> Any:
-        from workbench.formats.onnx import to_onnx
+        from workbench.formats.onnx.sessions import open_session
 
         options = self._runtime.SessionOptions()
         options.log_severity_level = 4
@@ -89,8 +89,9 @@ class OnnxRuntime(Backend):
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Other regions need the cores.
         if not self.optimize:
             options.graph_optimization_level = self._runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        model = to_onnx(module).SerializeToString()
         try:
-            return self._runtime.InferenceSession(model, options, providers=[(self.provider, self.provider_options)])
+            return open_session(module, options, providers=[(self.provider, self.provider_options)])
+        except WorkbenchError:
+            raise
         except Exception as error:
             raise WorkbenchError(f"ONNX Runtime cannot load this program: {error}") from error

@@ -9,7 +9,9 @@ from onnx.reference import ReferenceEvaluator
 
 import workbench as wb
 from tests.formats.onnx.support import assert_same, exported, interpret, judge, model_of, noise
+from workbench.backends import OnnxRuntime
 from workbench.formats.onnx import input_defaults
+from workbench.formats.onnx.sessions import open_session
 from workbench.formats.onnx.types import tensor_proto
 
 EXECUTORS = ("interpreter", "vm")
@@ -177,3 +179,16 @@ def test_an_archive_in_which_these_types_were_opaque_still_runs(executor):
     inputs = [np.float32([1.001, 2]), np.array(["a"], object)]
     for results in (wb.run(module, inputs, executor), judge(wb.to_onnx(module), inputs)):
         assert [each.tolist() for each in results] == [[0.5, 3], ["a", "a"]]
+
+
+def test_the_onnx_runtime_backend_takes_and_gives_every_type():
+    graph = """g (bfloat16[2] x, string[1] s) => (bfloat16[4] y, string[1] t) {
+        y = Concat<axis = 0>(x, x)  t = Identity(s)
+    }"""
+    y, t = OnnxRuntime().compile(wb.from_onnx(model_of(graph)))(np.array([1.5, 3], "bfloat16"), ["cat"])
+    assert (y.dtype.name, y.tolist(), t.dtype.kind, t.tolist()) == ("bfloat16", [1.5, 3, 1.5, 3], "U", ["cat"])
+
+
+def test_a_session_refuses_an_output_that_is_not_of_its_declared_type():
+    with pytest.raises(Exception, match="does not match"):
+        open_session(model_of("g (uint16[2] x) => (bfloat16[2] y) { y = Identity(x) }"))

@@ -225,4 +225,4 @@ def test_a_session_takes_a_model_past_the_limit_of_protobuf(mapped, monkeypatch)
     monkeypatch.setattr(weights, "LARGEST_INLINE", 1000)
     sessions = [open_session(read_model(mapped, mapped=True), model_file=mapped), open_session(product())]
     assert_same([each.run(None, {"x": X})[0] for each in sessions], [X @ WEIGHT] * 2)
-    assert all(len(each._model_bytes) < 1000 for each in sessions)
+    assert all(len(each.native._model_bytes) < 1000 for each in sessions)

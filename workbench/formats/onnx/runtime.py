@@ -6,15 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TypeProto, helper
+from onnx import TypeProto, helper
 
 from workbench.errors import ExecutionError
-from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.opaque import carried_model
 from workbench.formats.onnx.sessions import open_session
 from workbench.formats.onnx.types import ELEMENT_CODES, element_name, tensor_proto
-from workbench.ir import UNKNOWN_TENSOR, Array, TensorType, Type
-from workbench.numerics.dtypes import NARROW_DTYPES, STRING_DTYPE, array_digest, dtype_name, is_narrow, widened
+from workbench.ir import UNKNOWN_TENSOR, Array, TensorType
+from workbench.numerics.dtypes import NARROW_DTYPES, STRING_DTYPE, array_digest
 from workbench.op.onnx.external import stated_type
 
 # The first release stored these types as opaque ones, and its files still run.
@@ -36,14 +35,10 @@ def run_opaque(inputs: Sequence[Any], name: str, results: Sequence[str], model: 
     types = [TensorType.of(each) if _is_tensor(each) else UNKNOWN_TENSOR for each in inputs]
     wanted = [stated_type(_NARROW_BY_TEXT.get(text, text), types) for text in results]
     described = tuple(map(_description, inputs))
-    feed = {
-        f"fed{index}" if _is_narrow(value) else f"input{index}": _for_runtime(value)
-        for index, value in enumerate(inputs)
-        if not isinstance(described[index], _Initializer)
-    }
+    feed = {f"input{at}": value for at, value in enumerate(inputs) if not isinstance(described[at], _Initializer)}
     try:
         session = _session(name, model, described, tuple(getattr(each, "dtype", "") for each in wanted))
-        outputs = list(map(_from_runtime, session.run(None, feed), wanted))
+        outputs = session.run(None, feed)
     except Exception as error:  # ONNX Runtime's errors share no base class.
         raise ExecutionError(
             f"{name} is not an operator that we implement, and cannot run", detail=str(error)
@@ -57,24 +52,6 @@ def run_opaque(inputs: Sequence[Any], name: str, results: Sequence[str], model: 
 
 def _is_tensor(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "Oc"
-
-
-def _is_narrow(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and is_narrow(value.dtype)
-
-
-def _for_runtime(value: Any) -> Any:
-    if isinstance(value, list):
-        return list(map(_for_runtime, value))
-    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else widened(value)
-
-
-def _from_runtime(value: Any, type_: Type) -> Any:
-    if not (isinstance(type_, TensorType) and isinstance(value, np.ndarray)):
-        return value
-    if value.dtype == object:
-        return value.astype(STRING_DTYPE)
-    return value.astype(type_.dtype) if type_.dtype in NARROW_DTYPES else value
 
 
 def _description(value: Any) -> _Initializer | bytes:
@@ -101,24 +78,7 @@ def _session(name: str, encoded: str, inputs: tuple[_Initializer | bytes, ...], 
             model.graph.input.remove(value)
         elif not value.HasField("type"):
             value.type.ParseFromString(given)
-    _cast_at_the_edges(model, output_dtypes)
+    for value, dtype in zip(model.graph.output, output_dtypes, strict=True):
+        if dtype in (*NARROW_DTYPES, STRING_DTYPE):
+            value.type.tensor_type.elem_type = ELEMENT_CODES[dtype]
     return open_session(model)
-
-
-def _cast_at_the_edges(model: ModelProto, output_dtypes: Sequence[str]) -> None:
-    """ONNX Runtime exchanges only NumPy's own types with Python, so the narrow ones cross in a wider type."""
-    graph, count = model.graph, len(model.graph.node)
-    wider = {ELEMENT_CODES[each]: ELEMENT_CODES[dtype_name(widened(np.empty(0, each)).dtype)] for each in NARROW_DTYPES}
-    for value in graph.input:
-        if (code := value.type.tensor_type.elem_type) in wider:
-            fed = value.name.replace("input", "fed")
-            graph.node.insert(0, helper.make_node("Cast", [fed], [value.name], to=code))
-            value.name, value.type.tensor_type.elem_type = fed, wider[code]
-    for value, dtype in zip(graph.output, output_dtypes, strict=True):
-        if dtype in NARROW_DTYPES:
-            graph.node.append(
-                helper.make_node("Cast", [value.name], [f"wide_{value.name}"], to=wider[ELEMENT_CODES[dtype]])
-            )
-            value.name = f"wide_{value.name}"
-    if len(graph.node) > count and "" not in opsets_of(model):
-        model.opset_import.add(domain="", version=21)

@@ -1,18 +1,22 @@
 """ONNX Runtime sessions, for models of any size."""
 
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, ValueInfoProto, helper
 
 from workbench.extras import import_extra
 from workbench.formats.atomic import FilePath
 from workbench.formats.onnx.exporter import split_model
 from workbench.formats.onnx.external import refer_to
+from workbench.formats.onnx.functions import opsets_of
+from workbench.formats.onnx.types import DTYPE_OF_CODE, ELEMENT_CODES
 from workbench.formats.onnx.weights import SplitModel
 from workbench.ir import Array, Program
+from workbench.numerics.dtypes import NARROW_DTYPES, STRING_DTYPE, dtype_name, widened
 from workbench.numerics.mapping import check_unchanged, mapped_file
 
 
@@ -25,8 +29,13 @@ def plain_options() -> Any:
     return options
 
 
-def open_session(source: ModelProto | Program, options: Any = None, model_file: FilePath | None = None) -> Any:
-    """An `InferenceSession` on the CPU. A model's external data lies beside `model_file`.
+def open_session(
+    source: ModelProto | Program,
+    options: Any = None,
+    model_file: FilePath | None = None,
+    providers: Sequence[Any] = ("CPUExecutionProvider",),
+) -> "Session":
+    """A session on a model, whose external data lies beside `model_file`, or on the export of a program.
 
     Mapped weights are used from their own files, and others past protobuf's limit go through a temporary one.
     """
@@ -34,12 +43,12 @@ def open_session(source: ModelProto | Program, options: Any = None, model_file: 
     folder, referred = _refer_to_own_files(model)
     rest = SplitModel(model.skeleton, {at: each for at, each in model.weights.items() if at not in referred})
     if rest.fits_one_file:
-        return _session(rest.inlined(), options, folder, list(referred.values()))
+        return Session(rest.inlined(), options, providers, folder, list(referred.values()))
     # The session maps the file, and so outlives its name.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         with Path(scratch, "weights").open("wb") as file:
             skeleton = model.write_data(file, "weights")
-        return _session(skeleton, options, Path(scratch), [])
+        return Session(skeleton, options, providers, Path(scratch), [])
 
 
 def _refer_to_own_files(model: SplitModel) -> tuple[Path | None, dict[int, Array]]:
@@ -55,12 +64,63 @@ def _refer_to_own_files(model: SplitModel) -> tuple[Path | None, dict[int, Array
     return folder, referred
 
 
-def _session(model: ModelProto, options: Any, folder: Path | None, mapped: list[Array]) -> Any:
-    class Session(import_extra("onnxruntime").InferenceSession):  # type: ignore[misc]
-        def run(self, *args: Any, **keywords: Any) -> Any:
-            check_unchanged(mapped)
-            return super().run(*args, **keywords)
+class Session:
+    """Runs as an `InferenceSession` does, but takes and gives arrays of every dtype of ours.
 
-    if folder:
-        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    return Session(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    ONNX Runtime exchanges only NumPy's own types with Python, so the narrow ones cross in a wider type.
+    """
+
+    def __init__(
+        self, model: ModelProto, options: Any, providers: Sequence[Any], folder: Path | None, mapped: list[Array]
+    ) -> None:
+        self.input_names = [each.name for each in model.graph.input]
+        self._output_names = [each.name for each in model.graph.output]
+        self._output_dtypes = {each.name: _dtype(each) for each in model.graph.output}
+        self._outer_names, self._mapped = _cast_at_the_edges(model), mapped
+        if folder:
+            options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+        runtime = import_extra("onnxruntime")
+        self.native = runtime.InferenceSession(model.SerializeToString(), options, providers=list(providers))
+
+    def run(self, output_names: Sequence[str] | None, feed: Mapping[str, Any]) -> list[Any]:
+        check_unchanged(self._mapped)
+        outer = self._outer_names
+        given = {outer.get(("input", name), name): _for_runtime(value) for name, value in feed.items()}
+        wanted = output_names or self._output_names
+        results = self.native.run([outer.get(("output", name), name) for name in wanted], given)
+        dtypes = (self._output_dtypes.get(name) for name in wanted)
+        return [
+            value.astype(dtype) if dtype in (*NARROW_DTYPES, STRING_DTYPE) else value
+            for value, dtype in zip(results, dtypes, strict=True)
+        ]
+
+
+def _dtype(value: ValueInfoProto) -> str | None:
+    return DTYPE_OF_CODE.get(value.type.tensor_type.elem_type)
+
+
+def _for_runtime(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_for_runtime, value))
+    return value.astype(object) if isinstance(value, np.ndarray) and value.dtype.kind == "U" else widened(value)
+
+
+def _cast_at_the_edges(model: ModelProto) -> dict[tuple[str, str], str]:
+    """The new name of each input and output that is now of a wider type."""
+    graph, names = model.graph, {}
+    stored = {each.name for each in graph.initializer}
+    edges = [("input", each) for each in graph.input if each.name not in stored]
+    for side, value in [*edges, *(("output", each) for each in graph.output)]:
+        if (dtype := _dtype(value)) not in NARROW_DTYPES:
+            continue
+        names[side, value.name] = outer = f"{value.name} as a wider {side}"
+        wider = ELEMENT_CODES[dtype_name(widened(np.empty(0, dtype)).dtype)]
+        graph.value_info.append(value)  # So that a value which is not of its declared type is still refused.
+        if side == "input":
+            graph.node.insert(0, helper.make_node("Cast", [outer], [value.name], to=ELEMENT_CODES[dtype]))
+        else:
+            graph.node.append(helper.make_node("Cast", [value.name], [outer], to=wider))
+        value.name, value.type.tensor_type.elem_type = outer, wider
+    if names and "" not in opsets_of(model):
+        model.opset_import.add(domain="", version=21)
+    return names
