@@ -83,7 +83,7 @@ def test_an_executable_neither_keeps_nor_follows_the_module():
     assert running.invoke("main", floats(2, 4)).shape == (2, 4)
 
 
-def test_a_dynamic_module_is_specialised_in_a_bounded_cache():
+def test_a_dynamic_module_is_specialised_on_sizes_that_recur_in_a_bounded_cache():
     seen = []
 
     @wb.transform.module_pass(opt_level=0)
@@ -91,10 +91,10 @@ def test_a_dynamic_module_is_specialised_in_a_bounded_cache():
         seen.append(module["main"].params[0].checked_type.shape[0])
         return module
 
-    running, many = machine(DYNAMIC, [note_shape]), range(1, SPECIALISATIONS_KEPT + 2)
-    for rows in [1, 1, *many, many[-1], 1]:
+    running, many = machine(DYNAMIC, [note_shape]), range(3, SPECIALISATIONS_KEPT + 3)
+    for rows in [1, 1, 2, *range(20, 40), *np.repeat(many, 4), many[-1], 1, 1, 1, 1]:
         assert_same(running.invoke("main", floats(rows, 4)), np.maximum(2 * floats(rows, 4), 0))
-    assert seen == [*many, 1]
+    assert [size if isinstance(size, int) else "any" for size in seen] == [1, 2, "any", *many, 1]
 
 
 def test_sizes_that_break_only_an_untaken_branch_still_run():

@@ -2,7 +2,7 @@
 
 import contextvars
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -16,8 +16,11 @@ from workbench.interpreter.values import Value
 from workbench.ir import Constant, Function, GlobalVar, IRModule, Program, TensorType, as_module, post_order, substitute
 from workbench.transform.manager import Pass, flatten_passes
 from workbench.vm.bytecode import Bytecode
+from workbench.vm.kept_weights import KeptWeights
 
 SPECIALISATIONS_KEPT = 8
+_SPECIALISED_AT_ONCE = 2  # Later sizes must come `_RECURRENCES` times in `_RECENT_CALLS`: a decoder's never do.
+_RECURRENCES, _RECENT_CALLS = 4, 16
 _SMALLEST_WEIGHT = 4096
 
 _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
@@ -48,6 +51,7 @@ class Executable:
         self._lock = threading.RLock()
         self._entries: dict[str, _Entry] = {}
         self._compiled: OrderedDict[tuple[str, _Shapes], Bytecode] = OrderedDict()
+        self._kept: dict[Bytecode, KeptWeights] = {}
         self.observed_fallbacks: set[str] = set()
         if "main" in module.functions and not self._entry("main").dynamic_inputs:
             self._compile("main", ())
@@ -74,8 +78,24 @@ class Executable:
 
     def program_for(self, name: str, args: Sequence[Value]) -> Bytecode:
         """The bytecode that runs `name` on these checked arguments, specialised on their sizes."""
-        dynamic = self._entry(name).dynamic_inputs
-        return self._compile(name, tuple((param, np.shape(args[index])) for param, index in dynamic.items()))
+        return self._compile(name, self._entry(name).shapes_of(args))
+
+    def program_to_repeat(self, name: str, args: Sequence[Value]) -> Bytecode:
+        """Like `program_for`, for one call of many: specialises only on sizes that recur, and keeps weights packed."""
+        with self._lock:
+            entry = self._entry(name)
+            shapes = entry.shapes_of(args)
+            entry.recent.append(shapes)
+            known = [sizes for own, sizes in self._compiled if own == name and sizes]
+            is_worthwhile = len(known) < _SPECIALISED_AT_ONCE or entry.recent.count(shapes) >= _RECURRENCES
+            code = self._compile(name, shapes if is_worthwhile or shapes in known else ())
+            if entry.calls_itself:
+                return code
+            if code not in self._kept:
+                self._kept = {each: self._kept[each] for each in self._compiled.values() if each in self._kept}
+                self._kept[code] = KeptWeights(code, name)
+            kept = self._kept[code]
+        return kept.program_for(args)
 
     def __repr__(self) -> str:
         return f"<Executable of {', '.join(f'@{name}' for name in self._module.functions) or 'nothing'}>"
@@ -116,8 +136,11 @@ class Executable:
         earlier = {each for code in self._compiled.values() for each in _weights(code.module)}
         if not (fresh := [each for each in _weights(module) if each not in earlier]):
             return module
-        by_digest = {each.digest: each for each in earlier}
-        twins = {each: by_digest[each.digest] for each in fresh if each.digest in by_digest}
+        types = {each.checked_type for each in fresh} & {each.checked_type for each in earlier}
+        by_digest = {each.digest: each for each in earlier if each.checked_type in types}
+        twins = {
+            each: by_digest[each.digest] for each in fresh if each.checked_type in types and each.digest in by_digest
+        }
         functions = {name: substitute(function, twins) for name, function in module.functions.items()}
         return module.with_functions(functions).mark_typed()
 
@@ -143,12 +166,14 @@ class _Entry:
             and (type_.shape is None or not all(isinstance(dim, int) for dim in type_.shape))
         }
         """The positions of the parameters to specialise on, by name."""
+        self.calls_itself = any(name in callees(function) for function in self.module.functions.values())
+        """Then it may do so with other sizes and other weights."""
+        self.recent: deque[_Shapes] = deque(maxlen=_RECENT_CALLS)
         has_clear_names = len({param.name_hint for param in function.params}) == len(params)
         if self.dynamic_inputs and (
-            not has_clear_names or self._calls_itself(name) or rebinds_names(self.module.functions[name])
+            not has_clear_names or self.calls_itself or rebinds_names(self.module.functions[name])
         ):
             self.dynamic_inputs = {}
 
-    def _calls_itself(self, name: str) -> bool:
-        """Then it may do so with other sizes."""
-        return any(name in callees(function) for function in self.module.functions.values())
+    def shapes_of(self, args: Sequence[Value]) -> _Shapes:
+        return tuple((param, np.shape(args[index])) for param, index in self.dynamic_inputs.items())

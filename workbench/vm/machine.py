@@ -49,7 +49,7 @@ class VirtualMachine:
 
     def debug(self, name: str, /, *args: Any, **named: Any) -> Session:
         """Begin a run that is paused before its first instruction."""
-        code, values = self._prepare(name, args, named)
+        code, values = self._prepare(name, args, named, is_examined=True)
         return Session(self._new_core(code), values)
 
     def stop(self) -> None:
@@ -59,7 +59,9 @@ class VirtualMachine:
     def __repr__(self) -> str:
         return f"<VirtualMachine on {count_text(self.threads, 'thread')}, for {self.executable!r}>"
 
-    def _prepare(self, name: str, args: Sequence[Any], named: Mapping[str, Any]) -> tuple[Bytecode, list[Value]]:
+    def _prepare(
+        self, name: str, args: Sequence[Any], named: Mapping[str, Any], is_examined: bool
+    ) -> tuple[Bytecode, list[Value]]:
         if not isinstance(name, str):
             raise ExecutionError(
                 f"the first argument is a function's name, such as 'main', not a {type(name).__name__}"
@@ -67,7 +69,7 @@ class VirtualMachine:
         module = self.executable.typed_source(name)
         function = module.functions[name]
         values = bind_arguments(module, function, _inputs([each.name_hint for each in function.params], args, named))
-        code = self.executable.program_for(name, values)
+        code = (self.executable.program_for if is_examined else self.executable.program_to_repeat)(name, values)
         check_unchanged(code.constants)
         return code, values
 
@@ -76,7 +78,7 @@ class VirtualMachine:
         self, name: str, args: Sequence[Any], named: Mapping[str, Any], is_profiled: bool = False
     ) -> Iterator[tuple["Core", float]]:
         stop_count = self._stop_count
-        code, values = self._prepare(name, args, named)
+        code, values = self._prepare(name, args, named, is_examined=is_profiled)
         core = self._take_core(code)
         try:
             core.start(values, is_profiled)

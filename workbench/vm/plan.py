@@ -64,3 +64,4 @@ class Plan:
     scratch_bytes: int = 0
     tables: tuple[NDArray[Any], ...] = ()
     view_of: int | None = None  # The single result is this input's bytes under another shape, with no launch.
+    packed_inputs: frozenset[int] = frozenset()  # Large weights that it packs: on each call, unless they are constants.

@@ -19,10 +19,9 @@ from workbench.ir import (
     post_order,
 )
 from workbench.limits import limits
-from workbench.op.result_type import contents_key
 from workbench.vm.bytecode import Site
 from workbench.vm.compiler.draft import is_scalar
-from workbench.vm.kernels import Planner, constant_weights
+from workbench.vm.kernels import Planner, constant_weights, structure_of
 from workbench.vm.kernels.operators import LOWERINGS
 from workbench.vm.plan import Plan
 
@@ -76,17 +75,16 @@ class SitePlanner:
                 return None
             if not is_static and _waits_only_for_shapes(call.op):
                 return Site(call, inputs, outputs, None, True, (None,) * len(outputs))
-            if not (is_static and (plan := self.planner.plan(call))):
+            if not (is_static and (plan := self._plan(call))):
                 return None
         elif is_static:
-            plan = self._plan_operator(call)
+            plan = self._plan(call)
         return Site(call, inputs, outputs, plan, not is_static and call.op_name in LOWERINGS, (None,) * len(outputs))
 
-    def _plan_operator(self, call: Call) -> Plan | None:
-        assert isinstance(call.op, Op)
-        types = tuple(each.checked_type for each in (*call.args, call))
-        contents = repr(tuple(map(contents_key, types)))  # As text, 0.0 is not -0.0.
-        key = (call.op, call.attrs, types, contents, constant_weights(call))
+    def _plan(self, call: Call) -> Plan | None:
+        key: object = structure_of(call), tuple(each.checked_type for each in (*call.args, call))
+        if (shared := self._plans.get(key)) and shared.packed_inputs:
+            key = key, constant_weights(call)
         if key not in self._plans:
             self._plans[key] = self.planner.plan(call)
         return self._plans[key]

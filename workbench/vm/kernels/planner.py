@@ -1,7 +1,7 @@
 """From a typed call to the launches that compute it."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from workbench.interpreter.values import flattened
@@ -20,18 +20,18 @@ from workbench.ir import (
     post_order,
     tensor_types,
 )
+from workbench.op.result_type import contents_key
 from workbench.vm.kernels.codegen import jit
 from workbench.vm.kernels.lazy import Graph
 from workbench.vm.kernels.operators import LOWERINGS, Site
 from workbench.vm.kernels.operators.registry import require
-from workbench.vm.kernels.schedule import NoKernel, Schedule
+from workbench.vm.kernels.schedule import SMALLEST_WEIGHT, NoKernel, Schedule
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 from workbench.vm.plan import Kernel, Plan, Pointer, Space
 from workbench.vm.target import current_target
 
 _HIGHEST_RANK = 16  # Lowerings double a rank at most, and NumPy broadcasts up to 32 axes.
-_SMALLEST_WEIGHT = 4096  # In bytes. Packing less on each call costs next to nothing.
 _INDEXING = (
     "take",
     "gather",
@@ -65,10 +65,31 @@ class Planner:
         self._unlinked = {}
 
 
+def structure_of(call: Call) -> Hashable:
+    """Equal for calls that compute the same from their arguments, and so share a plan if the types are the same.
+
+    A plan with `packed_inputs` is the exception, since it may hold one call's `constant_weights`.
+    """
+    contents = repr([contents_key(each.checked_type) for each in (*call.args, call)])  # As text, 0.0 is not -0.0.
+    if not isinstance(call.op, Function):
+        return call.op, call.attrs, contents
+    places: dict[Any, int] = {param: index for index, param in enumerate(call.op.params)}
+    steps = []
+    for term in post_order(call.op.body, stop_at=places):
+        if term not in places:
+            own = (
+                (term.op, term.attrs)
+                if isinstance(term, Call)
+                else getattr(term, "index", isinstance(term, Tuple) or term)
+            )
+            steps.append((type(term), own, *(places[child] for child in term.children())))
+            places[term] = len(places)
+    return tuple(steps), places[call.op.body], contents
+
+
 def constant_weights(call: Call) -> tuple[Constant | None, ...]:
-    """For each argument, the constant that a plan for this call may have packed. It serves no call with another."""
     return tuple(
-        each if isinstance(each, Constant) and each.data.nbytes >= _SMALLEST_WEIGHT else None for each in call.args
+        each if isinstance(each, Constant) and each.data.nbytes >= SMALLEST_WEIGHT else None for each in call.args
     )
 
 

@@ -20,6 +20,7 @@ Words = dict[str, int | View]
 
 # About five microseconds, below which waking another thread costs more than it saves.
 _PARALLEL_CYCLES = 16_000
+SMALLEST_WEIGHT = 4096  # In bytes. Packing less on each call costs next to nothing.
 _CYCLES_BETWEEN_INTERRUPTS, _MOST_SLICES = 50_000_000, 256
 
 _precomputed: WeakKeyDictionary[Constant, dict[Hashable, NDArray[Any]]] = WeakKeyDictionary()
@@ -53,6 +54,7 @@ class Schedule:
         self._launches: list[Launch] = []
         self._tables: list[NDArray[Any]] = []
         self._scratch_bytes = 0
+        self._packed_inputs: set[int] = set()
 
     def scratch(self, dtype: str, shape: Sequence[int]) -> View:
         view = View.dense(Pointer(Space.SCRATCH, 0, self._scratch_bytes), dtype, shape)
@@ -82,8 +84,10 @@ class Schedule:
 
     def precomputed(self, view: View, key: Hashable, make: Callable[[NDArray[Any]], NDArray[Any]]) -> View | None:
         """A table of `make(contents)` if the view is of a constant. It is made once for all plans with this `key`."""
-        constant = self._constants.get(view.pointer.index) if view.pointer.space is Space.INPUT else None
-        if constant is None:
+        if view.pointer.space is not Space.INPUT or view.size * ITEMSIZE[view.dtype] < SMALLEST_WEIGHT:
+            return None
+        self._packed_inputs.add(view.pointer.index)
+        if (constant := self._constants.get(view.pointer.index)) is None:
             return None
         made, geometry = (
             _precomputed.setdefault(constant, {}),
@@ -95,4 +99,6 @@ class Schedule:
         return self.table(made[geometry], made[geometry].dtype.name)
 
     def finish(self, name: str) -> Plan:
-        return Plan(name, tuple(self._launches), self._scratch_bytes, tuple(self._tables))
+        return Plan(
+            name, tuple(self._launches), self._scratch_bytes, tuple(self._tables), None, frozenset(self._packed_inputs)
+        )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
@@ -14,8 +15,12 @@ from workbench.vm.passes.kinds import ranked_type, rewrite_unfused
 from workbench.vm.passes.panels import block_words, float_words, integer_words, panels_of
 from workbench.vm.passes.small_integers import SmallIntegers
 from workbench.vm.runtime.memory import aligned
+from workbench.vm.target import current_target
 
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
+
+_made: WeakKeyDictionary[Constant, WeakValueDictionary[object, Constant]] = WeakKeyDictionary()
+_operands: WeakKeyDictionary[Constant, Operands] = WeakKeyDictionary()
 
 
 class PackWeights(FunctionPass):
@@ -38,7 +43,7 @@ class _Packed(NamedTuple):
 
 class _Packer:
     def __init__(self) -> None:
-        self._made: dict[object, Any] = {}  # So that a shared weight stays shared.
+        self._narrowed: dict[object, Expr] = {}
         self._integers = SmallIntegers()
 
     def pack(self, old: Any, new: Any) -> Any:
@@ -76,7 +81,7 @@ class _Packer:
         layout = _channels_last_weights(call)
         if call.attrs.kernel_layout == layout:
             return call
-        weight = self._once((call.args[1], call.attrs.kernel_layout), lambda: Constant(aligned(filters_of(call))))
+        weight = self._once(call.args[1], call.attrs.kernel_layout, lambda: Constant(aligned(filters_of(call))))
         return Call(call.op, [call.args[0], weight], call.attrs.as_dict() | {"kernel_layout": layout})
 
     def _product(self, old: Call, call: Any) -> Any:
@@ -101,7 +106,7 @@ class _Packer:
             words, operands = block_words(*(each.data for each in call.args[1:]), bits=bits)
             return Constant(aligned(panels_of(words, operands, 0)))
 
-        panels = self._once((*call.args[1:], bits), make)
+        panels = self._once(codes, (*(each.digest for each in call.args[2:]), bits), make)
         return packed.dense(data, panels, units=units, encoding=f"blocks{bits}", block=block)
 
     def _packed(self, old: Call, call: Any, weight: Array, axis: int, key: object) -> _Packed | None:
@@ -111,33 +116,36 @@ class _Packer:
         if not (has_one_dtype(old) if is_float else is_integer and self._integers.fits_int16(call.args[0])):
             return None
 
-        def make() -> _Packed | None:
+        def make() -> Constant | None:
             if not (encoded := float_words(weight) if is_float else integer_words(weight, has_bytes)):
                 return None
-            words, operands = encoded
-            panels = Constant(aligned(panels_of(words, operands, axis)))
-            if operands.data != "uint8":
-                return _Packed(panels, operands)
-            return _Packed(
-                panels, operands, Constant(weight.sum(tuple(range(axis, weight.ndim - 1)), np.int32).ravel())
-            )
+            panels = Constant(aligned(panels_of(*encoded, axis)))
+            _operands[panels] = encoded[1]
+            return panels
 
-        return self._once((call.args[1], key, has_bytes), make)  # type: ignore[no-any-return]
+        if (panels := self._once(call.args[1], (key, has_bytes), make)) is None:
+            return None
+        if _operands[panels].data != "uint8":
+            return _Packed(panels, _operands[panels])
+        totals = weight.sum(tuple(range(axis, weight.ndim - 1)), np.int32).ravel()
+        return _Packed(panels, _operands[panels], Constant(totals))
 
     def _data(self, call: Any, weights: _Packed) -> Any:
         if weights.operands.dtype != "int32":
             return call.args[0]
         narrow = self._integers.as_bytes if weights.totals else self._integers.as_int16
-        return self._once((call.args[0], weights.operands.data), lambda: narrow(call.args[0]))
+        return self._narrowed.setdefault((call.args[0], weights.operands.data), narrow(call.args[0]))
 
     def _unshifted(self, call: Any, sums: Expr, weights: _Packed) -> Expr:
         """Take away what the data's shift into bytes added."""
         return sums - self._integers.shift(call.args[0]) * weights.totals if weights.totals else sums  # type: ignore[operator]
 
-    def _once(self, key: object, make: Callable[[], Any]) -> Any:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
+    def _once(self, weight: Constant, key: object, make: Callable[[], Any]) -> Any:
+        """What is made of a weight is shared by all its users, and by every specialisation that is still alive."""
+        made = _made.setdefault(weight, WeakValueDictionary())
+        if (found := made.get((key, current_target()))) is None and (found := make()) is not None:
+            made[key, current_target()] = found
+        return found
 
 
 def _counted_argwhere(condition: Expr) -> Expr:

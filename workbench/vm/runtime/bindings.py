@@ -15,7 +15,6 @@ from workbench.ir import (
     Array,
     Call,
     Constant,
-    Expr,
     Function,
     Fusion,
     Op,
@@ -33,7 +32,7 @@ from workbench.limits import limits
 from workbench.op.result_type import result_type
 from workbench.vm.bytecode import Site
 from workbench.vm.compiler.sites import largest_result
-from workbench.vm.kernels import Planner, constant_weights
+from workbench.vm.kernels import Planner, constant_weights, structure_of
 from workbench.vm.layout import WORD, Binding
 from workbench.vm.plan import ALIGNMENT, Plan, Pointer, Space
 from workbench.vm.runtime.memory import address_of, aligned_bytes
@@ -66,6 +65,8 @@ class Binder:
         self._scalar_places = aligned_bytes(ALIGNMENT * most_outputs)
         self._planners: dict[int, Planner] = {}
         self._dynamic: OrderedDict[object, Bound | None] = OrderedDict()
+        self._numbers: dict[object, int] = {}  # A structure is slow to hash, so each gets a number.
+        self._structures: dict[Call, int] = {}
 
     def bind_static(self, sites: Sequence[Site]) -> list[Bound | None]:
         """The compiler planned for one thread. That plan serves unless there is more to share out."""
@@ -88,15 +89,17 @@ class Binder:
         types = [type_ for tag, _ in inputs if (type_ := self._values.type_of(tag))]
         if len(types) < len(inputs):
             return None
-        # A fused function is planned with all its constants, and an operator with its weights.
-        weights = site.call.args if isinstance(site.call.op, Function) else constant_weights(site.call)
+        if site.call not in self._structures:
+            self._structures[site.call] = self._numbers.setdefault(structure_of(site.call), len(self._numbers))
         for positions in _contents_to_try(types):
             contents = {position: self._values.fetch(inputs[position]) for position in positions}
             guards = tuple((position, array.tobytes()) for position, array in contents.items())
             nested = _argument_types(site.call, types, contents)
-            key = (site.call.op, site.call.attrs, weights, nested, guards, len(site.output_types))
+            key: object = (self._structures[site.call], nested, guards, len(site.output_types))
+            if (shared := self._dynamic.get(key)) and shared.plan.packed_inputs:
+                key = key, constant_weights(site.call)
             if key not in self._dynamic:
-                call = _concrete_call(site, nested, weights)
+                call = _concrete_call(site, nested)
                 if call and (largest_result(call) or 0) > limits.tensor_bytes:
                     return None
                 self._dynamic[key] = self._plan_now(call, dict(guards)) if call else None
@@ -229,12 +232,12 @@ def _argument_types(call: Call, types: Sequence[TensorType], contents: dict[int,
     return tuple(nest(arg.checked_type, leaves, TupleType) for arg in call.args)
 
 
-def _concrete_call(site: Site, types: Sequence[Type], weights: Sequence[Expr | None]) -> Call | None:
+def _concrete_call(site: Site, types: Sequence[Type]) -> Call | None:
     """The site's call on arguments of these types, if they suit it and settle the shapes of its results."""
     op: Any = site.call.op
     args = [
-        weight if isinstance(weight, Constant) else Var("input", type_, known_type=type_)
-        for type_, weight in zip(types, weights, strict=True)
+        arg if isinstance(arg, Constant) else Var("input", type_, known_type=type_)
+        for type_, arg in zip(types, site.call.args, strict=True)
     ]
     try:
         if isinstance(op, Function):
