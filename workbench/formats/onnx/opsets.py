@@ -109,7 +109,8 @@ class _Lowering:
             raise _DoesNotFit
         del node.attribute[:]
         for name, value in attributes.items():
-            node.attribute.append(helper.make_attribute(name, value, attr_type=old.attributes[name].type.value))
+            kind: Any = old.attributes[name].type
+            node.attribute.append(helper.make_attribute(name, value, attr_type=kind.value))
         return [node]
 
     def _inputs_to_attributes(self, node: NodeProto, attributes: dict[str, Any]) -> None:

@@ -142,7 +142,8 @@ def argmax_pool(g: Writer, attrs: Attrs, x: Tensor) -> Any:
     after = [min(pad + (stride - 1) * window.ceil_mode, extent - 1) for pad, stride, extent in axes]
     if any(max(pads) >= size for *pads, size in zip(window.before, after, window.size, strict=True)):
         return _argmax_of_padded(g, x, window, attrs.column_major)
-    found = g.node("MaxPool", x, **options | {"pads": [*window.before, *after]})[1]
+    options["pads"] = [*window.before, *after]
+    found = g.node("MaxPool", x, **options)[1]
     wanted = g.vector(result_sizes(g, "nn.argmax_pool", attrs, x))
     return g.node("Pad", found, g.node("Concat", [0] * x.rank, g.node("Sub", wanted, g.shape(found)), axis=0), -1)
 
