@@ -20,6 +20,10 @@ CLAIMS = {
     "5-outside-optimiser.ipynb": ["differs", "n_pad_28", "2 nodes", "nn.pad(", "nn.max_pool2d(", "repro.py"],
     "6-inside-the-vm.ipynb": ["tail_call", "fib(30) = 832040", "{'%n': '1'}", "'%n': '5'", "optimised: 12 kernels"],
     "7-backends.ipynb": ["14 regions", "10 regions", "5 regions", "region 5 on accelerator (add)", "disagrees"],
+    "8-gradients.ipynb": [
+        *("value 8.0, slope 12.0", "ref_write", "Gradient", "unchecked", "PartialEvaluate", "tested"),
+        *("DeadCodeElimination", "tested", "references left: 0", "slope 80.0", "differs", "agree: True"),
+    ],
 }
 WITHOUT_EXTRA = {
     "1-tour.ipynb": CLAIMS["1-tour.ipynb"],

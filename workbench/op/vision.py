@@ -186,7 +186,8 @@ def _as_onnx_regions(attrs: Attrs, data: Expr, rois: Expr) -> Expr | None:
         return None
     corners = call("strided_slice", rois, begin=[1], end=[5], axes=[1])
     batches = cast(call("take", rois, const(0), axis=1), "int64")
-    sampling = _sampling(*per_axis(attrs.pooled_size, 2, "pooled_size"), attrs.sample_ratio, attrs.spatial_scale)
+    height, width = per_axis(attrs.pooled_size, 2, "pooled_size")
+    sampling = _sampling(height, width, attrs.sample_ratio, attrs.spatial_scale)
     pooled = call("image.align_regions", in_layout(data, attrs.layout, "NCHW"), corners, batches, **sampling)
     return in_layout(pooled, "NCHW", attrs.layout)
 

@@ -73,6 +73,8 @@ class Pass:
     """It is skipped in a `Sequential` under a context with a lower level."""
     is_exact = True
     """Whether results stay the same bit for bit, as opposed to being rounded differently."""
+    keeps_results = True
+    """False for a pass that is meant to compute something else, whose step no verdict can be about."""
     keeps_types = False
     """Whether every node of its result has the right type already, so that inference can be skipped."""
 

@@ -40,6 +40,8 @@ class Event:
     ) -> Verdict:
         if failure := self.failure:
             return Verdict(failure.kind, failure.reason, cause=Cause.EXCEPTION if failure.kind == "crashed" else None)
+        if self.applied and not self.applied.keeps_results and not after.type_error:
+            return Verdict("unchecked", f"{self.name} is meant to change what the program returns")
         verdict = validate(before, after, settings, diff)
         # A format may lack tuples, for one. No pass is to blame for that.
         if self.applied is None and self.name.startswith(EXPORT) and verdict.kind == "invalid":

@@ -289,6 +289,7 @@ class ExpressionReader:
             if len(args) != count or attributes:
                 raise self._lexer.error(phrase, f"{word} takes {('one operand', 'two operands')[count - 1]}")
             return form(*args, provenance=self._provenance(phrase))  # type: ignore[no-any-return]
+        attrs: Any
         if isinstance(callee, UnknownOp):
             attrs = UnknownAttrs.make(**self._values.attributes(attributes)).replace(
                 result_type=self._noted_type(phrase)

@@ -22,7 +22,7 @@ Mode = Literal["higher_order", "first_order"]
 class Gradient(Pass):
     """Make `main` return its result together with a tuple of the gradients with respect to its parameters."""
 
-    is_exact = False
+    is_exact = keeps_results = False
 
     def __init__(self, mode: Mode = "higher_order") -> None:
         self.mode = _checked(mode)
@@ -79,6 +79,7 @@ def _differentiated(module: IRModule, name: str, mode: Mode) -> tuple[Function, 
                 f"a gradient is of a function from tensors to tensors, or tuples of them; {type_} is neither"
             )
     keep = [each for each in RULES if not each.startswith("nn.conv")]  # A depthwise weight may need its plain form.
+    step: Pass
     for step in (DefuseOps(), SimplifyInference(), ExpandOperators(keep)):
         module = infer_types(step.unchecked(module))
     if mode == "higher_order":
