@@ -1,6 +1,7 @@
 """What the stepper and the graph show: at any width, by name, in text, and of steps that go wrong."""
 
 import re
+import shutil
 
 import pytest
 from playwright.sync_api import expect
@@ -134,3 +135,79 @@ def test_folded_cards_count_their_changes_on_both_sides(lab):
     stepper = notebook.widget()
     expect(stepper.locator("[data-pane=before] .wb-gap .wb-badge")).to_have_text("33 removed")
     expect(stepper.locator("[data-pane=after] .wb-gap .wb-badge")).to_have_text("33 changes")
+
+
+def test_identical_changes_are_one_stop_and_the_bad_one_comes_first(lab):
+    notebook = lab.open(IMPORTS, "PassStepper(one_wrong_of_many())")
+    stepper = notebook.widget()
+    groups, current = stepper.locator(".wb-change-group"), stepper.locator(".wb-change-group[aria-current=true]")
+    expect(groups).to_have_text([re.compile("^✕ differsmultiply → add$"), re.compile("11 × multiply → add")])
+    expect(current).to_contain_text("differs")
+    expect(stepper.locator(".wb-regions")).to_have_text(re.compile(r"\d+ of 12 regions proved"))
+    press(stepper, "Next change")
+    expect(current).to_contain_text("1 of 11")
+    notebook.page.keyboard.press("Shift+P")
+    expect(current).to_contain_text("11 of 11")
+    expect(stepper.locator(".wb-why")).to_be_visible()
+    notebook.screenshot("stepper-groups", stepper)
+    stepper.locator(".wb-regions").click()
+    expect(current).to_contain_text("differs")
+    expect(stepper.locator("[data-pane=before] .wb-card.wb-current")).to_contain_text("culprit")
+
+
+def test_an_ill_typed_result_is_drawn_with_its_error_and_a_crash_has_no_after(lab):
+    notebook = lab.open(
+        IMPORTS,
+        """@wb.transform.rule(wb.transform.is_op("nn.relu")(wb.transform.wildcard("x")))
+def mistype(relu, x):
+    return wb.tanh(x + wb.const(np.ones(7, "float32")))
+
+PassStepper(small_cnn(), wb.transform.RulePass(mistype))""",
+        "PassStepper(small_cnn(), wb.transform.module_pass(lambda module: 1 / 0))",
+    )
+    stepper = notebook.widget()
+    expect(stepper.locator(".wb-verdict")).to_have_text("✕ invalid")
+    faulty = stepper.locator("[data-pane=after] .wb-ring")
+    expect(faulty).to_contain_text(re.compile("add.*type error"))
+    expect(faulty).to_be_in_viewport(ratio=0.99)
+    expect(stepper.locator("[data-pane=after] [data-title='nn.relu']")).to_have_count(0)
+    notebook.screenshot("stepper-ill-typed", stepper)
+    after = notebook.widget(1).locator("[data-pane=after]")
+    expect(after.get_by_text("no program")).to_be_visible()
+    expect(after.locator(".wb-card:visible")).to_have_count(0)
+
+
+def test_save_case_keeps_the_edits_to_the_passes(lab):
+    notebook = lab.open(IMPORTS, "PassStepper(epsilon_trace())")
+    stepper = notebook.widget()
+    press(stepper, "First bad pass")
+    press(stepper, "Reduce")
+    expect(stepper.locator(".wb-pass-name b")).to_have_text(["DropTiny"])
+    stepper.get_by_label("Add a pass").select_option("FuseOps")
+    press(stepper, "Move FuseOps up")
+    press(stepper, "Save case")
+    expect(stepper.locator(".wb-notice")).to_contain_text("repro.py")
+    folder = re.search(r"reduced-case-\d+", stepper.locator(".wb-notice").inner_text())[0]
+    script = (lab.folder / folder / "repro.py").read_text(encoding="utf-8")
+    shutil.rmtree(lab.folder / folder)
+    assert re.search(r"FuseOps\(.*DropTiny", script, re.DOTALL)
+
+
+def test_an_uploaded_pair_is_put_in_order_swapped_and_reduced(lab, tmp_path):
+    for name, side in (("original", "before"), ("optimized", "after")):
+        shutil.copy(DATA / f"add_tiny_epsilon.{side}.onnx", tmp_path / f"{name}.onnx")
+    (tmp_path / "graph.png").write_bytes(b"\x89PNG\r\n\x1a\n")
+    notebook = lab.open(IMPORTS, "bench = Workbench(small_cnn())\nbench")
+    picker = notebook.widget().locator("input[type=file]")
+    picker.set_input_files(tmp_path / "graph.png")
+    expect(notebook.widget().get_by_role("alert")).to_contain_text("graph.png is not a program")
+    picker.set_input_files([tmp_path / "optimized.onnx", tmp_path / "original.onnx"])
+    stepper = notebook.page.locator(".wb-stepper")
+    expect(stepper.locator(".wb-headline h3")).to_have_text("original.onnx → optimized.onnx")
+    press(stepper, "Reduce")
+    expect(stepper.locator(".wb-notice")).to_contain_text("Reduced case")
+    expect(stepper.locator(".wb-verdict")).to_have_text("✕ differs")
+    press(stepper, "Back")
+    press(stepper, "Swap")
+    expect(stepper.locator(".wb-headline h3")).to_have_text("optimized.onnx → original.onnx")
+    assert notebook.run("print(wb.analysis.op_counts(bench.module)['add'])") == "0"

@@ -92,3 +92,12 @@ def drop_tiny_addend():
 
 def titles(drawing):
     return [card.title for card in drawing.scene.cards]
+
+
+def one_wrong_of_many():
+    """Twelve times `x * c` becomes `x + x`. In the ninth, `c` is not 2."""
+    before = after = wb.var("x", shape=(4,))
+    for at in range(12):
+        before = wb.sin(before * wb.const(3.0 if at == 8 else 2.0))
+        after = wb.sin(after + after)
+    return wb.debug.Trace.of_pair(before, after)
