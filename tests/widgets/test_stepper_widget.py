@@ -95,3 +95,32 @@ def test_a_loaded_trace_has_no_passes_to_edit_but_has_a_still_picture():
     with pytest.raises(wb.WorkbenchError, match="loaded"):
         stepper.switch_pass(0, False)
     assert ">After<" in stepper._repr_mimebundle_()[0]["image/svg+xml"]
+
+
+def test_the_rewrite_that_breaks_the_types_shows_its_own_program():
+    @wb.transform.rule(wb.transform.is_op("nn.relu")(wb.transform.wildcard("x")))
+    def mistype(relu, x):
+        return wb.tanh(x + wb.const([1.0, 2.0, 3.0]))
+
+    stepper = checked(PassStepper(small_cnn(), wb.transform.RulePass(mistype)))
+    stepper.open_rewrites()
+    assert checked(stepper).step.verdict.kind == "invalid"
+    assert stepper.view.after.current[0].op_name == "add"
+    assert "type error" in stepper.view.after.svg()
+
+
+def test_a_step_of_a_loaded_trace_is_reduced(tmp_path):
+    epsilon_trace().save(tmp_path / "trace.wbir")
+    stepper = PassStepper(wb.load_trace(tmp_path / "trace.wbir"))
+    stepper.go_to_first_bad()
+    assert stepper._context["canReduce"]
+    stepper.reduce()
+    assert stepper.step.verdict.kind == "differs" and "tanh" not in wb.analysis.op_counts(stepper.step.before)
+    stepper.save_case(tmp_path / "case")
+    assert (tmp_path / "case" / "repro.py").is_file()
+
+
+def test_a_report_is_not_written_over_the_program(tmp_path):
+    wb.save(small_cnn(), tmp_path / "net.relay")
+    with pytest.raises(wb.FormatError, match="read as input"):
+        PassStepper(tmp_path / "net.relay").save_report(tmp_path / "net.relay")

@@ -13,7 +13,7 @@ from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.parts import Group, Item, Part, last_item
 from workbench.draw.graph.search import hit_of, search
 from workbench.draw.inspector import Json, inspect_group, inspect_node, row
-from workbench.draw.render.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint
+from workbench.draw.render.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint, type_error_mark
 from workbench.draw.render.dot import labelled_dot
 from workbench.draw.render.layout import graphviz, lay_out, run_graphviz
 from workbench.draw.render.scene import Scene
@@ -284,7 +284,7 @@ class Drawing:
         error = self.graph.type_error
         if error is None or not isinstance(error.node, Expr):
             return self.marks
-        return {**self.marks, error.node: Mark("red", "type error", f"{error.message} {error.detail}", ring=True)}
+        return {**self.marks, error.node: type_error_mark(error)}
 
     def _paint(self) -> Paint:
         measures = Measures(self.times, self.errors, self.backends)

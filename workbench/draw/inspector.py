@@ -13,6 +13,7 @@ from workbench.draw.graph.labels import amount_text, number_text, shorten
 from workbench.draw.graph.parts import Group, Item, items_of
 from workbench.ir import Array, Attrs, Call, Constant, Effect, Expr, Op, Term, describe
 from workbench.ir.reflection import get_attr, list_attr_names, type_key
+from workbench.numerics.dtypes import dtype_name
 from workbench.wording import count_text
 
 Json = dict[str, Any]
@@ -70,8 +71,8 @@ def inspect_group(group: Group) -> Json:
 
 def tensor_summary(array: Array) -> Json:
     """Statistics as rows, the first values as text, and a histogram of the finite ones."""
-    flat = array.reshape(-1)
-    rows = [row("shape", f"{labels.array_shape_text(array)} {array.dtype}" if array.ndim else f"{array.dtype} scalar")]
+    flat, dtype = array.reshape(-1), dtype_name(array.dtype)
+    rows = [row("shape", f"{labels.array_shape_text(array)} {dtype}" if array.ndim else f"{dtype} scalar")]
     first = ", ".join(str(each) for each in flat[:_FIRST_VALUES]) + (", …" if flat.size > _FIRST_VALUES else "")
     summary: Json = {"rows": rows, "text": shorten(first, 400)}
     if flat.size <= 1 or not np.can_cast(array.dtype, np.float64):

@@ -119,7 +119,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if not module.functions:
             raise WorkbenchError("there is no program yet: build one, upload one, or choose an example")
         if name == "Passes":
-            return PassStepper(self._project.trace(self._pipeline), height=self._height)
+            stepper = PassStepper(self._project.trace(self._pipeline), height=self._height)
+            stepper.on_swap = lambda swapped: self._open(Project.of_trace(swapped))
+            return stepper
         makers: dict[str, Callable[..., Widget]] = {"Graph": GraphView, "Run": VMPanel, "Backends": PartitionView}
         return makers[name](module, height=self._height)
 

@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -66,7 +66,9 @@ class PassStepper(Widget):
         self._checker: threading.Thread | None = None
         self._is_watched, self._is_paused, self._notice = False, False, ""
         self.reduced: ReducedCase | None = None
-        """The last case that was reduced."""
+        """The last case that was reduced, with the edits to its passes."""
+        self.on_swap: Callable[[Trace], object] | None = None
+        """Told of the swapped pair, so that whatever holds this stepper can follow."""
         super().__init__(height=height)
         self.hide_unchanged = len(subject.steps) > 12
         self._publish()
@@ -144,15 +146,13 @@ class PassStepper(Widget):
         """Switch one of the pipeline's passes off, or on again."""
         entries = self._entries(index)
         entries[index] = replace(entries[index], is_on=on)
-        with self._changing() as stepping:
-            stepping.retrace(entries)
+        self._retrace(entries)
 
     @action(busy="Running the passes…")
     def move_pass(self, index: int, to: int) -> None:
         entries = self._entries(index)
         entries.insert(to, entries.pop(index))
-        with self._changing() as stepping:
-            stepping.retrace(entries)
+        self._retrace(entries)
 
     @action(busy="Running the passes…")
     def add_pass(self, new: Pass | str, index: int | None = None) -> None:
@@ -161,8 +161,15 @@ class PassStepper(Widget):
             new = with_default_options(self._own_passes.get(new) or find_pass(new))
         entries, added = self._entries(), Entry(new)
         entries.insert(len(entries) if index is None else index, added)
-        with self._changing() as stepping:
-            stepping.retrace(entries, show=added)
+        self._retrace(entries, show=added)
+
+    @action(busy="Comparing…")
+    def swap(self) -> None:
+        """Compare a pair of programs the other way round."""
+        with self._changing():
+            self._levels = [("", Stepping(self._levels[0][1].trace.swapped()))]
+        if self.on_swap:
+            self.on_swap(self.trace)
 
     @action(busy="Replaying the rewrites…")
     def open_rewrites(self) -> None:
@@ -252,6 +259,12 @@ class PassStepper(Widget):
             raise WorkbenchError(f"there is no pass {index}; the pipeline has {len(entries)}")
         return list(entries)
 
+    def _retrace(self, entries: list[Entry], show: Entry | None = None) -> None:
+        with self._changing() as stepping:
+            stepping.retrace(entries, show)
+            if self.reduced and self._levels[-1][0] == _REDUCED:
+                self.reduced = self.reduced.with_passes([entry.step for entry in entries if entry.is_on])
+
     @contextmanager
     def _changing(self) -> Iterator[Stepping]:
         with self._lock:
@@ -282,7 +295,8 @@ class PassStepper(Widget):
                 self._text = stepping.view.text_state if self.mode == "text" else {}
             is_reduced = self._levels[-1][0] == _REDUCED
             self._context = {
-                "canReduce": stepping.step.event.applied is not None and not is_reduced,
+                "canReduce": stepping.step.can_reduce and not is_reduced,
+                "canSwap": stepping.trace.is_pair and len(self._levels) == 1,
                 "level": self._levels[-1][0],
                 "isReduced": is_reduced,
                 "notice": self._notice or " ".join(stepping.trace.notes),

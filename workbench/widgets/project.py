@@ -2,21 +2,25 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from workbench.debug import Trace, load_trace, optimizers, trace
-from workbench.debug.tracing.loading import holds_trace
+from workbench.debug import Trace, load_trace, trace
+from workbench.debug.frontend import frontend_for, frontends, module_frontend
+from workbench.debug.tracing.loading import holds_trace, program_suffixes
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.files import load_module
 from workbench.ir import IRModule
-from workbench.transform import default_pipeline
+from workbench.transform import Pass, default_pipeline
 from workbench.vm import pipeline
 from workbench.widgets.lab import shipped_notebooks
 
-PIPELINES = {"default passes": default_pipeline, "the VM's passes": pipeline, **optimizers.NAMES}
+PIPELINES: dict[str, Callable[[], list[Pass]]] = {
+    "default passes": default_pipeline,
+    "the VM's passes": pipeline,
+    **{name: steps for frontend in frontends() for name, steps in frontend.optimizers.items()},
+}
 AS_SAVED = "as saved"
 EXAMPLES = {
     "A dense network": ["dense.relay"],
@@ -28,7 +32,7 @@ EXAMPLES = {
     "Miscompile: a dropped epsilon": ["add_tiny_epsilon.before.onnx", "add_tiny_epsilon.after.onnx"],
     "Miscompile: a residual network": ["residual_net.before.onnx", "residual_net.after.onnx"],
 }
-_PROGRAM_SUFFIXES = (".onnx", ".relay", ".wbir", ".json", ".txt", ".log")
+_PROGRAM_SUFFIXES = (*program_suffixes(), ".log")
 _CHOICES = f"choose one program, or two to compare, named {', '.join(_PROGRAM_SUFFIXES)}"
 _EARLIER = re.compile(r"before|orig\w*|old|base(line)?|source|src|input|in|raw|ref(erence)?|unopt\w*|pre|fp32|float32")
 _LATER = re.compile(r"after|opt\w*|new|out(put)?|sim(pl\w*)?|slim\w*|fused|quant\w*|post|fp16|float16|int8")
@@ -38,8 +42,8 @@ _LATER = re.compile(r"after|opt\w*|new|out(put)?|sim(pl\w*)?|slim\w*|fused|quant
 class Project:
     name: str
     module: IRModule
-    model: Any = None
-    """The user's own ONNX model, which an outside optimiser must get in place of our export."""
+    source: Trace | None = None
+    """A trace that starts at the user's own model, which an outside optimiser must get in place of our export."""
     saved_trace: Trace | None = None
 
     @classmethod
@@ -49,7 +53,7 @@ class Project:
         programs = [each for each in files if each.suffix.lower() in _PROGRAM_SUFFIXES or len(files) == 1]
         if len(programs) == 2:
             before, after = _in_order(*programs)
-            return cls._of_trace(Trace.of_pair(before, after))
+            return cls.of_trace(Trace.of_pair(before, after))
         if len(programs) != 1:
             raise FormatError(_CHOICES)
         try:
@@ -61,15 +65,12 @@ class Project:
 
     @classmethod
     def _open_one(cls, path: Path) -> "Project":
-        suffix = path.suffix.lower()
-        if suffix == ".log" or holds_trace(path):
-            return cls._of_trace(load_trace(path))
-        module = load_module(path)
-        if suffix != ".onnx":
-            return cls(path.name, module)
-        from workbench.formats.onnx import read_model
-
-        return cls(path.name, module, read_model(path))
+        if path.suffix.lower() == ".log" or holds_trace(path):
+            return cls.of_trace(load_trace(path))
+        if frontend_for(path) is module_frontend():  # It may be ill-typed, which a trace cannot start with.
+            return cls(path.name, load_module(path))
+        source = trace(path, [])
+        return cls(path.name, source.modules[0], source)
 
     @classmethod
     def example(cls, title: str) -> "Project":
@@ -78,8 +79,8 @@ class Project:
         return cls.open([shipped_notebooks() / "data" / name for name in EXAMPLES[title]])
 
     @classmethod
-    def _of_trace(cls, opened: Trace) -> "Project":
-        return cls(opened.name, opened.modules[0], saved_trace=opened)
+    def of_trace(cls, opened: Trace) -> "Project":
+        return cls(opened.name, opened.modules[0], opened, opened)
 
     @property
     def pipelines(self) -> list[str]:
@@ -89,9 +90,9 @@ class Project:
     def trace(self, name: str) -> Trace:
         if name not in self.pipelines:
             raise WorkbenchError(f"there are no passes named {name!r}; there are: {', '.join(self.pipelines)}")
-        if self.saved_trace is not None:
-            return self.saved_trace if name == AS_SAVED else self.saved_trace.retrace(PIPELINES[name]())
-        return trace(self.module if self.model is None else self.model, PIPELINES[name]())
+        if self.saved_trace is not None and name == AS_SAVED:
+            return self.saved_trace
+        return self.source.retrace(PIPELINES[name]()) if self.source else trace(self.module, PIPELINES[name]())
 
 
 def _in_order(first: Path, second: Path) -> list[Path]:

@@ -189,7 +189,7 @@ class _LazySnapshots(Sequence[Snapshot]):
         index = range(len(self))[index]
         if index not in self._made:
             try:
-                self._made[index] = Snapshot.of_module(self._rewrites[index - 1].after)
+                self._made[index] = Snapshot.of_module(self._rewrites[index - 1].unchecked)
             except WorkbenchError as error:
                 self._made[index] = Snapshot(
                     self._made[0].module, type_error=TypeCheckError(str(error)), is_stand_in=True

@@ -12,7 +12,7 @@ from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.kinds import importance, kind_of
 from workbench.draw.graph.parts import Group, Item
 from workbench.draw.render.scene import Scene
-from workbench.errors import WorkbenchError
+from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.ir import Call, Expr, Function, GlobalVar, dim_names, substitute_dim
 from workbench.wording import count_text
 
@@ -89,6 +89,10 @@ def paint(
     _count_changes(scene, painted, change_sites)
     _apply_marks(scene, painted, marks)
     return painted
+
+
+def type_error_mark(error: TypeCheckError) -> Mark:
+    return Mark("red", "type error", f"{error.message} {error.detail}", ring=True)
 
 
 def backend_of(graph: Graph, item: Item) -> str:

@@ -7,8 +7,10 @@ import numpy as np
 from workbench.draw.graph import labels
 from workbench.draw.graph.labels import amount_text, seconds_text, shorten
 from workbench.draw.inspector import Json, row, tensor_summary
-from workbench.interpreter.values import Value, fold_value, show_value
+from workbench.draw.steps.groups import PROVED_KINDS
+from workbench.interpreter.values import Value, show_value
 from workbench.ir import Array, Dim, source_of
+from workbench.numerics.comparison import gaps, tensors_in, unequal
 
 if TYPE_CHECKING:
     from workbench.debug import Parting, Step
@@ -54,8 +56,8 @@ def verdict_state(step: "Step") -> Json | None:
         "isBad": verdict.bad,
         "reason": verdict.reason,
         "notes": verdict.notes,
-        "regions": 0,
-        "provedRegions": 0,
+        "regions": len(verdict.regions),
+        "provedRegions": sum(region.kind in PROVED_KINDS for region in verdict.regions),
         "traceback": step.traceback,
         "inputs": [{"name": shorten(name, 60), **_value_summary(value)} for name, value in inputs[:_MOST_INPUTS]],
         "moreInputs": max(len(inputs) - _MOST_INPUTS, 0),
@@ -79,15 +81,13 @@ def compare_values(before: Value | None, after: Value | None) -> Json:
     worst: list[tuple[float, str, str, str]] = []
     differing = 0
     for number, (old, new) in enumerate(zip(olds, news, strict=True)):
-        places = np.flatnonzero((old != new) & ~((old != old) & (new != new)))
+        places = np.flatnonzero(unequal(old, new))
         differing += len(places)
-        with np.errstate(all="ignore"):
-            gaps = np.abs(old.flat[places].astype(np.float64) - new.flat[places].astype(np.float64))
-        gaps = np.nan_to_num(gaps, nan=np.inf)
-        for at in np.argsort(-gaps, kind="stable")[:_MOST_ELEMENTS]:
+        distances = gaps(old.flat[places], new.flat[places])
+        for at in np.argsort(-distances, kind="stable")[:_MOST_ELEMENTS]:
             index = ", ".join(map(str, np.unravel_index(places[at], old.shape)))
             place = (f".{number}" if len(olds) > 1 else "") + (f"[{index}]" if index else "")
-            worst.append((-gaps[at], place, str(old.flat[places[at]]), str(new.flat[places[at]])))
+            worst.append((-distances[at], place, str(old.flat[places[at]]), str(new.flat[places[at]])))
     if not worst:
         return {"summary": "", "rows": [["", _whole_text(before), _whole_text(after)]]}
     rows = [list(each[1:]) for each in sorted(worst, key=lambda each: each[0])[:_MOST_ELEMENTS]]
@@ -109,9 +109,7 @@ def _have_same_shapes(before: Value | None, after: Value | None) -> bool:
 
 
 def _tensors(value: Value | None) -> list[Array]:
-    found: list[object] = []
-    fold_value(value, found.append, lambda _value, _parts: None)
-    return [each for each in found if isinstance(each, np.ndarray) and np.can_cast(each.dtype, np.float64)]
+    return list(tensors_in(value))
 
 
 def _whole_text(value: Value | None) -> str:

@@ -31,7 +31,7 @@ class ChangeGroup(NamedTuple):
 def group_changes(comparison: Comparison, verdict: "Verdict | None") -> list[ChangeGroup]:
     """The worst first, and otherwise in the order of the program."""
     groups: dict[tuple[str, str | None, str], ChangeGroup] = {}
-    regions = worst_regions(comparison.changes, ())
+    regions = _worst_regions(comparison.changes, verdict.regions if verdict else ())
     for at, (change, region) in enumerate(zip(comparison.changes, regions, strict=True)):
         title = _title(change, comparison)
         kind, reason = (region.kind, region.reason) if region else (None, "")
@@ -42,7 +42,7 @@ def group_changes(comparison: Comparison, verdict: "Verdict | None") -> list[Cha
     return sorted(groups.values(), key=lambda group: _WORST_FIRST.index(group.kind))
 
 
-def worst_regions(changes: list[Change], regions: Sequence["Region"]) -> list["Region | None"]:
+def _worst_regions(changes: list[Change], regions: Sequence["Region"]) -> list["Region | None"]:
     """For each change, the worst of the regions that share a node with it."""
     ranked = sorted(regions, key=lambda region: _WORST_FIRST.index(region.kind))
     rank: dict[tuple[Side, Expr], int] = {}

@@ -7,7 +7,7 @@ from workbench.draw.drawing import Drawing
 from workbench.draw.graph.labels import shorten
 from workbench.draw.graph.parts import items_of, last_item
 from workbench.draw.inspector import Json
-from workbench.draw.render.coloring import Mark
+from workbench.draw.render.coloring import Mark, type_error_mark
 from workbench.draw.render.svg import side_by_side
 from workbench.draw.steps.changes import SIDES, Comparison, Side, compare_graphs, paginate
 from workbench.draw.steps.evidence import partings_of
@@ -34,7 +34,7 @@ class StepView:
         self.before, self.after = (Drawing(graph, color_by="none", focus=()) for graph in graphs)
         self.drawings: dict[Side, Drawing] = {"before": self.before, "after": self.after}
         self.pages = paginate(self.changes)
-        self.groups = group_changes(comparison, None)
+        self.groups = group_changes(comparison, step.verdict if step.has_verdict else None)
         """The changes that are alike, the worst first."""
         self.change = 0
         """The index of the change that is pointed at."""
@@ -44,10 +44,9 @@ class StepView:
             self._mark_changes()
         if whole or not self.changes:
             self.show_whole(whole)
-        self.go_to_change(0)
+        self.go_to_change(self.groups[0].changes[0] if self.groups else 0)
+        self._opening = self.change
         self.show_verdict()
-        if self.groups and not (step.has_verdict and step.verdict.partings):
-            self.go_to_change(self.groups[0].changes[0])
         if (error := self.after.graph.type_error) and isinstance(error.node, Expr):
             self._point_at(None, error.node)
 
@@ -94,7 +93,10 @@ class StepView:
                     earlier = drawing.marks.get(node, Mark())
                     badge = ", ".join(filter(None, ("✕ culprit", earlier.badge.lstrip("+−~ "))))
                     drawing.marks[node] = Mark("red", badge, earlier.note or "the values diverge here", ring=True)
-        if self.change == 0 and self.before.selection is self.after.selection is None:
+        if verdict.kind == "invalid" and (error := self.step.error) and isinstance(error.node, Expr):
+            self.after.marks[error.node] = type_error_mark(error)  # The pass may have left types that hide it.
+            self._point_at(None, error.node)
+        if self.change == self._opening and self.before.selection is self.after.selection is None:
             self.go_to_culprit()
         return True
 
@@ -126,7 +128,7 @@ class StepView:
         return side_by_side(
             shorten(self.step.name, 60),
             shorten(verdict, 110),
-            {side.title(): drawing.picture_state()["svg"] for side, drawing in self.drawings.items()},
+            {side.title(): self.drawings[side].picture_state()["svg"] for side in SIDES[: 1 + self.step.has_result]},
         )
 
     def _repr_svg_(self) -> str:

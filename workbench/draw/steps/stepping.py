@@ -183,7 +183,7 @@ class Stepping:
             "rules": [[shorten(name, 60), times] for name, times in step.rules.items()] if is_sized else [],
             "verdict": verdict_state(step),
             "change": self.view.change,
-            "hasResult": step.event.failure is None,
+            "hasResult": step.has_result,
             "groups": [group._asdict() for group in self.view.groups],
             "isNoop": step.is_noop,
             "side": self.side,

@@ -44,7 +44,7 @@ class TextView:
 
     def include(self, side: Side, nodes: Iterable[Expr | None]) -> None:
         for node in nodes:
-            at = self._row_of.get((side, node))
+            at = self._row_of.get((side, node)) if node else None
             if at is not None and at not in self._shown:
                 self._shown.update(range(at - _CONTEXT, at + _CONTEXT + 1))
                 self._state = None
