@@ -44,8 +44,11 @@ def _find_pass(text: str) -> Any:
     written = re.fullmatch(r"([^{}]+?)\s*(?:\{([^{}]*)\})?", text)
     if not written:
         raise PassError(f"cannot read {text}; write a pass as NAME or as NAME{{option=value}}")
-    name, found = written[1], _named(written[1])
-    options = _parse_options(name, written[2] or "")
+    name, options = written[1], _parse_options(written[1], written[2] or "")
+    tool, _, step = name.partition(".")
+    if tool in optimizers.NAMES and ":" not in name:
+        return optimizers.NAMES[tool](step or None, **options)
+    found = _named(name)
     if is_pass(found):
         return with_options(found, options)
     if options:
@@ -56,9 +59,6 @@ def _find_pass(text: str) -> Any:
 def _named(name: str) -> Any:
     if ":" in name:
         return _users_pass(*name.rpartition(":")[::2])
-    tool, _, step = name.partition(".")
-    if tool in optimizers.NAMES:
-        return optimizers.NAMES[tool](step or None)
     return transform.default_pipeline() if name == "default" else find_pass(name)
 
 

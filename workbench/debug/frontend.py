@@ -182,6 +182,27 @@ class NativePass(Pass):
         return expression(self)
 
 
+class ToolStep(NativePass):
+    """A step of an outside tool. Those in a row are one run: each is the tool's own run with the steps so far on."""
+
+    def continues(self, earlier: Sequence["ToolStep"]) -> bool:
+        """Whether it belongs to the run that these steps begin."""
+        raise NotImplementedError
+
+    def prepare_in_run(
+        self, given: "Snapshot", earlier: Sequence["ToolStep"], before: "Snapshot"
+    ) -> Callable[[], Subject | None]:
+        """As `prepare`, for the run on `given` with this step on too. `earlier` alone made `before` of it."""
+        raise NotImplementedError
+
+    def whole_run(self, steps: Sequence["ToolStep"]) -> NativePass:
+        """One pass, under this step's name, that runs the tool with these steps on."""
+        raise NotImplementedError
+
+    def prepare(self, before: "Snapshot") -> Callable[[], Subject | None]:
+        return self.prepare_in_run(before, (), before)
+
+
 class NotApplicable(WorkbenchError):
     """A pass that could not be tried, through no fault of its own."""
 

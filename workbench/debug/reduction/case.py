@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from workbench.debug.frontend import module_frontend
+from workbench.debug.frontend import ToolStep, module_frontend
 from workbench.debug.reduction.repro import case_files, files_of_script, workbench_script
 from workbench.debug.reduction.search import Case, NamedInputs, Search, counterexample_by
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import Event
-from workbench.debug.tracing.running import Progress
+from workbench.debug.tracing.running import Progress, in_runs
 from workbench.debug.tracing.step import Step
 from workbench.debug.tracing.trace import Trace
 from workbench.debug.validate.settings import Settings
@@ -71,12 +71,14 @@ class ReducedCase:
         """The same program and inputs, through other passes."""
         if not passes:
             raise WorkbenchError("a case needs at least one pass")
-        return ReducedCase(self.name, replace(self._case, passes=list(passes), second=None))
+        return ReducedCase(self.name, replace(self._case, passes=list(passes), second=None, whole_run=None))
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the program, or both of a pair, `inputs.npz`, and a `repro.py` that fails while the fault lasts."""
         folder, case = Path(folder).expanduser(), replace(self._case, inputs=self._case.inputs and self.inputs)
-        script = case.first.frontend.script(case, self.verdict) or workbench_script(case)
+        case = case.as_called()
+        verdict = self.verdict if case.passes == self.passes else ReducedCase(self.name, case).verdict
+        script = case.first.frontend.script(case, verdict) or workbench_script(case)
         programs = case_files(case)
         _prepare_folder(folder, {*programs, "inputs.npz", "repro.py"})
         for name, snapshot in programs.items():
@@ -140,15 +142,23 @@ def start_search(step: Step, progress: Progress | None = None) -> Search:
         )
     steps, first = trace.steps[: step.index + 1], trace.snapshots[0]
     passes = [each.event.applied for each in steps if each.event.applied]
-    search = Search(
-        Case(first, _starting_inputs(step, first), passes, None, tolerance), step.event, step.verdict, progress
-    )
     active = [each.event.applied for each in steps if each.event.applied and not each.is_noop]
-    if not any(map(search.try_passes, (passes[-1:], active or passes, passes))):
-        raise WorkbenchError(
-            f"{step.name} did not go wrong in the same way when it was run again, so it cannot be reduced"
-        )
-    return search
+    inputs = _starting_inputs(step, first)
+    for whole_run in dict.fromkeys([_whole_run(step, len(passes)), None]):
+        search = Search(Case(first, inputs, passes, None, tolerance, whole_run), step.event, step.verdict, progress)
+        if any(map(search.try_passes, (passes[-1:], active or passes, passes))):
+            return search
+    raise WorkbenchError(f"{step.name} did not go wrong in the same way when it was run again, so it cannot be reduced")
+
+
+def _whole_run(step: Step, count: int) -> Pass | None:
+    """That of the `count`th pass, if it is a step of an outside tool."""
+    if not isinstance(applied := step.event.applied, ToolStep):
+        return None
+    for run in in_runs(step.trace.passes or ()):
+        if (count := count - len(run)) <= 0:
+            return applied.whole_run(run)
+    return None
 
 
 def shrink(search: Search, step: Step) -> None:

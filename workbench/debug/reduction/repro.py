@@ -41,18 +41,18 @@ class Script(NamedTuple):
 class ScriptWriter(SourceWriter):
     def __init__(self) -> None:
         super().__init__()
-        self._included: set[Path] = set()
+        self._included: set[tuple[Path, str | None]] = set()
 
-    def include(self, path: Path, renamed: dict[str, str] | None = None, omit: Sequence[str] = ()) -> None:
-        """Copy the imports and definitions of a file of ours that needs nothing else of ours."""
-        text = "" if path in self._included else path.read_text(encoding="utf-8")
-        self._included.add(path)
+    def include(self, path: Path, only: str | None = None) -> None:
+        """Copy the imports, and one definition or all, of a file of ours that needs nothing else of ours."""
+        text = "" if (path, only) in self._included else path.read_text(encoding="utf-8")
+        self._included.add((path, only))
         for statement in ast.parse(text).body:
             source, name = str(ast.get_source_segment(text, statement)), getattr(statement, "name", "")
             if isinstance(statement, ast.Import | ast.ImportFrom):
                 self.imports[source] = None
-            elif isinstance(statement, ast.FunctionDef | ast.ClassDef) and name not in omit:
-                self.definitions.append(source.replace(name, (renamed or {}).get(name, name), 1))
+            elif isinstance(statement, ast.FunctionDef | ast.ClassDef):
+                self.definitions += [source] if only in (None, name) else []
             elif isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
                 self.definitions.append(source)
 

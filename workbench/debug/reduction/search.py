@@ -9,7 +9,7 @@ import numpy as np
 from workbench.debug.frontend import Subject
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import Event
-from workbench.debug.tracing.running import Progress, run_passes
+from workbench.debug.tracing.running import Progress, as_called, in_runs, run_passes
 from workbench.debug.validate.settings import Settings
 from workbench.debug.validate.verdict import Verdict
 from workbench.debug.weights import WeightPool
@@ -42,6 +42,13 @@ class Case:
     passes: Sequence[Pass] = ()
     second: Snapshot | None = None
     tolerance: float | None = None
+    whole_run: Pass | None = None
+    """If the last pass is a step of an outside tool: the run that the user asked for, which goes wrong too."""
+
+    def as_called(self) -> "Case":
+        """With each outside tool called once, and the last as the user called it."""
+        passes = as_called(self.passes)
+        return replace(self, passes=[*passes[:-1], self.whole_run] if self.whole_run else passes, whole_run=None)
 
     def describe_size(self) -> str:
         nodes = count_text(self.first.frontend.count_nodes(self.first), "node")
@@ -91,24 +98,42 @@ class Search:
 
     def try_case(self, case: Case, generated: int = 0) -> bool:
         """`generated` inputs are tried besides the case's own."""
-        snapshots, events = run_passes(case.first, case.passes, WeightPool())
-        if case.second:
-            snapshots, events = [case.first, case.second], [Event("")]
-        if events[-1].is_interrupt:
-            raise KeyboardInterrupt
-        if sum(event.applied is not None for event in events) < len(case.passes):
-            return False
         settings = replace(self._settings, given=[] if case.inputs is None else [case.inputs], most_trials=generated)
-        verdict = events[-1].judge(snapshots[-2], snapshots[-1], settings)
-        if failure_key(events[-1], verdict) != self._key or self.verdict.is_confirmed > verdict.is_confirmed:
+        if not (last := _last_step(case, as_called(case.passes), settings)):
+            return False
+        before, event, verdict = last
+        if failure_key(event, verdict) != self._key or self.verdict.is_confirmed > verdict.is_confirmed:
             return False
         if case.inputs is not None:
-            case = replace(case, inputs={**case.inputs, **counterexample_by(list(case.inputs), snapshots[-2], verdict)})
+            case = replace(case, inputs={**case.inputs, **counterexample_by(list(case.inputs), before, verdict)})
+            settings = replace(settings, given=[case.inputs or {}], most_trials=0)
+        if case.whole_run and not _is_bad(case, case.as_called().passes, settings):
+            return False
+        has_earlier_steps = case.passes and len(in_runs(case.passes)[-1]) > 1
+        if has_earlier_steps and not event.failure and _is_bad(case, as_called(case.passes[:-1]), settings):
+            return False  # The fault is no longer the last step's own.
         self.case = case
         self.changes += 1
         if self._progress:
             self._progress(case.describe_size())
         return True
+
+
+def _last_step(case: Case, passes: Sequence[Pass], settings: Settings) -> tuple[Snapshot, Event, Verdict] | None:
+    """The program before it, what happened, and the verdict. None if the passes do not get that far."""
+    snapshots, events = run_passes(case.first, passes, WeightPool())
+    if case.second:
+        snapshots, events = [case.first, case.second], [Event("")]
+    if events[-1].is_interrupt:
+        raise KeyboardInterrupt
+    if sum(event.applied is not None for event in events) < len(passes):
+        return None
+    return snapshots[-2], events[-1], events[-1].judge(snapshots[-2], snapshots[-1], settings)
+
+
+def _is_bad(case: Case, passes: Sequence[Pass], settings: Settings) -> bool:
+    last = _last_step(case, passes, settings)
+    return last is not None and last[2].bad
 
 
 def _budget_near(case: Case) -> Budget:

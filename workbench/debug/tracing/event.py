@@ -30,6 +30,8 @@ class Event:
     seconds: float | None = None
     failure: Failure | None = None
     applied: Pass | None = None
+    continues_run: bool = False
+    """Whether it is of the same run of an outside tool as the step before."""
 
     @property
     def is_interrupt(self) -> bool:

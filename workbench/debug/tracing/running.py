@@ -3,9 +3,11 @@
 import time
 import traceback
 from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
 from workbench.child_process import ChildError
-from workbench.debug.frontend import Frontend, NativePass, NotApplicable, Subject, find_frontend
+from workbench.debug.frontend import Frontend, NativePass, NotApplicable, Subject, ToolStep, find_frontend
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import EXPORT, Event, Failure
 from workbench.debug.weights import WeightPool
@@ -23,33 +25,72 @@ def run_passes(
     """There is one snapshot more than there are events. It stops at a step that leaves nothing to go on with."""
     snapshots, events = [first], list[Event]()
 
-    def take_step(name: str, applied: Pass | None, frontend: Frontend | None) -> bool:
+    def take_step(name: str, applied: Pass | None, frontend: Frontend | None, earlier: Sequence[Any] = ()) -> bool:
         if progress:
             progress(name)
-        snapshot, seconds, failure = _attempt(applied, frontend, snapshots[-1], pool)
+        before = snapshots[-1]
+        if isinstance(applied, ToolStep):
+            prepare = partial(applied.prepare_in_run, snapshots[-1 - len(earlier)], earlier, before)
+        else:
+            prepare = partial(_work, applied, frontend, before)
+        snapshot, seconds, failure = _attempt(prepare, applied, frontend, before, pool)
         snapshots.append(snapshot)
-        events.append(Event(name, seconds, failure, applied))
+        events.append(Event(name, seconds, failure, applied, bool(earlier)))
         return not failure and not snapshot.type_error
 
-    for applied in passes:
-        frontend = find_frontend(applied.frontend) if isinstance(applied, NativePass) else None
-        if (
-            frontend
-            and snapshots[-1].frontend is not frontend
-            and not take_step(EXPORT + frontend.name, None, frontend)
-        ):
+    for run in in_runs(passes):
+        frontend = find_frontend(run[0].frontend) if isinstance(run[0], NativePass) else None
+        is_foreign = snapshots[-1].frontend is not frontend
+        if frontend and is_foreign and not take_step(EXPORT + frontend.name, None, frontend):
             break
-        if (snapshots[-1].read_error and not frontend) or not take_step(applied.name, applied, frontend):
+        if snapshots[-1].read_error and not frontend:
+            break
+        whole_fails = cache(partial(_failure_of_whole, run, snapshots[-1]))
+        for index, applied in enumerate(run):
+            is_sound = take_step(applied.name, applied, frontend, run[:index])
+            failure = events[-1].failure
+            if failure and (index == len(run) - 1 or events[-1].is_interrupt or failure.cause == whole_fails()):
+                return snapshots, events
+        if not is_sound:
             break
     return snapshots, events
 
 
+def in_runs(passes: Sequence[Pass]) -> list[list[Any]]:
+    """The steps of one run of an outside tool together, and any other pass alone."""
+    runs: list[list[Any]] = []
+    for each in passes:
+        if runs and isinstance(each, ToolStep) and isinstance(runs[-1][0], ToolStep) and each.continues(runs[-1]):
+            runs[-1].append(each)
+        else:
+            runs.append([each])
+    return runs
+
+
+def as_called(passes: Sequence[Pass]) -> list[Pass]:
+    """With each run of an outside tool as one pass."""
+    return [run[-1].whole_run(run) if isinstance(run[-1], ToolStep) else run[0] for run in in_runs(passes)]
+
+
+def _failure_of_whole(run: Sequence[ToolStep], given: Snapshot) -> str | None:
+    """The cause, if the tool fails with all these steps on. If it does not, its users never meet a step's crash."""
+    try:
+        run[-1].whole_run(run).prepare(given)()
+    except Exception as error:
+        return _failure(error, run[-1]).cause
+    return None
+
+
 def _attempt(
-    applied: Pass | None, frontend: Frontend | None, before: Snapshot, pool: WeightPool
+    prepare: Callable[[], Callable[[], Subject | None]],
+    applied: Pass | None,
+    frontend: Frontend | None,
+    before: Snapshot,
+    pool: WeightPool,
 ) -> tuple[Snapshot, float, Failure | None]:
     start = time.perf_counter()
     try:
-        work = _work(applied, frontend, before)
+        work = prepare()
         start = time.perf_counter()
         result = work()
     except (Exception, KeyboardInterrupt, SystemExit) as error:

@@ -105,9 +105,13 @@ class Step:
     def verdict(self) -> Verdict:
         with self._lock:
             if self._verdict is None:
-                verdict = self.event.judge(*self.snapshots, self.trace.settings, lambda: self.diff)
+                run = self.trace.tool_runs.get(self.index) if self._end == self.index + 1 else None
+                verdict = run[0].judge(run[1], self._on_its_own) if run else self._on_its_own()
                 self._verdict = replace(verdict, step=self)
             return self._verdict
+
+    def _on_its_own(self) -> Verdict:
+        return self.event.judge(*self.snapshots, self.trace.settings, lambda: self.diff)
 
     def take_over(self, twin: "Step") -> None:
         """Keep what was worked out for a step between the same two snapshots."""

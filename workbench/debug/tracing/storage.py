@@ -39,6 +39,7 @@ class SavedStep(Node):
     after: SavedSnapshot
     seconds: float | None = None
     failure: SavedFailure | None = None
+    continues_run: bool = False
 
 
 @node("workbench.Trace")
@@ -58,7 +59,10 @@ class SavedTrace(Node):
         return [opened[each] for each in saved]
 
     def events(self) -> list[Event]:
-        return [Event(step.name, step.seconds, _converted(step.failure, Failure)) for step in self.steps]
+        return [
+            Event(step.name, step.seconds, _converted(step.failure, Failure), None, step.continues_run)
+            for step in self.steps
+        ]
 
     def inputs(self) -> list[list[Value]]:
         return [list(_value_of(sample)) for sample in self.samples]
@@ -79,7 +83,13 @@ def save_trace(
         for each in snapshots
     }
     steps = [
-        SavedStep(event.name, saved[snapshots[index]], event.seconds, _converted(event.failure, SavedFailure))
+        SavedStep(
+            event.name,
+            saved[snapshots[index]],
+            event.seconds,
+            _converted(event.failure, SavedFailure),
+            event.continues_run,
+        )
         for index, event in enumerate(events, start=1)
     ]
     samples = [expression_of(tuple(sample.values())) for sample in settings.given]

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from workbench.debug.frontend import Subject
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import Event
-from workbench.debug.tracing.running import Progress, run_passes
+from workbench.debug.tracing.running import Progress, in_runs, run_passes
 from workbench.debug.tracing.step import Step
 from workbench.debug.tracing.storage import save_trace
+from workbench.debug.tracing.tool_runs import tool_runs
 from workbench.debug.validate.settings import Samples, Settings, settings_for
 from workbench.debug.validate.verdict import Verdict
 from workbench.debug.weights import WeightPool
@@ -38,6 +40,7 @@ class Trace:
         self.passes = passes
         """All that were asked for, run or not. None if the trace came from files."""
         self.steps = [Step(self, index, index + 1, event) for index, event in enumerate(events)]
+        self.tool_runs = tool_runs(snapshots, events, settings)
         self._between: dict[tuple[int, int], Step] = {}
 
     @classmethod
@@ -125,14 +128,17 @@ class Trace:
 
     def retrace(self, passes: Passes, progress: Progress | None = None) -> "Trace":
         """The same program and inputs through other passes. Steps are reused for as long as the passes agree."""
-        flat, kept, used = flat_passes(passes), 0, 0
+        flat, kept, used, agreed = flat_passes(passes), 0, 0, 0
+        ends = set(accumulate(map(len, in_runs(flat)))) & set(accumulate(map(len, in_runs(self.passes or ()))))
         for position, step in enumerate(self.steps):
             if step.event.failure or step.snapshots[1].type_error or (self.passes is None):
                 break
             if step.event.applied is not None:
-                if flat[used : used + 1] != [step.event.applied]:
+                if flat[agreed : agreed + 1] != [step.event.applied]:
                     break
-                kept, used = position + 1, used + 1
+                agreed += 1
+                if agreed in ends:  # A tool's run is judged as a whole, so it is kept only as a whole.
+                    kept, used = position + 1, agreed
         rest = Trace.of_passes(self.name, self.snapshots[kept], flat[used:], self.settings, progress)
         snapshots = [*(self.snapshots[index] for index in range(kept)), *rest.snapshots]
         events = [step.event for step in self.steps[:kept] + rest.steps]

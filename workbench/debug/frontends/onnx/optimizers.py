@@ -1,56 +1,141 @@
-"""Other people's ONNX optimisers, each as a list of passes that is as fine as it allows.
+"""Other people's ONNX optimisers, each as a list of steps that is as fine as it allows.
 
-They run in a process of their own. Each function takes the names of the steps to run, in place of the usual ones.
+They run in a process of their own. Each function takes the names of the steps to switch on, in place of the usual
+ones, and the tool's own options.
 """
 
+import hashlib
 import importlib.util
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from workbench.child_process import ChildError
-from workbench.debug.frontends.onnx.passes import OptimizerStep
-from workbench.debug.frontends.onnx.worker import call_script
+from workbench.debug.frontend import Subject, ToolStep
+from workbench.debug.frontends.onnx.passes import OnnxPass, serialised
+from workbench.debug.frontends.onnx.stored_model import StoredModel, stored_model
+from workbench.debug.frontends.onnx.worker import STANDALONE, call_script
+from workbench.debug.reduction.repro import ScriptWriter
+from workbench.debug.snapshot import Snapshot
 from workbench.errors import PassError
 from workbench.extras import import_extra
 from workbench.transform import Pass
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
-def onnxoptimizer(steps: Iterable[str] | None = None) -> list[Pass]:
-    """Pass by pass."""
-    return _passes("onnxoptimizer", steps)
-
-
-def onnxscript(steps: Iterable[str] | None = None) -> list[Pass]:
-    """By pass and by set of rewrite rules, for the two rounds that its `optimize` makes."""
-    return _passes("onnxscript", steps)
+_digests: "WeakKeyDictionary[StoredModel, bytes]" = WeakKeyDictionary()
 
 
-def onnxslim(steps: Iterable[str] | None = None) -> list[Pass]:
-    """By optimisation and by fusion pattern, and then with ever more of them on at once."""
-    return _passes("onnxslim", steps)
+def onnxoptimizer(steps: Iterable[str] | None = None, **options: Any) -> list[Pass]:
+    """Pass by pass. `options` are those of `onnxoptimizer.optimize`."""
+    return _passes("onnxoptimizer", steps, options)
 
 
-def onnxruntime(steps: Iterable[str] | None = None) -> list[Pass]:
-    """By level: `basic`, `extended` and `all`."""
-    return _passes("onnxruntime", steps)
+def onnxscript(steps: Iterable[str] | None = None, **options: Any) -> list[Pass]:
+    """By pass and by set of rewrite rules. `options` are those of `onnxscript.optimizer.optimize`."""
+    return _passes("onnxscript", steps, options)
 
 
-def _passes(tool: str, steps: Iterable[str] | None) -> list[Pass]:
+def onnxslim(steps: Iterable[str] | None = None, **options: Any) -> list[Pass]:
+    """By optimisation and by fusion pattern. `options` are those of `onnxslim.slim`."""
+    return _passes("onnxslim", steps, options)
+
+
+def onnxruntime(steps: Iterable[str] | None = None, **options: Any) -> list[Pass]:
+    """By graph transformer and rewrite rule. The levels `basic`, `extended` and `all` can be named as steps too.
+
+    `options` are attributes of `SessionOptions`, `providers`, `disabled_optimizers`, `config` (a dict of session
+    configuration entries) and `free_dimensions` (a dict of sizes by name).
+    """
+    if (level := options.get("graph_optimization_level")) is not None:
+        name = str(getattr(level, "name", level)).upper()
+        options["graph_optimization_level"] = name if name.startswith("ORT_") else f"ORT_ENABLE_{name}"
+    return _passes("onnxruntime", steps, options)
+
+
+class OptimizerRun(OnnxPass):
+    """One call of an optimiser in `standalone`, with some of its steps on."""
+
+    def __init__(self, tool: str, steps: Sequence[str], options: dict[str, Any], name: str) -> None:
+        self.tool, self.steps, self.options, self.name, self.needs = tool, list(steps), options, name, [tool]
+
+    def prepare(self, before: Snapshot) -> Callable[[], Subject | None]:
+        return self.prepare_against(before, before)
+
+    def prepare_against(self, given: Snapshot, before: Snapshot) -> Callable[[], "ModelProto | None"]:
+        """Its function gives None if the run on `given` makes `before`."""
+        import onnx
+
+        key, stored, call = stored_model(given).key, stored_model(before), self._call()
+        if stored not in _digests:
+            _digests[stored] = hashlib.sha256(serialised(before)).digest()
+
+        def work() -> "ModelProto | None":
+            result = call_script("serve", "optimise", key, None, *call, _digests[stored])
+            result = result or call_script("serve", "optimise", key, serialised(given), *call, _digests[stored])
+            return None if result is True else onnx.load_from_string(result)
+
+        return work
+
+    def as_function(self, writer: ScriptWriter) -> str:
+        name, options = self._call()
+        writer.include(STANDALONE / "entry_points.py", name)
+        blame = f"# In a run of {self.tool}, the step to look at is {self.name.partition('.')[2]}."
+        return f"{blame}\n    lambda model: {name}(model{_keywords(options, writer.expression)})"
+
+    def as_source(self, expression: Callable[[Any], str]) -> str:
+        steps = None if self.steps == _ask(self.tool, "default_steps", self.options) else self.steps
+        return f"workbench.optimizers.{self.tool}({steps!r}{_keywords(self.options, expression)})"
+
+    def _call(self) -> tuple[str, dict[str, Any]]:
+        """The name of a function in `entry_points`, and its options."""
+        found: tuple[str, dict[str, Any]] = call_script(f"{self.tool}_steps", "call_for", self.steps, self.options)
+        return found
+
+
+class OptimizerStep(ToolStep):
+    """`repeat` counts the steps of this name before it in one list, as onnxoptimizer may run a pass twice."""
+
+    frontend = "ONNX"
+
+    def __init__(self, tool: str, step: str, options: dict[str, Any], repeat: int) -> None:
+        self.tool, self.step, self.options, self.repeat = tool, step, options, repeat
+        self.name, self.needs = f"{tool}.{step}", [tool]
+
+    def continues(self, earlier: Sequence[Any]) -> bool:
+        first = earlier[0]
+        if not isinstance(first, OptimizerStep) or (first.tool, first.options) != (self.tool, self.options):
+            return False
+        return all((each.step, each.repeat) != (self.step, self.repeat) for each in earlier)
+
+    def prepare_in_run(self, given: Snapshot, earlier: Sequence[Any], before: Snapshot) -> Callable[[], Subject | None]:
+        return self.whole_run([*earlier, self]).prepare_against(given, before)
+
+    def whole_run(self, steps: Sequence[Any]) -> OptimizerRun:
+        return OptimizerRun(self.tool, [each.step for each in steps], self.options, self.name)
+
+
+def _passes(tool: str, steps: Iterable[str] | None, options: dict[str, Any]) -> list[Pass]:
     if importlib.util.find_spec(tool) is None:
         import_extra(tool)
-    if steps is None:
-        return [OptimizerStep(tool, step) for step in _step_names(tool, "default_steps")]
-    chosen, known = [steps] if isinstance(steps, str) else list(steps), _step_names(tool, "all_steps")
+    usual, known = _ask(tool, "default_steps", options), _ask(tool, "all_steps", options)
+    chosen = usual if steps is None else [steps] if isinstance(steps, str) else list(steps)
     for step in chosen:
         if step not in known:
-            raise PassError(f"{tool} has no step named {step}; its steps are: {', '.join(dict.fromkeys(known))}")
-    return [OptimizerStep(tool, step) for step in chosen]
+            raise PassError(f"{tool} has no step named {step}; its steps are: {', '.join(known)}")
+    return [OptimizerStep(tool, step, options, chosen[:index].count(step)) for index, step in enumerate(chosen)]
 
 
-@cache
-def _step_names(tool: str, listing: str) -> list[str]:
+def _ask(tool: str, listing: str, options: dict[str, Any]) -> list[str]:
     try:
-        return list(call_script(f"{tool}_steps", listing))
+        return list(call_script(f"{tool}_steps", listing, options))
     except ChildError as error:
+        if options:
+            raise PassError(f"{tool} does not take these options: {error.message}") from error
         advice = "wrap its entry point in onnx_pass to trace it as one step"
         raise PassError(f"this version of {tool} cannot be stepped through ({error}); {advice}") from error
+
+
+def _keywords(options: dict[str, Any], expression: Callable[[Any], str]) -> str:
+    return "".join(f", {name}={expression(value)}" for name, value in options.items())

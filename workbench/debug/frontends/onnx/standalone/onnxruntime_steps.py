@@ -1,24 +1,65 @@
-"""ONNX Runtime's graph optimiser, level by level."""
+"""ONNX Runtime's graph optimiser, by transformer and by rewrite rule. `load` is what no option switches off."""
 
+import functools
+import os
+import pickle
+import re
+import runpy
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import onnx
-import onnxruntime
+
+_LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
+_LEVEL = "graph_optimization_level"
+_ALWAYS_ON = ("RemoveDuplicateCastTransformer", "CastFloat16Transformer", "MemcpyTransformer")
+# The log names transformers but not their rules. A rule that is missing here runs in its transformer's own step.
+_RULES = {
+    "Level1_RuleBasedTransformer": [
+        *("EliminateIdentity", "EliminateSlice", "UnsqueezeElimination", "EliminateDropout", "ExpandElimination"),
+        *("CastElimination", "PreShapeNodeElimination", "NoopElimination", "DivMulFusion", "FuseReluClip"),
+        *("GemmSumFusion", "GemmTransposeFusion", "NotWhereFusion", "ConvAddFusion", "ConvMulFusion", "ConvBNFusion"),
+        *("Pad_Fusion", "MatMul_BatchNormalization_Fusion", "LabelEncoderFusion"),
+    ],
+    "Level2_RuleBasedTransformer": ["ClipQuantRewrite", "ReluQuantRewrite"],
+}
 
 
-def all_steps() -> list[str]:
-    return ["basic", "extended", "all"]
+def default_steps(options: dict[str, Any]) -> list[str]:
+    steps = [each for name in _transformers(pickle.dumps(options)) for each in (name, *_RULES.get(name, ()))]
+    return ["load", *(each for each in steps if each not in (*_ALWAYS_ON, *options.get("disabled_optimizers", ())))]
 
 
-default_steps = all_steps
+def all_steps(options: dict[str, Any]) -> list[str]:
+    return [*_LEVELS, *default_steps(options)]
 
 
-def apply_step(model: onnx.ModelProto, step: str) -> onnx.ModelProto:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_ENABLE_{step.upper()}")
-    options.log_severity_level = 4
-    with tempfile.TemporaryDirectory() as folder:
-        options.optimized_model_filepath = str(Path(folder, "optimized.onnx"))
-        onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-        return onnx.load(options.optimized_model_filepath)
+def call_for(steps: list[str], options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    levels = [{**options, _LEVEL: level} for name, level in _LEVELS.items() if name in steps]
+    if levels and set(steps) <= set(_LEVELS):
+        return "run_onnxruntime", levels[-1]
+    on = {"load", *steps, *(default_steps(levels[-1]) if levels else ())}
+    on |= {transformer for transformer, rules in _RULES.items() if on.intersection(rules)}
+    if off := [each for each in default_steps(options) if each not in on]:
+        options = {**options, "disabled_optimizers": [*options.get("disabled_optimizers", ()), *off]}
+    return "run_onnxruntime", options
+
+
+@functools.cache
+def _transformers(pickled_options: bytes) -> list[str]:
+    """In the order in which a session logs them."""
+    run = runpy.run_path(str(Path(__file__).with_name("entry_points.py")))["run_onnxruntime"]
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g (float x) => (float y) { y = Relu(x) }')
+    with tempfile.TemporaryFile() as log, open(os.dup(2), "wb") as errors:
+        os.dup2(log.fileno(), 2)
+        try:
+            run(model, **{**pickle.loads(pickled_options), "log_severity_level": 1})
+        finally:
+            os.dup2(errors.fileno(), 2)
+        log.seek(0)
+        names = re.findall(r"GraphTransformer (\S+) modified", log.read().decode(errors="replace"))
+    if not names:
+        raise RuntimeError("its log names no transformer")
+    first = next((index for index, name in enumerate(names) if name in _RULES), 0)  # Those before it are always on.
+    return list(dict.fromkeys(names[first:]))

@@ -1,40 +1,42 @@
-"""onnxscript's optimiser, by pass and by set of rewrite rules, in the order of its `optimize`."""
+"""onnxscript's optimiser, by pass and by set of rewrite rules. A step that is on is so in every round."""
 
+from collections.abc import Iterator
 from typing import Any
+from unittest.mock import patch
 
 import onnx
 import onnx_ir
-from onnx_ir.passes import common
 from onnxscript import optimizer, rewriter
 
 
-def rule_sets() -> dict[str, list[Any]]:
-    """The default rules, by the module that defines them."""
-    sets: dict[str, list[Any]] = {}
-    for rule in rewriter._DEFAULT_REWRITE_RULES:
-        module = rule._replacement_pattern._function.__module__
-        sets.setdefault("rules." + module.rpartition(".")[2].lstrip("_"), []).append(rule)
-    return sets
+def default_steps(options: dict[str, Any]) -> list[str]:
+    """Read off the pipeline that `optimize` builds."""
+    pipelines = []
+
+    def note(pipeline: Any, model: Any) -> Any:
+        pipelines.append(pipeline)
+        return onnx_ir.passes.PassResult(model, False)
+
+    with patch.object(onnx_ir.passes.Sequential, "call", note):
+        optimizer.optimize(onnx.ModelProto(), **options)
+    return list(dict.fromkeys(_names(pipelines[0])))
 
 
-def default_steps() -> list[str]:
-    repeated = ["FoldConstants", *rule_sets(), "RemoveUnusedNodes", "RemoveUnusedFunctions", "RemoveUnusedOpsets"]
-    final = ["LiftConstantsToInitializers", "LiftSubgraphInitializersToMainGraph", "DeduplicateInitializers"]
-    return ["Inline", *repeated, *repeated, *final, "CommonSubexpressionElimination", "OutputFix", "NameFix"]
+def all_steps(options: dict[str, Any]) -> list[str]:
+    return default_steps(options)
 
 
-all_steps = default_steps
+def call_for(steps: list[str], options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    if set(steps).issuperset(default_steps(options)):
+        return "run_onnxscript", options
+    return "run_onnxscript_partly", {"only": steps, **options}
 
 
-def apply_step(model: onnx.ModelProto, step: str) -> onnx.ModelProto:
-    graph = onnx_ir.serde.deserialize_model(model)
-    if step == "FoldConstants":
-        optimizer.fold_constants(graph, onnx_shape_inference=True)
-    elif step == "LiftConstantsToInitializers":
-        common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(graph)
-    elif step in rule_sets():
-        rewriter.RewritePass(rule_sets()[step])(graph)
+def _names(step: Any) -> Iterator[str]:
+    if isinstance(step, onnx_ir.passes.Sequential):
+        yield from (name for each in step.passes for name in _names(each))
+    elif isinstance(step, rewriter.RewritePass):
+        modules = (rule._replacement_pattern._function.__module__ for rule in step.rules.rules)
+        yield from ("rules." + module.rpartition(".")[2].lstrip("_") for module in modules)
     else:
-        getattr(common, f"{step}Pass")()(graph)
-    result: onnx.ModelProto = onnx_ir.serde.serialize_model(graph)
-    return result
+        yield type(step).__name__.removesuffix("Pass")

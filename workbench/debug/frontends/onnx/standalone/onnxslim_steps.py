@@ -1,32 +1,42 @@
-"""onnxslim, with one optimisation or one fusion pattern switched on at a time.
+"""onnxslim, by optimisation and by fusion pattern. `load` is what it does with all of them switched off."""
 
-Some faults need two optimisations in one run, so the steps named `through.X` then run all of them up to X.
-"""
+from typing import Any
 
-import onnx
-import onnxslim
+from onnxslim.argparser import OnnxSlimKwargs
 from onnxslim.core.optimization import OptimizationSettings
 from onnxslim.core.pattern.registry import get_fusion_patterns
 
-
-def all_steps() -> list[str]:
-    names, steps = OptimizationSettings.keys(), ["shape_inference"]
-    for name in names:
-        steps += [f"{name}.{pattern}" for pattern in get_fusion_patterns(None)] if name == "graph_fusion" else [name]
-    return [*steps, *(f"through.{name}" for name in names[1:])]
+_FUSION = "graph_fusion"
 
 
-default_steps = all_steps
+def default_steps(options: dict[str, Any]) -> list[str]:
+    if unknown := options.keys() - OnnxSlimKwargs.__annotations__.keys():  # `slim` would ignore it.
+        raise TypeError(f"there is no option {min(unknown)}; there are: {', '.join(OnnxSlimKwargs.__annotations__)}")
+    steps = ["load"] if options.get("no_shape_infer") else ["load", "shape_inference"]
+    patterns = [f"{_FUSION}.{each}" for each in get_fusion_patterns(options.get("skip_fusion_patterns"))]
+    for name in OptimizationSettings.keys():  # noqa: SIM118 (it is no dict)
+        if name not in (options.get("skip_optimizations") or ()):
+            steps += patterns if name == _FUSION else [name]
+    return steps
 
 
-def apply_step(model: onnx.ModelProto, step: str) -> onnx.ModelProto:
-    names, (name, _, detail) = OptimizationSettings.keys(), step.partition(".")
-    enabled = names[: names.index(detail) + 1] if name == "through" else [name]
-    other_patterns = [each for each in get_fusion_patterns(None) if each != detail]
-    result: onnx.ModelProto = onnxslim.slim(
-        model,
-        skip_optimizations=[each for each in names if each not in enabled],
-        skip_fusion_patterns=None if name == "through" else other_patterns,
-        no_shape_infer=name not in ("shape_inference", "through"),
-    )
-    return result
+def all_steps(options: dict[str, Any]) -> list[str]:
+    return [*default_steps(options), *_groups(options)]
+
+
+def call_for(steps: list[str], options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    groups = _groups(options)
+    on = {each for step in steps for each in groups.get(step, [step])}
+    if on.issuperset(default_steps(options)[1:]):
+        return "run_onnxslim", options
+    names, kinds = OptimizationSettings.keys(), {step.partition(".")[0] for step in on}
+    switches: dict[str, Any] = {"skip_optimizations": [name for name in names if name not in kinds]}
+    if _FUSION in kinds:
+        switches["skip_fusion_patterns"] = [name for name in get_fusion_patterns(None) if f"{_FUSION}.{name}" not in on]
+    return "run_onnxslim", {**options, **switches, "no_shape_infer": "shape_inference" not in on}
+
+
+def _groups(options: dict[str, Any]) -> dict[str, list[str]]:
+    """`through.X` is all the steps up to the last of X."""
+    steps = default_steps(options)
+    return {f"through.{step.partition('.')[0]}": steps[: index + 1] for index, step in enumerate(steps) if index > 1}
