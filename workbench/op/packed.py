@@ -75,7 +75,7 @@ def _agree_inputs(inputs: Dim, panels: TensorType, encoding: str, block: int = 0
         agree(-(-inputs // group), rows, f"the groups of {group} inputs in the data and the panels")
 
 
-def _decoded(panels: Array, encoding: str, block: int = 0) -> Array:
+def _decoded(panels: Array, encoding: str, block: int = 0) -> Any:
     """With one weight to an element."""
     if encoding == "plain":
         return panels

@@ -73,5 +73,5 @@ class KeptWeights:
         )
 
 
-def _bytes_of(array: Array) -> memoryview:
+def _bytes_of(array: Array) -> Any:
     return np.ascontiguousarray(array).data

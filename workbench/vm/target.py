@@ -28,14 +28,22 @@ class Target:
         """How many rows of accumulators fit beside one row of weights, one broadcast value and `spare` registers."""
         return max(1, min(8, (self.registers - vectors - 1 - spare) // vectors))
 
-    def panel_width(self, columns: int, itemsize: int = 4, spare: int = 0) -> int:
-        """The width of the weight panels that multiplies `columns` columns soonest. See `tile_rows` for `spare`."""
+    def panel_width(self, columns: int, itemsize: int = 4, spare: int = 0, is_cut_short: bool = False) -> int:
+        """The width of the weight panels that multiplies `columns` columns soonest. See `tile_rows` for `spare`.
+
+        The last panel `is_cut_short` if the kernel skips its empty vectors.
+        """
         lanes = self.lanes(itemsize)
 
+        def panel_cost(vectors: int, rows: int) -> float:
+            loads = vectors / rows + 1
+            return vectors + loads / 3
+
         def cost(vectors: int) -> float:
-            padded = -(-columns // (vectors * lanes)) * vectors
-            loads_per_product = 1 / vectors + 1 / self.tile_rows(vectors, spare)
-            return padded * (1 + loads_per_product / 3)
+            rows, (whole, rest) = self.tile_rows(vectors, spare), divmod(-(-columns // lanes), vectors)
+            last = rest and panel_cost(rest if is_cut_short else vectors, rows)
+            # With fewer than eight sums, each waits for its last addition.
+            return whole * panel_cost(vectors, rows) + (last and max(last, 8 / rows))
 
         return lanes * min(range(1, 6 if self.registers >= 32 else 4), key=cost)
 

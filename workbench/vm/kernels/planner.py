@@ -74,7 +74,7 @@ def structure_of(call: Call) -> Hashable:
     if not isinstance(call.op, Function):
         return call.op, call.attrs, contents
     places: dict[Any, int] = {param: index for index, param in enumerate(call.op.params)}
-    steps = []
+    steps: list[Any] = []
     for term in post_order(call.op.body, stop_at=places):
         if term not in places:
             own = (

@@ -19,7 +19,7 @@ from workbench.vm.target import current_target
 
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
 
-_made: WeakKeyDictionary[Constant, WeakValueDictionary[object, Constant]] = WeakKeyDictionary()
+_made: WeakKeyDictionary[Constant, WeakValueDictionary[object, Any]] = WeakKeyDictionary()
 _operands: WeakKeyDictionary[Constant, Operands] = WeakKeyDictionary()
 
 
@@ -58,14 +58,14 @@ class _Packer:
             return self._block_product(new)
         return new
 
-    def _convolution(self, old: Call, call: Any) -> Expr:
+    def _convolution(self, old: Call, call: Any) -> Any:
         attrs, filters = call.attrs, filters_of(call)
         *window, inputs, channels = filters.shape
         if 1 < attrs.groups == channels and inputs == 1:  # Depthwise, which is no matrix product.
             return self._reordered(call)
         by_group = np.moveaxis(filters.reshape(*window, inputs, attrs.groups, -1), -2, 0)
         if not (weights := self._packed(old, call, by_group, 1, (attrs.kernel_layout, attrs.groups))):
-            return call  # type: ignore[no-any-return]
+            return call
         data, padding = self._data(call, weights), both_sides(attrs.padding, len(window))
         if weights.totals and any(padding):  # The bytes that stand for zero are not zeros.
             widths = [(0, 0), *zip(padding[: len(window)], padding[len(window) :], strict=True), (0, 0)]
@@ -95,7 +95,7 @@ class _Packer:
         return self._unshifted(call, packed.dense(self._data(call, weights), weights.panels, **options), weights)
 
     def _block_product(self, call: Any) -> Any:
-        data, codes, *_ = call.args
+        data, codes, scales, zero_points = call.args
         bits, (units, blocks, size) = call.attrs.bits, codes.data.shape
         block, type_ = size * 8 // bits, ranked_type(data)
         inputs = type_.dims[-1] if type_ and type_.dtype in ("float16", "float32") else None
@@ -103,10 +103,10 @@ class _Packer:
             return call
 
         def make() -> Constant:
-            words, operands = block_words(*(each.data for each in call.args[1:]), bits=bits)
+            words, operands = block_words(codes.data, scales.data, zero_points.data, bits)
             return Constant(aligned(panels_of(words, operands, 0)))
 
-        panels = self._once(codes, (*(each.digest for each in call.args[2:]), bits), make)
+        panels = self._once(codes, (scales.digest, zero_points.digest, bits), make)
         return packed.dense(data, panels, units=units, encoding=f"blocks{bits}", block=block)
 
     def _packed(self, old: Call, call: Any, weight: Array, axis: int, key: object) -> _Packed | None:
@@ -119,7 +119,7 @@ class _Packer:
         def make() -> Constant | None:
             if not (encoded := float_words(weight) if is_float else integer_words(weight, has_bytes)):
                 return None
-            panels = Constant(aligned(panels_of(*encoded, axis)))
+            panels = Constant(aligned(panels_of(*encoded, axis, is_cut_short=weight.ndim > 2)))
             _operands[panels] = encoded[1]
             return panels
 
@@ -138,7 +138,7 @@ class _Packer:
 
     def _unshifted(self, call: Any, sums: Expr, weights: _Packed) -> Expr:
         """Take away what the data's shift into bytes added."""
-        return sums - self._integers.shift(call.args[0]) * weights.totals if weights.totals else sums  # type: ignore[operator]
+        return sums - self._integers.shift(call.args[0]) * weights.totals if weights.totals else sums
 
     def _once(self, weight: Constant, key: object, make: Callable[[], Any]) -> Any:
         """What is made of a weight is shared by all its users, and by every specialisation that is still alive."""

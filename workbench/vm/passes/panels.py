@@ -11,10 +11,12 @@ _SMALLEST_NARROWED = 4096  # Fewer weights than this stay in cache anyway.
 _SAMPLE = 64
 
 
-def panels_of(words: Array, operands: Operands, axis: int) -> Array:
+def panels_of(words: Array, operands: Operands, axis: int, is_cut_short: bool = False) -> Array:
     """Cut the last axis into panels, and put the axis that counts them at `axis`."""
     target, itemsize = current_target(), np.dtype(operands.dtype).itemsize
-    return cut_into_panels(words, target.panel_width(words.shape[-1], itemsize, operands.spare_registers(target)), axis)
+    return cut_into_panels(
+        words, target.panel_width(words.shape[-1], itemsize, operands.spare_registers(target), is_cut_short), axis
+    )
 
 
 def float_words(weight: Array) -> tuple[Array, Operands]:

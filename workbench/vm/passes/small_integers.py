@@ -45,7 +45,7 @@ class SmallIntegers:
 
     def _derive(self, old: Any, new: Any, dtype: str) -> _Known | None:
         if dtype in _SHIFTS:
-            return _Known(dtype, 255, Constant(np.int32(_SHIFTS[dtype])))
+            return _Known(dtype, 255, Constant(np.array(_SHIFTS[dtype], np.int32)))
         if isinstance(new, Constant) and new.data.size:
             return _Known(dtype, max(-int(new.data.min()) - 1, int(new.data.max())), None)
         name = new.op_name if isinstance(new, Call) else None
@@ -65,7 +65,7 @@ class SmallIntegers:
             return None
         if isinstance(zero_point, Constant):
             shift = data.shift.data.item() + zero_point.data.item()
-            return Constant(np.int32(shift)) if 0 <= shift <= 255 else None
+            return Constant(np.array(shift, np.int32)) if 0 <= shift <= 255 else None
         own = self.shift(zero_point)
         if not (isinstance(own, Constant) and own.data == data.shift.data):
             return None

@@ -81,6 +81,9 @@ class Value:
     def lane(self, index: int) -> Value:
         return self if self.lanes == 1 else self.code.value(self.dtype, 1, f"extractelement {self}, i32 {index}")
 
+    def first(self, count: int) -> Value:
+        return self if count == self.lanes else self.lane(0) if count == 1 else self.shuffle(range(count))
+
     def binary(self, other: Operand, floating: str, signed: str, unsigned: str = "", dtype: str = "") -> Value:
         right = self.like(other)
         left = self.splat(right.lanes)

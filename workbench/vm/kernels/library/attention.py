@@ -149,7 +149,8 @@ def attend(schedule: Schedule, left: View, right: View, values: View, stages: Se
     tile = Tile.fitting(schedule.target, FLOAT32, width, bands.height, 1)
     has_packed_keys = queries > _FEW_QUERIES or right.strides[-2] != 1
     right = product.pack(schedule, right, 1, width) if has_packed_keys else right.moved(-1, -2)
-    if columns % width or values.strides[-1] != 1:
+    # Rows that lie far apart compete for a few sets of the cache.
+    if columns % width or values.strides[-1] != 1 or (queries > _FEW_QUERIES and values.strides[-2] > columns):
         values = product.pack(schedule, values, 1, width)
     else:
         values = values.reshaped([*values.shape[:-1], columns // width, width]).moved(-2, -3)

@@ -66,7 +66,7 @@ def convolve(
 
     def multiply(by_pixel: Sink) -> None:
         by_group = by_pixel.rearranged(lambda view: view.transposed([1, 0, 2]))
-        product.multiply(schedule, patches, 1 + len(outputs), panels, by_group, encoding)
+        product.multiply(schedule, patches, 1 + len(outputs), panels, by_group, encoding, has_fixed_columns=True)
 
     shape = [images * math.prod(outputs), groups, columns // groups]
     elementwise.produce(schedule, sink.taking(operands.dtype), shape, multiply)

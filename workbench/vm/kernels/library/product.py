@@ -5,15 +5,15 @@ For a convolution a row is an output pixel and a run is a row of its window, so 
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.vm.kernels.codegen.builder import Builder
-from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Value
+from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 from workbench.vm.kernels.library import elementwise
 from workbench.vm.kernels.library.tile import (
     CACHE_LINE,
@@ -48,6 +48,7 @@ class Product:
     tile: Tile
     streams: int  # Strips to multiply at once. With more than one, a single tile holds all the rows.
     ragged: bool  # The last panel has more columns than the output.
+    tail: int  # How many of them the output has, if the kernel is made for that number. Otherwise 0.
     prefetches_sink: bool
     sink: SinkLayout
 
@@ -59,7 +60,7 @@ class Product:
             with code.loop(first, first + count) as at:
                 # A stream that runs out repeats the last strip.
                 strips = [self._strip((at + count * stream).at_most(end - 1)) for stream in range(self.streams)]
-                self._multiply(strips, None, code.index(0), tile.height)
+                self._multiply(strips, None, code.index(0), tile.height, 0)
             return
         by_rows = code.integer("share_rows").differs(0)
         first_band, end_band = shared_if(code, by_rows, code.integer("bands"))
@@ -70,7 +71,20 @@ class Product:
             with code.loop(block, (block + code.integer("block")).at_most(end_band)) as band:
                 for height in tile.heights(band):
                     ahead = Lookahead(strip.panel + depth * tile.width, depth, band - block, code.integer("lookahead"))
-                    self._multiply([strip], ahead, tile.first_row(band), height)
+                    for tail in self._tails(strip):
+                        self._multiply([strip], ahead, tile.first_row(band), height, tail)
+
+    def _tails(self, strip: _Strip) -> Iterator[int]:
+        """Emits the caller's loop body for whole panels, and again for a last one that is cut short."""
+        if not self.tail:
+            yield 0
+            return
+        code = strip.column.code
+        is_whole = strip.column + self.tile.width <= code.integer("columns")
+        with code.when(is_whole):
+            yield 0
+        with code.when(~is_whole):
+            yield self.tail
 
     def _strip(self, number: Value) -> _Strip:
         code, operands = number.code, self.tile.operands
@@ -78,8 +92,9 @@ class Product:
         left, panel = code.pointer("left", operands.data) + entry[0], code.pointer("panels", operands.stored) + entry[1]
         return _Strip(left, panel, self.sink.open(code).moved(0, entry[2]), entry[3])
 
-    def _multiply(self, strips: Sequence[_Strip], ahead: Lookahead | None, row: Value, height: int) -> None:
-        code, tile = row.code, self.tile
+    def _multiply(self, strips: Sequence[_Strip], ahead: Lookahead | None, row: Value, height: int, tail: int) -> None:
+        code, width = row.code, self.tile.width
+        tile = replace(self.tile, vectors=ceil_div(tail or width, self.tile.lanes))
         if self.prefetches_sink:
             for at in range(height):
                 for offset in range(0, tile.width, CACHE_LINE // ITEMSIZE[tile.dtype]):
@@ -88,18 +103,20 @@ class Product:
         with code.loop(0, code.integer("runs")) as run:
             start = code.pointer("run_table", "int64")[run]
             rows = [start + code.pointer("row_table", "int64")[row + at] for at in range(height)]
-            passed = run * (length + tile.operands.header) * tile.width
+            passed = run * (length + tile.operands.header) * width
             streams = [
-                Stream(own, [strip.left + offset for offset in rows], strip.panel + passed)
+                Stream(own, [strip.left + offset for offset in rows], strip.panel + passed, code.index(width))
                 for own, strip in zip(sums, strips, strict=True)
             ]
             tile.accumulate(streams, length, ahead)
         for own, strip in zip(sums, strips, strict=True):
-            for masks in column_lanes(tile, code.integer("columns") - strip.column, self.ragged):
+            exact = [Lanes(min(tile.lanes, tail - start)) for start in range(0, tail, tile.lanes)]
+            is_masked = self.ragged and not self.tail
+            for masks in [exact] if tail else column_lanes(tile, code.integer("columns") - strip.column, is_masked):
                 for at, totals in enumerate(own):
                     line = strip.writer.moved(1, row + at)
                     for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
-                        line.write(strip.column + vector * tile.lanes, total.get(), lanes)
+                        line.write(strip.column + vector * tile.lanes, total.get().first(lanes.count), lanes)
 
 
 def _offsets(view: View, axes: slice) -> NDArray[np.int64]:
@@ -138,10 +155,19 @@ def pack(schedule: Schedule, right: View, depth_axes: int, width: int = 0) -> Vi
     return panels.reshaped(shape)
 
 
-def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: Sink, encoding: str = "plain") -> None:
+def multiply(
+    schedule: Schedule,
+    left: View,
+    row_axes: int,
+    panels: View,
+    sink: Sink,
+    encoding: str = "plain",
+    has_fixed_columns: bool = False,
+) -> None:
     """Multiply (*batch, *rows, *depth) by (*batch, panel, depth, width) into a sink of (batch, row, column).
 
     The panels must be dense but for their batch axes. If their encoding has blocks, so must the left's last axes.
+    With `has_fixed_columns`, the kernel is made for their number, and so needs no masked stores, which are slow.
     """
     operands, batch_axes = Operands(left.dtype, panels.dtype, encoding), len(panels.shape) - 3
     *_, panel_count, depth, width = panels.shape
@@ -180,8 +206,9 @@ def multiply(schedule: Schedule, left: View, row_axes: int, panels: View, sink: 
         "lookahead": lookahead,
         "share_rows": share_rows,
     }
+    tail = columns % width if has_fixed_columns and streams == 1 else 0
     is_large = sink.output.size * itemsize > 3 * CACHED_BYTES
-    generator = Product(tile, streams, columns % width != 0, is_large, sink.layout)
+    generator = Product(tile, streams, columns % width != 0, tail, is_large, sink.layout)
     cycles = len(strips) * rows * (runs.size + 4) * tile.vectors
     schedule.launch(generator, words | bands.words | sink.words, cycles)
 

@@ -190,7 +190,8 @@ def convolve(schedule: Schedule, data: View, panels: View, pad_top: int, pad_lef
     workspace = schedule.scratch(
         _DTYPE, [threads, span**2 * spectrum_size + block * bands.height * generator.sums_pitch]
     )
-    words = geometry_words(schedule, data, patch, pad_top, pad_left, sink) | {
+    words: Words = {
+        **geometry_words(schedule, data, patch, pad_top, pad_left, sink),
         "panels": panels,
         "workspace": workspace,
         "workspace_size": workspace.shape[1],

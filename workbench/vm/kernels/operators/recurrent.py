@@ -44,7 +44,8 @@ def _recurrent(site: Site, data: Tensor, weight: Tensor, recurrence: Tensor, *ex
     has_steps = graph.apply("greater", views["lengths"].reshaped([batch, 1]), 0, dtype="bool")
     states = (views[role].sliced(1, 0, batch) for role in CELLS[site.name].states)
     last = (graph.apply("where", has_steps, state, graph.scalar(0, dtype), dtype=dtype) for state in states)
-    return tuple(graph.cast(each, site.dtype) for each in (views["outputs"], *last))
+    results: list[Tensor] = [views["outputs"], *last]
+    return tuple(graph.cast(each, site.dtype) for each in results)
 
 
 def _cell(site: Site) -> recurrent.Cell:
