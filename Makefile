@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: lab test lint bench
+.PHONY: lab test test-torch lint bench
 
 lab: $(READY)
 	$(BIN)/workbench lab $(LAB_ARGS)
@@ -11,6 +11,10 @@ lab: $(READY)
 # A worker takes whole files, so that a file's tests share their fixtures.
 test: $(READY)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile $(TEST_ARGS)
+
+# Apart from the rest, since torch is large.
+test-torch: $(VENV)/.torch
+	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/torch $(TEST_ARGS)
 
 lint: $(READY) node_modules/.ready
 	$(BIN)/ruff check .
@@ -28,6 +32,10 @@ bench: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[optimizers,dev]"
+	touch $@
+
+$(VENV)/.torch: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt "torch==2.13.0"
 	touch $@
 
 node_modules/.ready: package.json

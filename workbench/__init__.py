@@ -73,6 +73,7 @@ if _typing.TYPE_CHECKING:
     from workbench.formats import parse
     from workbench.formats import parse as fromtext
     from workbench.formats.onnx import from_onnx, to_onnx
+    from workbench.formats.torch import from_torch
     from workbench.vm.executor import create_executor
 
 __version__ = "0.1.0"
@@ -88,6 +89,7 @@ _LAZY = {
     "formats": "formats:",
     "from_onnx": "formats.onnx:from_onnx",
     "fromtext": "formats:parse",
+    "from_torch": "formats.torch:from_torch",
     "fuzz": "debug:fuzz",
     "load_trace": "debug:load_trace",
     "onnx_pass": "debug:onnx_pass",
@@ -169,6 +171,7 @@ __all__ = [
     "draw",
     "formats",
     "from_onnx",
+    "from_torch",
     "fromtext",
     "fuzz",
     "limits",

@@ -12,6 +12,7 @@ from workbench.formats.archive import load_archive, save_archive
 from workbench.formats.atomic import FilePath, write_text
 from workbench.formats.reading import read_text
 from workbench.formats.text import parse
+from workbench.formats.torch import PT2_EXTENSION, load_pt2
 from workbench.formats.tvm_json import read_tvm_json
 from workbench.ir import Expr, IRModule, as_module
 from workbench.ir.serialize import decode_json, save_json
@@ -38,12 +39,14 @@ _ONNX_EXTENSIONS = (
 def load_module(
     path: FilePath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> IRModule:
-    """Open an ONNX model, `.wbir`, `.json` from TVM's or our `save_json`, or Relay text under any other extension."""
+    """Open an ONNX model, `.pt2`, `.wbir`, `.json` from TVM's or our `save_json`, or else Relay text."""
     extension = _extension(path)
     if is_onnx_file(path):
         from workbench.formats.onnx.files import load_onnx
 
         return load_onnx(path, dims, shapes)
+    if extension == PT2_EXTENSION:
+        return load_pt2(path, dims, shapes)
     if extension == ".wbir":
         found = load_archive(path, programs_only=True)
     else:

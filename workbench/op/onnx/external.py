@@ -86,7 +86,11 @@ def stated_type(text: str, args: Sequence[Type]) -> Type:
     return TensorType(None if sizes is None else [size(word) for word in sizes.split(", ") if word], dtype)
 
 
-_EVALUATOR = "workbench.formats.onnx.runtime:run_opaque"  # It lies in a higher layer, and loads onnx.
+# By how a call's name starts. They lie in a higher layer, and each loads its runtime.
+_EVALUATORS = {
+    "torch.ops.": "workbench.formats.torch.opaque:run_opaque",
+    "": "workbench.formats.onnx.runtime:run_opaque",
+}
 
 
 @register(
@@ -97,5 +101,6 @@ _EVALUATOR = "workbench.formats.onnx.runtime:run_opaque"  # It lies in a higher 
     may_fail=always,
 )
 def opaque(*inputs: Any, name: str, results: tuple[str, ...], model: str) -> tuple[Any, ...]:
-    """An ONNX node that is carried along and run by ONNX Runtime. `model` holds the node and its opsets, in base64."""
-    return tuple(pkgutil.resolve_name(_EVALUATOR)(inputs, name, results, model))
+    """An ONNX node or a PyTorch operator that is carried along in `model`, and run by ONNX Runtime or PyTorch."""
+    evaluator = next(found for start, found in _EVALUATORS.items() if name.startswith(start))
+    return tuple(pkgutil.resolve_name(evaluator)(inputs, name, results, model))
