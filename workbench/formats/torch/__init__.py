@@ -19,7 +19,7 @@ def from_torch(program: Any, args: Sequence[Any] | None = None) -> IRModule:
     It shares the program's weights. Its results are the program's, and then the last value of each buffer or input
     that the program writes to.
     """
-    import_extra("torch")
+    import_extra("torch", "torch")
     from workbench.formats.torch.importer import import_program
     from workbench.formats.torch.program import capture
 
@@ -30,7 +30,7 @@ def load_pt2(
     path: FilePath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
 ) -> IRModule:
     """Open a file from `torch.export.save`. No code in it is run."""
-    import_extra("torch")
+    import_extra("torch", "torch")
     from workbench.formats.torch.importer import import_program
     from workbench.formats.torch.pt2 import read_pt2
 

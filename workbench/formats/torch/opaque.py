@@ -14,7 +14,7 @@ from workbench.ir import Expr, OpaqueType, TensorType, Type
 from workbench.op.onnx.external import result_text
 from workbench.wording import reason_of
 
-torch = import_extra("torch")  # A saved module may bring us here on a machine that lacks it.
+torch = import_extra("torch", "torch")  # A saved module may bring us here on a machine that lacks it.
 
 from workbench.formats.torch import private  # noqa: E402
 from workbench.formats.torch.eager import run_graph  # noqa: E402

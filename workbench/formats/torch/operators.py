@@ -1,4 +1,4 @@
-"""Turning one call of a PyTorch operator into expressions: by a converter, by its decomposition, or as an opaque call."""
+"""One call of a PyTorch operator as expressions: by a converter, by its decomposition, or as an opaque call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress

@@ -59,7 +59,7 @@ def filled(value: Operand, shape: Sequence[Size], dtype: str) -> Expr:
 
 
 def positions(shape: Sequence[Size]) -> Expr:
-    """Where each element of a tensor lies once it is flattened. Moving these as its elements move finds their sources."""
+    """Where each element of a tensor lies once it is flattened. A view of these says where it came from."""
     return reshape_to(count_up(_integer(size_product(shape))), shape)
 
 
