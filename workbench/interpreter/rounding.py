@@ -12,7 +12,7 @@ from workbench.errors import ExecutionError
 from workbench.interpreter.operators import apply_op, concrete_result_type
 from workbench.interpreter.probes import Budget, Probe, Run
 from workbench.interpreter.values import Value, flattened
-from workbench.ir import Array, Call, Effect, Expr, IRModule, Op, leaf_types
+from workbench.ir import Array, Call, Constant, Effect, Expr, IRModule, Op, leaf_types
 from workbench.numerics.comparison import Discrepancy, Mismatch, beyond_tolerance, magnitude
 from workbench.numerics.dtypes import element_type, is_float, is_integer
 
@@ -83,7 +83,15 @@ class RoundingProbe(Probe):
             result = self._apply(self.seeded(call), args, is_external)
             return self._moved(result, repeat(FINEST_UNIT), spares_round=is_exact) if self._is_wide else result
         if not is_external:  # What we cannot see into may compare its operands with a threshold.
-            args = list(self._moved(tuple(args), _units(how, *call.args), spares_round=True))
+            # Moving a product's other operand shows as much as moving its weights would, at less cost.
+            is_weight = [
+                at > 0 and isinstance(arg, Constant) and arg.data.size > _NOISE_PERIOD
+                for at, arg in enumerate(call.args)
+            ]
+            args = [
+                value if skipped else self._moved(value, _units(how, arg), spares_round=True)
+                for arg, value, skipped in zip(call.args, args, is_weight, strict=True)
+            ]
         result = self._apply(self.seeded(call), args, is_external)
         return self._moved(result, _units(how, call), spares_round=is_exact)
 
@@ -109,7 +117,8 @@ class RoundingProbe(Probe):
             noise = np.resize(_noise()[start : start + min(leaf.size, _NOISE_PERIOD)], leaf.shape)
             numbers = leaf.astype(np.float64 if self._is_wide or leaf.itemsize > 4 else np.float32, copy=False)
             with np.errstate(all="ignore"):
-                noise = noise * ~_is_round(numbers) if spares_round else noise
+                if spares_round and (leaf.size <= _FEW_ELEMENTS or _is_round(numbers.flat[:_FEW_ELEMENTS]).all()):
+                    noise = noise * ~_is_round(numbers)
                 result = np.asarray(numbers * (1 + noise.astype(numbers.dtype, copy=False) * unit))
                 return result if self._is_wide else result.astype(leaf.dtype, copy=False)
 

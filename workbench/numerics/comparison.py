@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _SHORTEST_POOLED_AXIS = 4
+_POOLING = 4  # A geometric mean is half a typical size, and the least of several is less still.
 _SMALLEST_FILL_VALUE = 1e4
 
 
@@ -125,19 +126,17 @@ def relative_error(expected: Any, found: Any) -> float:
     return max(errors)
 
 
-def _scale_of_neighbours(sizes: Any, counts: Any) -> Any:
-    """For each element, the least geometric mean of the rows through it, over the elements that `counts` marks.
+def _scale_of_neighbours(sizes: Any, counts: Any, places: tuple[Any, ...]) -> Any:
+    """At each place, the least geometric mean of the rows through it, over the elements that `counts` marks.
 
     A sum that cancels is small, but carries the rounding of terms as large as its neighbours. Taking the least
     row keeps a column of coordinates from vouching for a column of scores.
     """
     axes = [axis for axis, length in enumerate(sizes.shape) if length >= _SHORTEST_POOLED_AXIS]
-    logs = np.log(np.where(counts, sizes, 1))
-    least: Any = np.inf if axes else 0
-    for axis in axes:
-        count = counts.sum(axis, keepdims=True, dtype=logs.dtype)
-        least = np.minimum(least, np.exp(logs.sum(axis, keepdims=True) / count))
-    return np.nan_to_num(least)
+    logs = np.log(sizes, out=np.zeros_like(sizes), where=counts)
+    means = [logs.sum(axis, keepdims=True) / counts.sum(axis, keepdims=True, dtype=np.int32) for axis in axes]
+    rows = [np.broadcast_to(each, sizes.shape)[places] for each in means]
+    return np.nan_to_num(np.exp(np.min(rows, axis=0))) if rows else 0
 
 
 def beyond_tolerance(expected: Any, found: Any, tolerance: float, is_pooled: bool = False) -> Any:
@@ -147,12 +146,14 @@ def beyond_tolerance(expected: Any, found: Any, tolerance: float, is_pooled: boo
         return differs
     with np.errstate(all="ignore"):
         expected = _as_numbers(expected)
-        sizes, distances = np.abs(expected), np.abs(expected - _as_numbers(found))
-        is_finite = sizes < np.inf
-        allowed = tolerance * sizes
-        if is_pooled:
-            allowed = allowed + 2 * tolerance * _scale_of_neighbours(sizes, differs & is_finite & (sizes > 0))
-        return differs & ~(is_finite & (distances <= allowed))
+        sizes, distances = np.abs(expected), np.asarray(expected - _as_numbers(found))
+        np.divide(np.abs(distances, out=distances), tolerance, out=distances)
+        is_beyond = np.asarray(differs & ~((distances <= sizes) & (sizes < np.inf)))
+        if is_pooled and is_beyond.ndim and is_beyond.any():
+            places = np.nonzero(is_beyond)
+            scales = _scale_of_neighbours(sizes, differs & (sizes > 0) & (sizes < np.inf), places)
+            is_beyond[places] = ~((distances[places] - sizes[places]) / _POOLING <= scales)
+        return is_beyond
 
 
 class _Elements(NamedTuple):

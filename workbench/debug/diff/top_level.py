@@ -17,6 +17,7 @@ from workbench.ir import (
     Let,
     Op,
     RefCreate,
+    RefType,
     Term,
     Tuple,
     TupleGetItem,
@@ -24,6 +25,7 @@ from workbench.ir import (
     Var,
     operands,
     post_order,
+    types_within,
     without_values,
 )
 from workbench.ir.trampoline import Task, run_task
@@ -68,10 +70,14 @@ class TopLevel:
 
     @property
     def can_be_cut(self) -> bool:
-        """A reference carries values past any cut, and a recursive `main` runs its nodes more than once."""
-        functions = reachable_functions(self.flow.module, globals_among(post_order(self.main)))
-        terms = (term for name in ("main", *functions) for term in post_order(self.flow.module[name]))
-        return "main" not in functions and not any(isinstance(term, RefCreate) for term in terms)
+        """A reference carries values past any cut, a closure its code, and a recursive `main` runs more than once."""
+        module = self.flow.module
+        functions = reachable_functions(module, globals_among(post_order(self.main)))
+        terms = (term for name in ("main", *functions) for term in post_order(module[name]))
+        types = [each.checked_type for each in (*self.main.params, self.main.body, *self.nodes)]
+        types += (field for constructor in module.constructors() for field in constructor.inputs)
+        holds_closure = any(isinstance(part, FuncType | RefType) for each in set(types) for part in types_within(each))
+        return not (holds_closure or "main" in functions or any(isinstance(term, RefCreate) for term in terms))
 
     def leaves(self, expr: Expr, path: tuple[int, ...] = ()) -> list[Port]:
         """In order, and with repeats."""
