@@ -75,7 +75,7 @@ class TopLevel:
         functions = reachable_functions(module, globals_among(post_order(self.main)))
         terms = (term for name in ("main", *functions) for term in post_order(module[name]))
         types = [each.checked_type for each in (*self.main.params, self.main.body, *self.nodes)]
-        types += (field for constructor in module.constructors() for field in constructor.inputs)
+        types += (field for constructor in module.constructors for field in constructor.inputs)
         holds_closure = any(isinstance(part, FuncType | RefType) for each in set(types) for part in types_within(each))
         return not (holds_closure or "main" in functions or any(isinstance(term, RefCreate) for term in terms))
 

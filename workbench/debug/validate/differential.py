@@ -33,7 +33,8 @@ from workbench.numerics.dtypes import is_float
 from workbench.wording import first_line
 
 _FEWEST_TRIALS = 6
-_WORK_ALLOWED = 10**9
+_TRIALS_AFTER_A_FINDING = 20
+_WORK_ALLOWED = 6 * 10**8
 _CHEAP_RUN = 3 * 10**7
 _PATIENCE = 2
 _MOST_REFINEMENTS = 12
@@ -134,6 +135,8 @@ class DifferentialTest:
 
     def _is_enough(self, generated: int) -> bool:
         findings = self.findings
+        if findings.faults and generated >= _TRIALS_AFTER_A_FINDING:
+            return True
         if findings.undecided and not findings.agreed:
             return generated >= _FEWEST_TRIALS
         has_enough = generated >= _FEWEST_TRIALS and (findings.agreed >= _FEWEST_TRIALS or bool(findings.faults))
