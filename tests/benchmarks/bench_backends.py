@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 import workbench as wb
-from tests.benchmarks.bench_models import load
+from tests.benchmarks.networks import load
 from workbench.backends import VM, Hybrid, Interpreter, OnnxRuntime, Restricted
 
 

@@ -1,9 +1,11 @@
-"""Whole models on the VM beside ONNX Runtime: `python -m tests.benchmarks.bench_models [MODEL ...]`.
+"""Whole models on the VM beside ONNX Runtime and OpenVINO: `python -m tests.benchmarks.bench_models [MODEL ...]`.
 
-A ratio is ONNX Runtime's best time over ours, so above 1 means that we are faster. The convolutional networks are
-the onnx wheel's own, with seeded weights. MiniLM (Xenova/all-MiniLM-L6-v2) needs huggingface_hub.
+Sizes that a model leaves dynamic stay so. A ratio is the faster peer's best time over ours, so above 1 means that we
+are faster. A share is the least time that the machine's measured limit allows, over ours. Arithmetic counts the
+products as their operators define them, so Winograd can pass 100%. Memory counts each weight, input and result once.
 """
 
+import functools
 import importlib.util
 import math
 import os
@@ -12,62 +14,39 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
-import onnx
 import onnxruntime
-from onnx import numpy_helper
 
 import workbench as wb
+from tests.benchmarks import machine_limits
+from tests.benchmarks.networks import DOWNLOADED, MODELS, decoder
 
-MODELS = ["resnet50", "inception_v2", "densenet121", "squeezenet", "shufflenet", "minilm"]
-ROUNDS = 8
-
-
-def seeded_weight(rng, shape, is_scale):
-    """Sized so that the input neither fades nor explodes on its way through."""
-    noise = rng.uniform(-1, 1, shape)
-    lengths = [length for length in shape if length > 1]
-    weight = noise * math.sqrt(6 / math.prod(lengths[1:])) if len(lengths) > 1 else is_scale + noise / 10
-    return weight.astype(np.float32)
+ROUNDS, THREADS = 6, (1, 2)
+PRODUCTS = ("packed.dense", "conv", "matmul", "lstm")
+HEADINGS = ("threads", "ours, ms", "ONNX Runtime", "OpenVINO", "ratio", "arithmetic", "memory")
 
 
-def convolutional_model(name):
-    model = onnx.load(Path(onnx.__file__).parent / f"backend/test/data/light/light_{name}.onnx")
-    graph, rng = model.graph, np.random.default_rng(0)
-    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    (data,) = (value for value in graph.input if value.name not in arrays)
-    sources = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "Unsqueeze"}
-    positions = {"BatchNormalization": (1, 4), "Mul": (1,)}
-    scales = [node.input[at] for node in graph.node for at in positions.get(node.op_type, ())]
-    scales = {sources.get(scale, scale) for scale in scales}
-    nodes = []
-    for node in graph.node:
-        if node.op_type == "ConstantOfShape":
-            arrays[node.output[0]] = seeded_weight(rng, arrays[node.input[0]], node.output[0] in scales)
-        else:
-            nodes.append(node)
-    if nodes[-1].op_type == "Softmax":  # It saturates, and then any two runs agree.
-        graph.output[0].name = nodes.pop().input[0]
-    initializers = [numpy_helper.from_array(array, key) for key, array in arrays.items()]
-    graph = onnx.helper.make_graph(nodes, name, [data], graph.output, initializers)
-    shape = [dim.dim_value for dim in data.type.tensor_type.shape.dim]
-    inputs = {data.name: rng.standard_normal(shape, dtype=np.float32)}
-    return onnx.helper.make_model(graph, opset_imports=model.opset_import, ir_version=7), inputs
+def onnx_runtime(model, inputs, threads):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return functools.partial(session.run, None, inputs)
 
 
-def minilm():
-    from huggingface_hub import hf_hub_download
+def open_vino(model, inputs, threads):
+    """None if it is not installed, or refuses the model."""
+    sys.modules["openvino_telemetry"] = None  # Without this package, importing OpenVINO reports to nobody.
+    if not importlib.util.find_spec("openvino"):
+        return None
+    import openvino
 
-    tokens = np.random.default_rng(0).integers(1000, 20000, (1, 128))
-    inputs = {"input_ids": tokens, "attention_mask": np.ones_like(tokens), "token_type_ids": np.zeros_like(tokens)}
-    return onnx.load(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")), inputs
-
-
-def load(name):
-    model, inputs = minilm() if name == "minilm" else convolutional_model(name)
-    return model, inputs, wb.from_onnx(model, shapes={key: array.shape for key, array in inputs.items()})
+    core, options = openvino.Core(), {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    try:
+        compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", options)
+    except RuntimeError:
+        return None
+    return functools.partial(compiled.create_infer_request().infer, inputs)
 
 
 def best_times(*runs):
@@ -76,54 +55,92 @@ def best_times(*runs):
     for _ in range(ROUNDS):
         for index, run in enumerate(runs):
             time.sleep(0.1)
-            for _ in range(3):
+            for _ in range(3 if run else 0):
                 start = time.perf_counter()
                 run()
                 best[index] = min(best[index], time.perf_counter() - start)
     return best
 
 
-def ratio(name, model, inputs, executable, threads):
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
-    peer = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
-    machine = wb.vm.VirtualMachine(executable, threads=threads)
-    (expected,) = peer.run(None, inputs)
-    np.testing.assert_allclose(machine.invoke("main", *inputs.values()), expected, atol=1e-3 * np.abs(expected).max())
-    ours, theirs = best_times(lambda: machine.invoke("main", *inputs.values()), lambda: peer.run(None, inputs))
-    print(f"{name:14}{threads:8}{ours * 1e3:10.1f}{theirs * 1e3:16.1f}{theirs / ours:8.2f}", flush=True)
-    return theirs / ours
+def least_seconds(profile, arrays, limits):
+    """By arithmetic, and by memory."""
+    arithmetic, weights = 0, set()
+    for row in profile.rows:
+        if products := [call for call in row.nodes if any(kind in call.op_name for kind in PRODUCTS)]:
+            is_integer = getattr(products[0].checked_type, "dtype", None) == "int32"
+            arithmetic += row.flops / (limits.integer_operations if is_integer else limits.float_operations)
+            weights |= {argument for argument in row.node.args if isinstance(argument, wb.Constant)}
+    return arithmetic, sum(array.nbytes for array in [*arrays, *(each.data for each in weights)]) / limits.bytes_read
+
+
+def ratio(name, model, inputs, executable, threads, limits):
+    machine, peer = wb.vm.VirtualMachine(executable, threads=threads), onnx_runtime(model, inputs, threads)
+    profile, expected = machine.profile("main", *inputs.values()), peer()
+    # Dynamic quantisation turns a difference in the last bit into one of a whole step.
+    tolerance = 0.1 if "int8" in name else 1e-3
+    for actual, wanted in zip(profile.result if len(expected) > 1 else [profile.result], expected, strict=True):
+        np.testing.assert_allclose(actual, wanted, atol=tolerance * np.abs(wanted).max())
+    assert not any(row.is_fallback for row in profile.rows) and not executable.observed_fallbacks
+    times = best_times(lambda: machine.invoke("main", *inputs.values()), peer, open_vino(model, inputs, threads))
+    shares = [f"{least / times[0]:.0%}" for least in least_seconds(profile, [*inputs.values(), *expected], limits)]
+    milliseconds = [f"{each * 1e3:.1f}" if each < math.inf else "-" for each in times]
+    show(name, threads, *milliseconds, f"{min(times[1:]) / times[0]:.2f}", *shares)
+    return min(times[1:]) / times[0]
+
+
+def show(name, *cells):
+    print(f"{name:15}" + "".join(f"{cell:>13}" for cell in cells), flush=True)
+
+
+def generation(tokens=40):
+    """Each call gets the cache that the one before returned, so no size ever comes again."""
+    model, inputs = decoder(1, 256)
+    machine, (x, *cache), times = wb.vm.VirtualMachine(wb.vm.compile(wb.from_onnx(model))), inputs.values(), []
+    for _ in range(tokens):
+        start = time.perf_counter()
+        _, *cache = machine.invoke("main", x, *cache)
+        times.append(time.perf_counter() - start)
+    print(f"decode with a growing cache: {sum(times[:3]):.1f} s for three tokens, then {min(times) * 1e3:.1f} ms each")
 
 
 def first_result():
-    _, inputs, module = load("resnet50")
+    model, inputs = MODELS["resnet50"]()
+    module = wb.from_onnx(model)
     start = time.perf_counter()
     wb.run(module, inputs)
     print(f"{time.perf_counter() - start:.1f} s")
 
 
 def main(names):
-    if "minilm" in names and not importlib.util.find_spec("huggingface_hub"):
-        print("minilm is left out, since huggingface_hub is not installed")
-        names = [name for name in names if name != "minilm"]
-    print(f"{'model':14}{'threads':>8}{'ours, ms':>10}{'ONNX Runtime':>16}{'ratio':>8}")
-    ratios = {1: [], 2: []}
+    if not importlib.util.find_spec("huggingface_hub"):
+        print(f"{', '.join(DOWNLOADED)} are left out, since huggingface_hub is not installed")
+        names = [name for name in names if name not in DOWNLOADED]
+    limits = {threads: machine_limits.measure(threads) for threads in THREADS}
+    for threads, each in limits.items():
+        floats, integers, traffic = (figure / 1e9 for figure in each)
+        print(
+            f"limits on {threads}: {floats:.0f} GFLOP/s, {integers:.0f} G exact int8 operations/s, {traffic:.1f} GB/s"
+        )
+    show("model", *HEADINGS)
+    ratios = {threads: [] for threads in THREADS}
     for name in names:
-        model, inputs, module = load(name)
-        executable = wb.vm.compile(module)
+        model, inputs = MODELS[name]()
+        executable = wb.vm.compile(wb.from_onnx(model))
         for threads, found in ratios.items():
-            found.append(ratio(name, model, inputs, executable, threads))
+            found.append(ratio(name, model, inputs, executable, threads, limits[threads]))
     for threads, found in ratios.items():
         print(f"geometric mean on {threads}: {statistics.geometric_mean(found):.2f}")
+    if "decode" in names:
+        generation()
     with tempfile.TemporaryDirectory() as cache:
-        for state in ("an empty", "a warm"):
+        for state in ("an empty", "a warm") if "resnet50" in names else ():
             print(f"ResNet-50, from loaded to first result, with {state} cache: ", end="", flush=True)
-            environment = os.environ | {"WORKBENCH_CACHE_DIR": cache}
-            subprocess.run([sys.executable, __file__, "--first-result"], env=environment, check=True)
+            command = [sys.executable, "-m", __spec__.name, "--first-result"]
+            subprocess.run(command, env=os.environ | {"WORKBENCH_CACHE_DIR": cache}, check=True)
 
 
 if __name__ == "__main__":
     if sys.argv[1:] == ["--first-result"]:
         first_result()
     else:
-        main(sys.argv[1:] or MODELS)
+        main(sys.argv[1:] or list(MODELS))
