@@ -27,11 +27,11 @@ _Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 def pipeline(winograd: bool = True) -> list[Pass]:
-    """The passes that `compile` runs unless it is given others: the default ones, then those for the kernels."""
-    from workbench.vm.passes import lowering_pipeline
+    """The passes that `compile` runs unless it is given others: the default ones, amid those for the kernels."""
+    from workbench.vm.passes import RecognizeQuantization, lowering_pipeline
 
     simplifying = [step for step in transform.default_pipeline() if step.name != "FuseOps"]
-    return [*simplifying, *lowering_pipeline(winograd=winograd)]
+    return [RecognizeQuantization(), *simplifying, *lowering_pipeline(winograd=winograd)]
 
 
 def compile(module: Program, passes: Pass | Iterable[Pass] | None = None, *, winograd: bool = True) -> "Executable":

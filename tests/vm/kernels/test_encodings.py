@@ -6,7 +6,7 @@ import pytest
 from llvmlite import binding
 
 import workbench as wb
-from tests.vm.kernels.guarded import ROUNDS, module_of, op, run_function, sizes, tensor
+from tests.vm.kernels.guarded import ROUNDS, check, module_of, op, run_function, sizes, tensor
 from tests.vm.kernels.test_products import check_lowered, random_convolution
 from workbench.ir import post_order
 from workbench.vm import target
@@ -92,7 +92,7 @@ def test_one_long_weight_keeps_all_in_float32(rng):
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
 def test_blocks_of_codes(build, rng, bits):
-    for rows, dtype, block in [(1, "float32", 32), (9, "float16", 16)] * ROUNDS:
+    for rows, dtype, block in [(1, "float32", 32), (9, "float16", 16), (25, "float32", 64)] * ROUNDS:
         depth, units = sizes(rng, 2, 200)
         blocks = -(-depth // block)
         codes = wb.const(extremes(rng, (units, blocks, block * bits // 8), "uint8"))
@@ -107,6 +107,8 @@ def test_blocks_of_codes(build, rng, bits):
             return op("nn.dense_nbits")(x, *weights, bits=bits)
 
         check_lowered(rng, layer, [tensor(rng, (rows, depth), dtype)], "packed.dense")
+        given = tensor(rng, (rows, depth), dtype), codes.data, scales, zero_points
+        check(rng, lambda *inputs: op("nn.dense_nbits")(*inputs, bits=bits), *given)
 
 
 @pytest.mark.skipif(not target.current_target().is_x86, reason="needs LLVM's x86 target")

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -35,6 +35,12 @@ class Deferred:
     shape: Shape
     run: Callable[[Sink], None]
     recipe: object = None  # What it computes, for a later kernel that can do that on its way.
+
+
+class Merged(NamedTuple):
+    """The recipe of a batch of matrices whose last batch axis is two axes of this view, as after a `repeat`."""
+
+    view: View
 
 
 Tensor: TypeAlias = View | Term | Deferred
@@ -84,6 +90,13 @@ class Graph:
         return deferred if self._deferred % _DEEPEST else self.view(deferred)
 
     def transpose(self, tensor: Tensor, axes: Sequence[int]) -> Tensor:
+        rank = len(axes)
+        if isinstance(recipe := getattr(tensor, "recipe", None), Merged) and [*axes] == [
+            *range(rank - 2),
+            rank - 1,
+            rank - 2,
+        ]:
+            return self.merged(recipe.view.moved(-1, -2))
         # A kernel can write its rows in any order, but needs each row dense.
         if isinstance(tensor, View) or not axes or axes[-1] != len(axes) - 1:
             return self.view(tensor).transposed(axes)
@@ -107,6 +120,10 @@ class Graph:
                 self.feed(self.dense(tensor).reshaped(shape), sink)
 
         return self.defer(tensor.dtype, shape, run)
+
+    def merged(self, view: View) -> Tensor:
+        shape = [*view.shape[:-4], view.shape[-4] * view.shape[-3], *view.shape[-2:]]
+        return self.defer(view.dtype, shape, lambda sink: self.feed(self.reshape(view, shape), sink), Merged(view))
 
     def view(self, tensor: Tensor) -> View:
         """The tensor in memory."""

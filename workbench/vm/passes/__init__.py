@@ -5,6 +5,8 @@ from workbench.vm.passes.channels_last import ChannelsLast
 from workbench.vm.passes.fuse_kernels import FuseKernels
 from workbench.vm.passes.pack_weights import PackWeights
 from workbench.vm.passes.recognize_layer_norm import RecognizeLayerNorm
+from workbench.vm.passes.recognize_quantization import RecognizeQuantization
+from workbench.vm.passes.recognize_repeat import RecognizeRepeat
 from workbench.vm.passes.winograd import WinogradConvolutions
 
 __all__ = [
@@ -12,6 +14,8 @@ __all__ = [
     "FuseKernels",
     "PackWeights",
     "RecognizeLayerNorm",
+    "RecognizeQuantization",
+    "RecognizeRepeat",
     "WinogradConvolutions",
     "lowering_pipeline",
 ]
@@ -20,4 +24,4 @@ __all__ = [
 def lowering_pipeline(winograd: bool = True) -> list[Pass]:
     """What the VM runs after the default pipeline. Without `winograd`, every convolution is direct."""
     convolutions = [WinogradConvolutions()] if winograd else []
-    return [RecognizeLayerNorm(), ChannelsLast(), *convolutions, PackWeights(), FuseKernels()]
+    return [RecognizeLayerNorm(), RecognizeRepeat(), ChannelsLast(), *convolutions, PackWeights(), FuseKernels()]

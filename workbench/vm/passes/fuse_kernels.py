@@ -37,7 +37,7 @@ _ROLES = {
     name: role
     for role, names in {
         _Role.POINTWISE: PER_CHANNEL,
-        _Role.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to"},
+        _Role.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to", "repeat"},
         _Role.JOIN: {"concatenate"},
         _Role.PRODUCT: {*_MATMULS, "nn.dense", "packed.dense", "packed.conv1d", "packed.conv2d", "packed.conv3d"},
         _Role.REDUCTION: REDUCTIONS,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from workbench.ir import Expr, Function, TensorType, post_order, rewrite
+from workbench.ir import Call, Expr, Function, TensorType, post_order, rewrite
 
 PER_CHANNEL = frozenset({"nn.bias_add", "nn.prelu"})
 RESHAPES = frozenset({"reshape", "squeeze", "expand_dims", "nn.batch_flatten"})
@@ -15,6 +15,11 @@ def ranked_type(expr: Expr) -> TensorType | None:
     """The type of a tensor whose rank is known."""
     type_ = expr.known_type
     return type_ if isinstance(type_, TensorType) and type_.shape is not None else None
+
+
+def operands_of(expr: Any, *names: str) -> Any:
+    """Two arguments of a call of one of `names`, and otherwise Nones, so that a failed match runs on to its end."""
+    return (*expr.args, None)[:2] if isinstance(expr, Call) and expr.op_name in names else (None, None)
 
 
 def fused_parts(function: Function) -> set[Any]:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Call, Constant, Expr, Function, IRModule, building_from, get_op, merge_provenance
+from workbench.ir import Constant, Expr, Function, IRModule, building_from, get_op, merge_provenance
 from workbench.transform.manager import FunctionPass, PassContext
-from workbench.vm.passes.kinds import ranked_type, rewrite_unfused
+from workbench.vm.passes.kinds import operands_of, ranked_type, rewrite_unfused
 
 
 class RecognizeLayerNorm(FunctionPass):
@@ -21,30 +21,25 @@ class RecognizeLayerNorm(FunctionPass):
         return rewrite_unfused(function, lambda old, new: _layer_norm(new) or new)
 
 
-def _operands(expr: Any, name: str) -> Any:
-    """The arguments of a call of `name`, and otherwise Nones, so that a failed match runs on to its end."""
-    return (*expr.args, None)[:2] if isinstance(expr, Call) and expr.op_name == name else (None, None)
-
-
 def _number(expr: Any) -> float | None:
     return float(expr.data.item()) if isinstance(expr, Constant) and expr.data.size == 1 >= expr.data.ndim else None
 
 
 def _averaged_row(expr: Any) -> Any:
-    data, _ = _operands(expr, "mean")
+    data, _ = operands_of(expr, "mean")
     type_ = data and ranked_type(data)
     is_row_mean = type_ and expr.attrs.axis in ((-1,), (type_.rank - 1,))
     return data if is_row_mean and expr.attrs.keepdims and not expr.attrs.exclude else None
 
 
 def _layer_norm(result: Expr) -> Expr | None:
-    centred, deviation = _operands(result, "divide")
-    data, mean = _operands(centred, "subtract")
-    padded, _ = _operands(deviation, "sqrt")
-    variance, epsilon = _operands(padded, "add")
+    centred, deviation = operands_of(result, "divide")
+    data, mean = operands_of(centred, "subtract")
+    padded, _ = operands_of(deviation, "sqrt")
+    variance, epsilon = operands_of(padded, "add")
     squares = _averaged_row(variance)
-    base, exponent = _operands(squares, "power")
-    is_square = (base is centred and _number(exponent) == 2) or _operands(squares, "multiply") == (centred, centred)
+    base, exponent = operands_of(squares, "power")
+    is_square = (base is centred and _number(exponent) == 2) or operands_of(squares, "multiply") == (centred, centred)
     if data is None or _averaged_row(mean) is not data or not is_square or _number(epsilon) is None:
         return None
     type_ = data.checked_type

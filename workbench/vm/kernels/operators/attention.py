@@ -1,8 +1,10 @@
 """Recognises, among the lazy tensors of one fused call, a product whose left operand is a softmax of a product."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from workbench.vm.kernels.lazy import Deferred, Graph, Tensor
+from workbench.op.linear import working_dtype
+from workbench.vm.kernels.lazy import Deferred, Graph, Merged, Tensor, size
 from workbench.vm.kernels.library import attention, elementwise
 from workbench.vm.kernels.library.attention import Stage
 from workbench.vm.kernels.operators.registry import Site
@@ -14,7 +16,7 @@ class Product(NamedTuple):
     """The recipe of a matrix product that is still to be computed."""
 
     left: View
-    right: View
+    right: Tensor
 
 
 class Softmax(NamedTuple):
@@ -26,32 +28,41 @@ class Softmax(NamedTuple):
 _Recipe = TypeVar("_Recipe", Product, Softmax)
 
 
-def attended(site: Site, weights: Tensor, values: View) -> Tensor | None:
+def attended(site: Site, weights: Tensor, values: Tensor) -> Tensor | None:
     """`weights @ values` by one kernel, if the weights are those of attention."""
     graph = site.graph
-    if values.dtype != "float32" or len(values.shape) < 2 or not values.size or weights.shape[:-1] != site.shape[:-1]:
+    is_float32 = working_dtype(site.dtype) == "float32"
+    if not (is_float32 and len(values.shape) > 1 and size(values) and weights.shape[:-1] == site.shape[:-1]):
         return None
-    if not (second := _formula_of(graph, weights, Softmax)) or not (
-        first := _formula_of(graph, second[0].scores, Product)
-    ):
+    second = _formula_of(graph, weights, Softmax)
+    if not (second and (first := _formula_of(graph, second[0].scores, Product)) and first[0].left.dtype == "float32"):
         return None
-    if first[0].left.dtype != "float32":
-        return None
-    stages = [
-        Stage(
-            formula,
-            tuple(
-                elementwise.with_dense_rows(graph.schedule, graph.view(each).broadcast(weights.shape))
-                for each in operands
-            ),
+    (queries, keys), batch = first[0], site.shape[:-2]
+    recipes = [getattr(each, "recipe", None) for each in (keys, values)]
+    shared = [each.view for each in recipes if isinstance(each, Merged) and each.view.dtype == "float32"]
+    if len(shared) == 2 and shared[0].shape[-4:-2] == shared[1].shape[-4:-2] and keys.shape[-3] == batch[-1]:
+        # Heads share their keys and values in groups. With an axis for the groups, those are read where they lie.
+        batch = (*batch[:-1], *shared[0].shape[-4:-2])
+    else:
+        shared = [graph.view(graph.cast(each, "float32")) for each in (keys, values)]
+
+    def by_batch(view: View, matrix: Sequence[int]) -> View:
+        return view.broadcast([*site.shape[:-2], *matrix]).reshaped([*batch, *matrix])
+
+    def stage(formula: Formula, operands: list[Tensor]) -> Stage:
+        views = (
+            elementwise.with_dense_rows(graph.schedule, graph.view(each)) if each.shape else graph.view(each)
+            for each in operands
         )
-        for _, formula, operands in (first, second)
-    ]
+        return Stage(formula, tuple(by_batch(view, weights.shape[-2:]) for view in views))
+
+    stages = [stage(*first[1:]), stage(*second[1:])]
 
     def attend(direct: Sink) -> None:
-        attention.attend(graph.schedule, *first[0], values, stages, direct)
+        attention.attend(graph.schedule, by_batch(queries, queries.shape[-2:]), shared[0], shared[1], stages, direct)
 
-    return site.defer(lambda sink: elementwise.produce(graph.schedule, sink.taking("float32"), site.shape, attend))
+    shape = [*batch, *site.shape[-2:]]
+    return site.defer(lambda sink: elementwise.produce(graph.schedule, sink.taking("float32"), shape, attend))
 
 
 def _formula_of(graph: Graph, tensor: Tensor, kind: type[_Recipe]) -> tuple[_Recipe, Formula, list[Tensor]] | None:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.op.linear import working_dtype
-from workbench.vm.kernels.lazy import Tensor, size
-from workbench.vm.kernels.library import elementwise, product
+from workbench.vm.kernels.lazy import Graph, Tensor, size
+from workbench.vm.kernels.library import elementwise, expansion, product
 from workbench.vm.kernels.library.tile import Operands
 from workbench.vm.kernels.operators.attention import Product, attended
 from workbench.vm.kernels.operators.reductions import reduced
@@ -17,6 +17,7 @@ from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
 _FEW_ROWS = 3  # Up to this many, reading the right operand again for each row costs less than packing it.
+_ROWS_WORTH_EXPANDING, _EXPANDED_BYTES = 24, 2**21
 
 
 @lowers("nn.dense")
@@ -26,15 +27,18 @@ def _dense(site: Site, data: Tensor, weight: Tensor) -> Tensor:
 
 @lowers("nn.matmul", "nn.batch_matmul")
 def _flagged_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
-    matrix = _operand(site, right, site.attrs.transpose_b)
-    attention = None if site.attrs.transpose_a else attended(site, left, matrix)
-    return attention or _matmul(site, _operand(site, left, site.attrs.transpose_a), matrix)
+    operands = ((left, site.attrs.transpose_a), (right, site.attrs.transpose_b))
+    return _numpy_matmul(site, *(_transposed(site.graph, each) if flag else each for each, flag in operands))
 
 
 @lowers("matmul")
 def _numpy_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
-    matrix = _operand(site, right)
-    return attended(site, left, matrix) or _matmul(site, _operand(site, left), matrix)
+    return attended(site, left, right) or _matmul(site, _operand(site, left), right)
+
+
+def _transposed(graph: Graph, matrices: Tensor) -> Tensor:
+    rank = len(matrices.shape)
+    return graph.transpose(matrices, [*range(rank - 2), rank - 1, rank - 2])
 
 
 @lowers("packed.dense")
@@ -46,7 +50,47 @@ def _packed_dense(site: Site, data: Tensor, panels: Tensor) -> Tensor:
     block = site.attrs.block if operands.header else operands.group
     if depth % block or (block > 1 and left.strides[-1] != 1):
         left = elementwise.zero_padded(graph.schedule, left, [(0, 0)] * len(rows) + [(0, -depth % block)], left.dtype)
+    if operands.header and math.prod(rows) >= _ROWS_WORTH_EXPANDING:
+        return _expanding(site, left, graph.dense(panels))
     return _multiply(site, left, graph.dense(panels), site.shape[-1], encoding)
+
+
+def _expanding(site: Site, left: View, panels: View) -> Tensor:
+    """Many rows meet each weight, so blocks of codes are made floats once: a few panels at a time, in cache."""
+    schedule, (count, _, width), depth = site.graph.schedule, panels.shape, left.shape[-1]
+    left, at_once = elementwise.densely(schedule, left), max(schedule.threads, _EXPANDED_BYTES // (4 * depth * width))
+    floats, rows = (
+        schedule.scratch("float32", [min(count, at_once), depth, width]),
+        left.reshaped([left.size // depth, depth]),
+    )
+
+    def multiply(direct: Sink) -> None:
+        for first in range(0, count, at_once):
+            codes = panels.sliced(0, first, first + at_once)
+            expanded = floats.sliced(0, 0, codes.shape[0])
+            expansion.expand(schedule, codes, site.attrs.encoding, site.attrs.block, expanded)
+            product.multiply(schedule, rows, 1, expanded, direct.sliced(2, first * width, (first + at_once) * width))
+
+    shape = [1, rows.shape[0], site.shape[-1]]
+    return site.defer(lambda sink: elementwise.produce(schedule, sink.taking("float32"), shape, multiply))
+
+
+@lowers("nn.dense_nbits")
+def _dense_nbits(site: Site, data: Tensor, weight: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
+    """Weights that were not packed ahead of time are made floats on each call."""
+    require(size(weight))
+    graph, bits = site.graph, site.attrs.bits
+    places = graph.schedule.table(np.arange(0, 8, bits), "uint8")
+    shifted = graph.apply("right_shift", graph.reshape(weight, [*weight.shape, 1]), places)
+    codes = graph.reshape(
+        graph.apply("bitwise_and", shifted, 2**bits - 1), [*scales.shape, size(shifted) // size(scales)]
+    )
+    scales, zero_points = (graph.reshape(widened(graph, each), [*each.shape, 1]) for each in (scales, zero_points))
+    real = graph.dense(
+        graph.apply("multiply", graph.apply("subtract", graph.cast(codes, scales.dtype), zero_points), scales)
+    )
+    matrix = real.reshaped([real.shape[0], real.size // real.shape[0]]).sliced(1, 0, data.shape[-1])
+    return _matmul(site, _operand(site, data), matrix.moved(0, 1))
 
 
 @lowers("einsum")
@@ -79,12 +123,16 @@ def _operand(site: Site, tensor: Tensor, transposed: bool = False) -> View:
     return view.moved(-1, -2) if transposed else view
 
 
-def _matmul(site: Site, left: View, right: View) -> Tensor:
+def _matmul(site: Site, left: View, right: Tensor) -> Tensor:
     graph = site.graph
-    if left.size == 0 or right.size == 0:
+    if left.size == 0 or size(right) == 0:
         return graph.scalar(0, site.dtype).broadcast(site.shape)
     recipe = Product(left, right) if min(len(left.shape), len(right.shape)) > 1 else None
-    return graph.defer(site.dtype, site.shape, lambda sink: graph.feed(_by_shapes(site, left, right), sink), recipe)
+
+    def run(sink: Sink) -> None:
+        graph.feed(_by_shapes(site, left, _operand(site, right)), sink)
+
+    return graph.defer(site.dtype, site.shape, run, recipe)
 
 
 def _by_shapes(site: Site, left: View, right: View) -> Tensor:

@@ -116,7 +116,9 @@ def _tile(site: Site, data: Tensor, *_: Tensor) -> Tensor:
 def _repeat(site: Site, data: Tensor) -> Tensor:
     view = site.graph.view(data)
     repeated = view.restrided([*view.shape, site.attrs.repeats], [*view.strides, 0])
-    return site.graph.reshape(repeated.moved(-1, (site.attrs.axis or 0) % len(view.shape) + 1), site.shape)
+    axis = (site.attrs.axis or 0) % len(view.shape)
+    repeated = repeated.moved(-1, axis + 1)
+    return site.graph.merged(repeated) if axis == len(view.shape) - 3 else site.graph.reshape(repeated, site.shape)
 
 
 @lowers("nn.depth_to_space")
