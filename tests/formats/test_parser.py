@@ -82,6 +82,7 @@ def test_literal(text, expected):
         ("def @main() {\n  let %y = 1\n  %y\n}", 2, "';'"),
         ("def @main() {\n  1;\n}", 2, "ends with its result"),
         ("def @main() {\n  if (True) { 1 }\n}", 2, "needs an else"),
+        ("def @main(%x) {\n  %x + + ;\n}", 2, "an expression"),
         ("def @main() {\n  add(1,\n", 2, "cut short"),
         ("def @main() {\n  %y\n}", 2, "%y is not bound"),
         ("def @main() {\n  (let %y = 1; %y) + %y\n}", 2, "%y is not bound"),

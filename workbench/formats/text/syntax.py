@@ -109,7 +109,7 @@ def _syntax_error(lexer: Lexer, previous: Token, token: Token, expected: set[str
     if token.type == "$END":
         return lexer.error(token, "the text ends in the middle of the program", "is it cut short?")
     found = repr(token.text[:40])
-    if "else" in expected:
+    if "else" in expected and previous.text == "}":
         return lexer.error(previous, "an if needs an else", f"found {found} after its first branch")
     if previous.text == ";" and token.text in ("}", ")"):
         return lexer.error(previous, "a block ends with its result, with no ';' after it")
