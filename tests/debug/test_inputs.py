@@ -1,5 +1,7 @@
 """Faults that show only on an input of one particular kind."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -80,3 +82,14 @@ def test_a_size_with_an_upper_limit_is_not_fixed():
         end = Shape(x)  positions = Slice(table, start, end)  y = Add(x, positions)
     }""")
     assert find_forced_sizes(Dataflow(wb.from_onnx(program))) == {}
+
+
+def test_a_value_that_decides_a_size_gets_little_memory():
+    text = "(float[1, 1, 4, 4] x, float[4] scales) => (float[?, ?, ?, ?] y) {{ r = Resize(x, , scales)  {} }}"
+    tracemalloc.start()
+    try:
+        verdict = wb.compare(*(model(text.format(each)) for each in ("y = Sin(r)", "a = Neg(r) b = Sin(a) y = Neg(b)")))
+        assert tracemalloc.get_traced_memory()[1] < 200 * 2**20
+    finally:
+        tracemalloc.stop()
+    assert verdict.kind == "tested"

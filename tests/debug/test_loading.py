@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import workbench as wb
+from tests.debug import programs
 from tests.debug.programs import LIST, choke_on_tanh, floats, fold_pad_into_pool, residual_net
 from workbench.widgets.project import Project
 
@@ -134,3 +135,21 @@ def test_a_log_with_no_step_is_refused(lost, words, tmp_path):
 def test_the_workbench_knows_a_log_by_its_contents(tmp_path):
     (tmp_path / "run.txt").write_text(report("sequential", "exp(%x)", "Before") + report("Drop", "%x"))
     assert kinds(Project.open([tmp_path / "run.txt"]).saved_trace) == [("Drop", "differs")]
+
+
+@pytest.mark.parametrize("place", ["float_data", "constant_node"])
+def test_a_weight_is_stored_once_wherever_the_model_keeps_it(place, tmp_path):
+    def touch(model):
+        model.doc_string += "."
+
+    weight = np.random.default_rng(0).standard_normal((100, 500), np.float32)
+    model = programs.model("(float[1, 100] x) => (float[1, 500] y) { y = MatMul(x, w) }")
+    if place == "float_data":
+        model.graph.initializer.append(onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, weight.shape, weight))
+    else:
+        model.graph.node.insert(
+            0, onnx.helper.make_node("Constant", [], ["w"], value=onnx.numpy_helper.from_array(weight))
+        )
+    wb.trace(model, [wb.onnx_pass(touch)] * 5).save(tmp_path / "trace.wbir")
+    assert (tmp_path / "trace.wbir").stat().st_size < 1.2 * weight.nbytes
+    assert wb.load_trace(tmp_path / "trace.wbir").snapshots[0].artefact.restore() == model

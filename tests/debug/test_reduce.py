@@ -261,3 +261,34 @@ def test_a_case_replaces_an_earlier_one_but_no_model_that_lay_beside_it(tmp_path
     (tmp_path / "case/model.onnx").write_text("stale")
     case.save(tmp_path / "case")
     assert len(onnx.load(tmp_path / "case/model.onnx").graph.node) == 2
+
+
+def test_two_models_reduce_to_a_script_that_fails_until_they_agree(tmp_path):
+    case = wb.reduce(wb.compare(residual_net(2), fold_pad_into_pool(residual_net(2))))
+    assert case.summary == "2 nodes against 1: the step changes the result"
+    assert run_repro(case, tmp_path).stderr.startswith("FAILED: element")
+    (tmp_path / "after.onnx").write_bytes((tmp_path / "before.onnx").read_bytes())
+    assert subprocess.run([sys.executable, tmp_path / "repro.py"], capture_output=True, check=False).returncode == 0
+
+
+def test_a_script_takes_text_and_gives_maps(tmp_path):
+    def classifier(labels):
+        made = model(f"""(string[n] word) => (seq(map(int64, float)) y) <int64[2] shape = {{-1, 1}}> {{
+            code = ai.onnx.ml.LabelEncoder<keys_strings = ["cat"], values_floats = [2.0], default_float = 0.5>(word)
+            column = Reshape(code, shape)  other = Neg(column)  both = Concat<axis = 1>(column, other)
+            y = ai.onnx.ml.ZipMap<classlabels_int64s = {labels}>(both)
+        }}""")
+        made.opset_import.append(onnx.helper.make_opsetid("ai.onnx.ml", 3))
+        return made
+
+    done = run_repro(wb.reduce(wb.compare(classifier([1, 2]), classifier([2, 1]))), tmp_path)
+    assert (done.returncode, done.stderr[:7]) == (1, "FAILED:")
+
+
+def test_a_step_of_a_loaded_trace_reduces_to_a_pair(tmp_path):
+    wb.trace(floats("sigmoid(exp(%x + %y) - tanh(%y))"), swap_subtract).save(tmp_path / "trace.wbir")
+    case = wb.reduce(wb.load_trace(tmp_path / "trace.wbir"))
+    assert case.summary == "1 node against 1: the step changes the result"
+    done = run_repro(case, tmp_path / "case")
+    assert (done.returncode, done.stderr) == (1, "")
+    assert wb.analysis.op_counts(wb.load(tmp_path / "case/after.relay")) == {"subtract": 1}

@@ -72,6 +72,7 @@ class Probe(Interpreter):
         self._times_run.clear()
         self._memory.start()
         try:
+            is_checked &= not any(map(callable, args))  # A generated function is no value that a caller could pass.
             bound = bind_arguments(self.module, self.module["main"], args) if is_checked else list(args)
             self.current.result = self.call(self.function("main"), bound)
         except ExecutionError as error:

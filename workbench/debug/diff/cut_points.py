@@ -89,9 +89,11 @@ class CutPoints:
     """The ports of `after` that were matched by value or by assumption, and not by structure."""
     values: dict[Port, Value] = field(default_factory=dict)
     """Of the others, as far as they could be computed."""
+    doubtful: set[Port] = field(default_factory=set)
+    """The claims whose values were only near each other, or were assumed equal."""
 
     def copy(self) -> "CutPoints":
-        return CutPoints(dict(self.numbers), dict(self.claims), dict(self.values))
+        return CutPoints(dict(self.numbers), dict(self.claims), dict(self.values), set(self.doubtful))
 
 
 @dataclass(eq=False)
@@ -184,6 +186,7 @@ class Sweep:
         cuts.numbers.update(numbers)
         for port in numbers:
             cuts.claims.pop(port, None)
+            cuts.doubtful.discard(port)
         if not self._old or all(number in self._numbering.port_of for number in numbers.values()):
             return False
         result = self._evaluate(cuts, node)
@@ -192,6 +195,9 @@ class Sweep:
             if node not in self._after.derived and (old := self._assumed.get(port) or self._match(cuts, port, value)):
                 cuts.claims[port], cuts.numbers[port] = old, self._numbering.old[old]
                 del cuts.values[port]
+                may_differ = port in self._assumed or self._pair.ends_a_rewrite(port)
+                if may_differ and not values_meet(self._old_value(old), value):
+                    cuts.doubtful.add(port)
         return True
 
     def _evaluate(self, cuts: CutPoints, node: Expr) -> Value:
@@ -282,14 +288,15 @@ class Sweep:
         return None
 
     def _unmatched_on_the_way_to_the_result(self, cuts: CutPoints) -> list[Port]:
-        pending, found = list(self._after.results), {}
+        pending, found = [*self._after.results, *cuts.doubtful], {}
         while pending:
             port = pending.pop()
-            is_matched = cuts.numbers.get(port) in self._numbering.port_of or self._after.is_fixed(port)
-            if port not in found and not is_matched and port.source in self._after.position:
+            is_matched = cuts.numbers.get(port) in self._numbering.port_of and port not in cuts.doubtful
+            is_open = not (is_matched or port in self._assumed or self._after.is_fixed(port))
+            if port not in found and is_open and port.source in self._after.position:
                 found[port] = self._after.position[port.source]
                 pending += self._after.reads[port.source]
-        return sorted(found, key=found.__getitem__)
+        return sorted(found, key=lambda port: (found[port], port.path))
 
     def _meets_after(self, cuts: CutPoints, start: Port, visited: set[Expr]) -> bool:
         results = dict(zip(self._after.results, self._pair.before.results, strict=True))
@@ -300,7 +307,9 @@ class Sweep:
                 seen.add(user)
                 for each in self._after.leaves(user) if user not in self._after.derived else ():
                     number = cuts.numbers[each]
-                    if each in cuts.claims and each not in self._assumed:
+                    if each in cuts.doubtful:
+                        continue
+                    if each in cuts.claims:
                         if self._numbering.old[cuts.claims[each]] != cuts.numbers[port]:
                             return True
                     elif number in self._numbering.port_of:
@@ -319,9 +328,11 @@ def draws_in(excerpt: Excerpt, draws: Mapping[Expr, int]) -> Mapping[Expr, int]:
     return {**draws, **{copy: draws[node] for copy, node in excerpt.originals.items() if node in draws}}
 
 
-def values_meet(old: Value, new: Array) -> bool:
+def values_meet(old: Value, new: Value) -> bool:
     """Near enough to be taken for one value. Whether they are is for the tests and the provers to say."""
-    if not (isinstance(old, np.ndarray) and (old.shape, old.dtype) == (new.shape, new.dtype)):
+    if not (
+        isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and (old.shape, old.dtype) == (new.shape, new.dtype)
+    ):
         return False
     tolerance = _MEETING_UNITS * rounding_unit(old.dtype)
     if not tolerance:
