@@ -1,7 +1,7 @@
-// @ts-nocheck
 // The Workbench's bar. The widget of the open tab stands beneath it, in the same box.
 import { defineWidget } from "./base.js";
-import { download, el, fill, select, tabs } from "./dom.js";
+import { download, el, fill, menu, select, tabs } from "./dom.js";
+import { unlessAhead } from "./parts.js";
 import { uploadButton } from "./upload.js";
 
 const FORMATS = [".relay", ".onnx", ".wbir"];
@@ -9,19 +9,21 @@ const FORMATS = [".relay", ".onnx", ".wbir"];
 export default defineWidget((ui) => {
   const menus = ui.get("menus");
   const current = el("span", { class: "wb-bench-current" });
-  const show = () => {
+  // Drawn again after each choice, so that one that was refused goes back.
+  const echo = unlessAhead(() => {
     const [tab, { name, pipeline, pipelines = [] }] = [ui.get("tab"), ui.get("state")];
+    const choose = (/** @type {string} */ action) => (/** @type {string} */ chosen) =>
+      echo.track(ui.call(action, { name: chosen }));
     fill(
       current,
-      tabs(menus.tabs, tab, (chosen) => ui.call("choose_tab", { name: chosen })),
-      tab === "Passes" &&
-        select("Passes to run", pipelines, pipeline, (chosen) => ui.call("choose_pipeline", { name: chosen })),
-      el("span", { class: "wb-muted wb-ellipsis", title: name }, name),
+      tabs(menus.tabs, tab, choose("choose_tab")),
+      tab === "Passes" && select("Passes to run", pipelines, pipeline, choose("choose_pipeline")),
+      el("span", { class: "wb-bench-name wb-muted wb-ellipsis", title: name }, name),
     );
-  };
-  ui.watch("tab", show);
-  ui.watch("state", show);
-  const save = async (suffix) => {
+  });
+  ui.watch("tab", echo.show);
+  ui.watch("state", echo.show);
+  const save = async (/** @type {string} */ suffix) => {
     const file = await ui.call("download", { suffix });
     if (file) download(file.name, new Blob([Uint8Array.from(atob(file.data), (each) => each.charCodeAt(0))]));
   };
@@ -34,13 +36,3 @@ export default defineWidget((ui) => {
   ui.root.classList.add("wb-bench-bar");
   ui.root.prepend(el("div", { class: "wb-toolbar" }, current, actions));
 });
-
-/** A menu of commands, which goes back to its label after each. */
-function menu(label, choices, onchoose) {
-  const element = select(label, [label, ...choices], label, (choice) => {
-    element.selectedIndex = 0;
-    onchoose(choice);
-  });
-  element.firstChild.hidden = true;
-  return element;
-}

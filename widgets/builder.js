@@ -1,60 +1,99 @@
-// @ts-nocheck
 // The Builder: a palette, the graph above its text, and a form for what is being added or edited.
+/** @import { Ui } from "./base.js" */
 import { defineWidget } from "./base.js";
 import { builderForm } from "./builder_form.js";
-import { button, el, fill, tabs } from "./dom.js";
+import { textPane } from "./builder_text.js";
+import { button, el, fill, select } from "./dom.js";
 import { graphPane } from "./graph.js";
 import { divider, heading, hint } from "./parts.js";
+
+/** @typedef {{name: string, family: string, doc: string}} Entry */
 
 export default defineWidget((ui) => {
   const graph = graphPane(ui, "graph").element;
   const start = button("Add an input", () => ui.call("_begin", { what: "input" }), { primary: true });
   const blank = el("div", { class: "wb-blank" }, hint("Nothing here yet."), start);
   ui.watch("_program", ({ isEmpty }) => ([graph.hidden, blank.hidden] = [isEmpty, !isEmpty]));
-  const middle = el("div", { class: "wb-column wb-build-middle" }, blank, graph, textPane(ui));
-  ui.root.append(toolbar(ui), el("div", { class: "wb-body" }, palette(ui), middle, builderForm(ui)));
-  ui.keys({ Delete: () => ui.get("_form").node && ui.call("_delete") });
+  const body = el("div", { class: "wb-body" }, palette(ui), blank, graph, textPane(ui), builderForm(ui));
+  ui.root.classList.add("wb-builder");
+  ui.root.append(offer(ui), toolbar(ui), body);
+  ui.keys({ Delete: () => ui.call("_use_form", { subject: null, use: "delete", args: {} }) });
   ui.root.addEventListener("keydown", (event) => {
     const isUndoKey = (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === "z";
-    if (!isUndoKey || event.target.matches("input[type=text], input[type=search], textarea")) return;
+    const target = /** @type {Element} */ (event.target);
+    if (!isUndoKey || target.matches("input[type=text], input[type=search], textarea")) return;
     event.preventDefault();
     ui.call(event.shiftKey ? "redo" : "undo");
   });
 });
 
+/** @param {Ui} ui */
+function offer(ui) {
+  const bar = el("div", { class: "wb-notice", role: "status" });
+  ui.watch("_offered", (offered) => {
+    const answer = (/** @type {boolean} */ isWanted) => () =>
+      ui.call("_answer_offer", { is_wanted: isWanted, offered });
+    const time = new Date(offered * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+    bar.hidden = !offered;
+    fill(
+      bar,
+      el("span", { class: "wb-spacer" }, `What you built here on ${time} was kept.`),
+      button("Restore", answer(true), { primary: true, title: "Undo brings back what is here now" }),
+      button("Discard", answer(false)),
+    );
+  });
+  return bar;
+}
+
+/** @param {Ui} ui */
 function toolbar(ui) {
   const undo = button("Undo", () => ui.call("undo"), { title: "Undo (Ctrl+Z)" });
   const redo = button("Redo", () => ui.call("redo"), { title: "Redo (Ctrl+Shift+Z)" });
   const run = button("Run", () => ui.call("run"), { primary: true, title: "Run on random inputs" });
-  const status = el("span", { class: "wb-build-status wb-ellipsis", role: "status" });
-  ui.watch("_program", ({ canUndo, canRedo, isEmpty, error, type }) => {
-    undo.disabled = !canUndo;
-    redo.disabled = !canRedo;
-    run.disabled = isEmpty;
+  const [status, scope] = [el("span", { class: "wb-build-status wb-ellipsis", role: "status" }), el("span")];
+  ui.watch("_program", ({ canUndo, canRedo, isEmpty, error, type, functions, function: open }) => {
+    // They only look disabled, since an edit that would enable them may be on its way.
+    undo.setAttribute("aria-disabled", String(!canUndo));
+    redo.setAttribute("aria-disabled", String(!canRedo));
     const chip = el(
       "span",
       { class: `wb-chip ${error ? "wb-bad" : "wb-good"}` },
       error ? "✕ type error" : "✓ well typed",
     );
-    fill(status, !isEmpty && [chip, !error && el("span", { class: "wb-mono wb-muted" }, ` gives ${type}`)]);
+    fill(
+      status,
+      !isEmpty && [chip, !error && el("span", { class: "wb-mono wb-muted", title: type }, ` gives ${type}`)],
+    );
+    const choices = functions.map((/** @type {string} */ name) => [name, `in @${name}`]);
+    const choose = (/** @type {string} */ name) => ui.call("_open_function", { name });
+    fill(scope, functions.length > 1 && select("Function to build in", choices, open, choose));
   });
-  const add = (what, label) => button(label, () => ui.call("_begin", { what }));
-  const adding = [add("input", "+ Input"), add("constant", "+ Constant")];
-  return el("div", { class: "wb-toolbar" }, adding, divider(), undo, redo, divider(), status, run);
+  /** @param {string} what @param {string} label */
+  const begin = (what, label) => button(label, () => ui.call("_begin", { what }));
+  const adding = [begin("input", "+ Input"), begin("constant", "+ Constant"), begin("function", "+ Function")];
+  return el("div", { class: "wb-toolbar" }, adding, scope, divider(), undo, redo, status, begin("file", "Save…"), run);
 }
 
+/** @param {Ui} ui */
 function palette(ui) {
   const list = el("div", { class: "wb-scroll" });
-  const entry = ({ name, doc }) =>
-    el(
-      "button",
-      { type: "button", title: `${name}\n${doc}`.trim(), onclick: () => ui.call("_begin", { what: name }) },
-      name,
-    );
+  /** @param {Entry} entry */
+  const entry = ({ name, doc }) => {
+    const onclick = () => ui.call("_begin", { what: name });
+    return el("button", { type: "button", title: `${name}\n${doc}`.trim(), onclick }, name);
+  };
   const show = () => {
-    const found = ui.get("_palette").filter(({ name }) => name.includes(search.value.trim().toLowerCase()));
-    const isFirstOfFamily = (at) => found[at].family !== found[at - 1]?.family;
-    const entries = found.map((each, at) => [isFirstOfFamily(at) && heading(each.family), entry(each)]);
+    /** @type {string[]} */
+    const functions = ui.get("_program").functions.filter((/** @type {string} */ name) => name !== "main");
+    /** @type {Entry[]} */
+    const all = [...functions.map((name) => ({ name: `@${name}`, family: "calls", doc: "" })), ...ui.get("_palette")];
+    const text = search.value.trim().toLowerCase();
+    const isExact = (/** @type {Entry} */ { name }) => Number(name === text);
+    const found = all.filter(({ name }) => name.toLowerCase().includes(text)).sort((a, b) => isExact(b) - isExact(a));
+    const entries = found.map((each, at) => [
+      each.family !== found[at - 1]?.family && heading(each.family),
+      entry(each),
+    ]);
     fill(list, found.length ? entries : hint("No operator has this name."));
   };
   const label = "Find an operator";
@@ -65,53 +104,10 @@ function palette(ui) {
     oninput: show,
     onkeydown: (event) => event.key === "Enter" && list.querySelector("button")?.click(),
   });
-  ui.watch("_palette", show);
+  let listed = "";
+  ui.watch("_program", ({ functions }) => {
+    if (String(functions) !== listed) show();
+    listed = String(functions);
+  });
   return el("nav", { class: "wb-column wb-palette", "aria-label": "Operators" }, search, list);
-}
-
-function textPane(ui) {
-  let language = "Relay";
-  let isEdited = false;
-  const setEdited = (value) => {
-    isEdited = value;
-    apply.disabled = revert.disabled = !value;
-  };
-  const applyText = async () => {
-    if (await ui.call("apply_text", { text: relay.value })) discard();
-  };
-  const discard = () => {
-    setEdited(false);
-    show();
-  };
-  // Edits that are not applied yet outlive any change to the graph.
-  const show = async () => {
-    const isRelay = language === "Relay";
-    relay.hidden = apply.hidden = revert.hidden = !isRelay;
-    python.hidden = isRelay;
-    if (!isEdited) relay.value = ui.get("_program").text;
-    if (!isRelay) python.value = (await ui.call("python")) ?? "";
-  };
-  const copyText = () => {
-    (language === "Relay" ? relay : python).select();
-    // The clipboard's newer interface is missing from pages that are served over plain HTTP.
-    copy.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
-    setTimeout(() => (copy.textContent = "Copy"), 1500);
-  };
-  const area = (label, props) => el("textarea", { "aria-label": label, spellcheck: "false", ...props });
-  const relay = area("Relay text", {
-    oninput: () => setEdited(true),
-    onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && applyText(),
-  });
-  const python = area("Python source", { readonly: true });
-  const apply = button("Apply", applyText, { primary: true, title: "Make this text the program (Ctrl+Enter)" });
-  const revert = button("Revert", discard, { title: "Drop the edits to this text" });
-  const copy = button("Copy", copyText);
-  const languages = tabs(["Relay", "Python"], language, (chosen) => {
-    language = chosen;
-    show();
-  });
-  setEdited(false);
-  ui.watch("_program", show);
-  const bar = el("div", { class: "wb-toolbar" }, languages, el("span", { class: "wb-spacer" }), copy, revert, apply);
-  return el("div", { class: "wb-column wb-text-pane" }, bar, relay, python);
 }

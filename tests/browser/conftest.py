@@ -9,24 +9,47 @@ from playwright.sync_api import sync_playwright
 from tests.browser.harness import Lab, Server, WatchedPage
 
 
-@pytest.fixture(scope="session")
-def chromium():
-    path = shutil.which("chromium") or shutil.which("chromium-browser")
+def find_browser(*names):
+    path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
         stop = pytest.fail if os.environ.get("CI", "").lower() == "true" else pytest.skip
-        stop("the browser tests need chromium on PATH")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-        yield browser
-        browser.close()
+        stop(f"this test needs {names[0]} on PATH")
+    return path
 
 
 @pytest.fixture(scope="session")
-def running_lab(chromium, tmp_path_factory):
+def playwright():
+    with sync_playwright() as playwright:
+        yield playwright
+
+
+@pytest.fixture(scope="session")
+def chromium(playwright):
+    path = find_browser("chromium", "chromium-browser")
+    browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+    yield browser
+    browser.close()
+
+
+@pytest.fixture
+def firefox(playwright):
+    """This channel drives an unpatched Firefox, through WebDriver BiDi."""
+    browser = playwright.firefox.launch(channel="moz-firefox", executable_path=find_browser("firefox-esr", "firefox"))
+    yield browser
+    browser.close()
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
     with Server(tmp_path_factory.mktemp("lab")) as server:
-        lab = Lab(server, WatchedPage(chromium, server.url))
-        yield lab
-        lab.watched.close()
+        yield server
+
+
+@pytest.fixture(scope="session")
+def running_lab(chromium, server):
+    lab = Lab(server, WatchedPage(chromium, server.url))
+    yield lab
+    lab.watched.close()
 
 
 @pytest.fixture

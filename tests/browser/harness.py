@@ -23,6 +23,7 @@ _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
+_numbers = itertools.count(1)
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 KERNEL_IS_READY = f"{_KERNEL}?.status === 'idle' && {_KERNEL}.connectionStatus === 'connected'"
 _FORGET = "import ipywidgets\nipywidgets.Widget.close_all()\n%reset -f"
@@ -91,6 +92,8 @@ class WatchedPage:
 
     def _note(self, text):
         # Our modules run from blobs. JupyterLab has errors of its own, as when a kernel is shut down.
+        if "Failed to initialize model" in text:  # The page was slow, which widgets/kernel.js mends.
+            return
         if "blob:" in text or "anywidget" in text or self.page.url.startswith("file:"):
             self.faults.append(text)
 
@@ -111,15 +114,15 @@ class Lab:
 
     def __init__(self, server, watched):
         self.folder, self.watched, self.page = server.folder, watched, watched.page
-        self._numbers, self._notebook = itertools.count(1), None
-        self.page.goto(f"{server.url}lab?token={server.token}")
+        self._notebook = None
+        self.page.goto(f"{server.url}lab/workspaces/page-{next(_numbers)}?token={server.token}")
         self.page.wait_for_function("window.jupyterapp")
         self.page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
 
     def open(self, *cells):
         """The notebook with these code cells and no others, all run."""
         if self._notebook is None:
-            self._notebook = self.open_file(write_notebook(self.folder / f"test-{next(self._numbers)}.ipynb"))
+            self._notebook = self.open_file(write_notebook(self.folder / f"test-{next(_numbers)}.ipynb"))
         self.page.evaluate(
             """(sources) => {
               const { sharedModel } = jupyterapp.shell.currentWidget.model;
@@ -190,7 +193,7 @@ class Notebook:
         """Save the notebook, and load the page again."""
         self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
         name = self.page.evaluate("jupyterapp.shell.currentWidget.context.path")
-        self.page.goto(f"{self.page.url.split('/lab')[0]}/lab/tree/{name}?reset")
+        self.page.goto(f"{self.page.url.split('?')[0].split('/tree/')[0]}/tree/{name}?reset")
         self.wait_for_kernel()
         self.page.evaluate("jupyterapp.restored.then(() => jupyterapp.shell.collapseLeft())")
 

@@ -43,3 +43,43 @@ def test_one_program_goes_from_upload_through_every_tab_to_download(lab, tmp_pat
     expect(bench.get_by_text("differs").first).to_be_visible()
     nb.theme("dark")
     nb.screenshot("workbench-passes-dark", bench)
+
+
+def test_typed_text_and_unused_nodes_last_through_tabs_downloads_and_an_upload(lab, tmp_path):
+    nb = lab.open(
+        "import workbench as wb\nfrom workbench.widgets import Builder, Workbench\n"
+        "bench = Workbench(wb.parse('fn (%x: float32) { exp(%x) }'))\nbench.tab = 'Build'\nbench"
+    )
+    bench, bar = nb.page.locator(".wb-bench"), nb.widget()
+    text = bench.get_by_label("Relay text")
+
+    def downloaded():
+        with nb.page.expect_download() as download:
+            bar.get_by_label("Download").focus()
+            bar.get_by_label("Download").select_option(".wbir")
+        download.value.save_as(tmp_path / "saved.wbir")
+        return wb.analysis.op_counts(wb.load(tmp_path / "saved.wbir"))
+
+    text.fill(text.input_value().replace("exp(%x)", "exp(%x"))
+    bar.get_by_role("tab", name="Graph").click()
+    expect(bar.locator(".wb-error")).to_contain_text("text:")
+    expect(bar.get_by_role("tab", name="Build")).to_have_attribute("aria-selected", "true")
+    text.fill(text.input_value().replace("exp(%x", "tanh(%x)"))
+    bar.get_by_role("tab", name="Graph").click()
+    expect(text).to_have_count(0)
+    expect(bench.locator('.wb-card[data-title="tanh"]')).to_be_visible()
+
+    bar.get_by_role("tab", name="Build").click()
+    expect(text).to_be_visible()
+    nb.click_node(bench, "%x")
+    bench.get_by_role("button", name="nn.relu", exact=True).click()
+    bench.get_by_role("button", name="Add", exact=True).click()
+    expect(bench.locator('.wb-card[data-title="nn.relu"]')).to_contain_text("unused")
+    text.fill(text.input_value().replace("tanh", "sin"))
+    assert downloaded() == {"sin": 1, "nn.relu": 1}
+
+    bar.locator("input[type=file]").set_input_files(tmp_path / "saved.wbir")
+    expect(bar.locator(".wb-bench-name")).to_have_text("saved.wbir")
+    expect(bench.locator('.wb-card[data-title="nn.relu"]')).to_contain_text("unused")
+    bench.get_by_role("button", name="Undo").click()
+    expect(bar.locator(".wb-bench-name")).to_have_text("program")

@@ -6,9 +6,13 @@ from tests.widgets.driving import DATA, call, click
 from workbench.widgets import Builder, forms
 
 
+def use(builder, control, **args):
+    return call(builder, "_use_form", subject=builder._form["subject"], use=control, args=args)
+
+
 def submit(builder, **changes):
     values = {field["name"]: field["text"] for field in builder._form["fields"]}
-    return call(builder, "_submit", values=values | changes)
+    return use(builder, "submit", values=values | changes)
 
 
 def test_every_operators_form_gives_back_its_defaults():
@@ -52,7 +56,7 @@ def test_new_weights_fit_and_are_undone_with_their_call(op, shape, attrs, result
     builder = Builder(wb.var("x", shape=shape))
     call(builder, "_begin", what=op)
     for index in range(1, wb.op.get(op).num_inputs):
-        call(builder, "_use_new_weights", index=index)
+        use(builder, "use_new_weights", index=index)
     assert not submit(builder, **attrs)
     assert builder.module["main"].ret_type.shape == result
     builder.undo()
@@ -83,7 +87,7 @@ def test_an_argument_is_rewired_by_clicking():
     difference = x - x
     builder = Builder(wb.Function([x, y], difference))
     click(builder, difference)
-    call(builder, "_choose_slot", index=1)
+    use(builder, "choose_slot", index=1)
     assert not click(builder, y)
     assert wb.run(builder.module, [5.0, 2.0], "interpreter") == 3
 
@@ -101,17 +105,87 @@ def test_updating_a_constants_form_untouched_keeps_its_values():
 )
 def test_any_node_can_be_selected_deleted_or_bound(file):
     builder = Builder(wb.load(DATA / file))
-    start = builder.editor.draft
+    start = builder.editor.revision
     for node in list(builder.drawings["graph"].graph.place):
-        for action, args in [("_delete", {}), ("_bind", {"name": "fresh"})]:
+        for action, args in [("delete", {}), ("bind", {"name": "fresh"})]:
             builder.refresh(node)
             if "node" in builder._form:
-                assert not call(builder, action, **args)
+                assert not use(builder, action, **args)
                 assert wb.analysis.well_formed(builder.editor.draft.shown["main"])
                 builder.editor.undo()
-            assert builder.editor.draft is start
+            assert builder.editor.revision is start
 
 
 def test_an_endless_program_is_stopped():
     builder = Builder(wb.parse("def @main() -> int32 { @main() }"))
     assert "steps" in call(builder, "run")
+
+
+def test_a_function_is_renamed_gains_an_input_and_is_deleted():
+    builder = Builder(wb.parse("def @f(%n: int32) { %n + 1 }\ndef @main() { @f(2) }"))
+    editor = builder.editor
+    click(builder, editor.draft.shown["f"])
+    assert "still used" in use(builder, "delete")
+    assert not submit(builder, name="next")
+    editor.add_call("multiply", editor.draft.outputs[0], editor.add_input("k", (), "int32"))
+    editor.add_call("abs", editor.draft.inputs[0])
+    editor.open_function("main")
+    builder.refresh()
+    assert "@next takes 2 arguments" in builder._program["error"]
+    editor.set_argument(editor.draft.outputs[0], 1, wb.const(5))
+    assert wb.run(builder.module, [], "interpreter") == 15 and "let %unused1 = abs" in editor.text
+    editor.apply_text(editor.text)
+    assert "abs" not in wb.analysis.op_counts(builder.module)
+    editor.delete(editor.draft.outputs[0])
+    editor.open_function("next")
+    editor.delete_function()
+    assert list(editor.draft.shown.functions) == ["main"]
+
+
+def test_a_folded_card_of_an_onnx_node_is_wired_from_its_last_call_and_deleted_whole():
+    builder = Builder(DATA / "resnet.onnx")
+    drawing = builder.drawings["graph"]
+    card = next(each.part for each in drawing.scene.cards if getattr(each.part, "kind", "") == "origin")
+    assert not call(builder, "select_in_pane", pane="graph", id=card.id)
+    call(builder, "_begin", what="abs")
+    assert builder._adding.args == [card.children[-1].node]
+    call(builder, "_cancel")
+    card = builder.drawings["graph"].graph.place[card.node].parent
+    call(builder, "select_in_pane", pane="graph", id=card.id)
+    assert not use(builder, "delete")
+    assert not any(term.origin == card.node.origin for term in wb.analysis.cost.op_calls(builder.module))
+
+
+def test_reordered_outputs_keep_their_names():
+    x = wb.var("x", "float32")
+    outputs = [wb.exp(x).replace(value_name="first"), wb.tanh(x).replace(value_name="second")]
+    module = wb.IRModule.from_expr(wb.Tuple(outputs))
+    module.attrs["output_names"] = ["first", "second"]
+    editor = Builder(module).editor
+    editor.set_outputs(outputs[::-1])
+    assert editor.module.attrs["output_names"] == ["second", "first"]
+
+
+def test_a_draft_is_offered_only_to_the_same_start_and_only_for_work_in_the_browser():
+    from_python = Builder()
+    from_python.editor.add_input("x", (1,))
+    from_python.refresh()
+    assert Builder()._offered is None
+    for name in "ab":
+        builder = Builder()
+        call(builder, "_begin", what="input")
+        submit(builder, name=name)
+    assert Builder(wb.var("x", "int8"))._offered is None
+    builder = Builder()
+    call(builder, "_answer_offer", is_wanted=False, offered=builder._offered)
+    call(builder, "_answer_offer", is_wanted=True, offered=builder._offered)
+    assert builder.editor.draft.names == {"a"} and builder._offered is None
+
+
+def test_saving_replaces_a_file_only_when_told_to(tmp_path):
+    (path := tmp_path / "mine.relay").write_text("precious")
+    builder = Builder(wb.const(3))
+    call(builder, "_begin", what="file")
+    assert "exists already" in submit(builder, file=str(path)) and path.read_text() == "precious"
+    assert not submit(builder, file=str(path), **{"if it exists": "replace it"})
+    assert wb.run(wb.load(path), [], "interpreter") == 3

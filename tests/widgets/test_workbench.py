@@ -93,3 +93,18 @@ def test_a_download_holds_the_program(suffix, tmp_path):
     file = Workbench(wb.var("x", shape=(2,)) * np.float32([2, 3])).children[0].download(suffix)
     (tmp_path / file["name"]).write_bytes(base64.b64decode(file["data"]))
     assert wb.run(wb.load(tmp_path / file["name"]), [np.ones(2, "float32")], "interpreter").tolist() == [2, 3]
+
+
+def test_a_download_holds_external_weights_and_the_builder_spares_their_files(tmp_path):
+    path = tmp_path / "net.onnx"
+    onnx.save(onnx.load(DATA / "resnet.onnx"), path, save_as_external_data=True, location="weights.wbir")
+    bench = Workbench(path)
+    (tmp_path / "elsewhere").mkdir()
+    (copy := tmp_path / "elsewhere" / "net.onnx").write_bytes(base64.b64decode(bench._bar.download(".onnx")["data"]))
+    inputs = wb.testing.random_inputs(bench.module, 0)
+    expected = wb.run(bench.module, inputs, "interpreter")
+    np.testing.assert_allclose(wb.run(wb.load(copy), inputs, "interpreter"), expected, rtol=1e-5)
+    bench.tab = "Build"
+    for name in ("net.onnx", "weights.wbir"):
+        with pytest.raises(wb.FormatError, match="read as input"):
+            bench.view.save(tmp_path / name)

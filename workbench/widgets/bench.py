@@ -4,6 +4,7 @@ import base64
 import os
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import ipywidgets
 import traitlets
 
 from workbench.errors import WorkbenchError
+from workbench.formats.atomic import InputFiles
 from workbench.formats.files import save_module
 from workbench.ir import IRModule, Program, as_module
 from workbench.widgets.base import Widget, action
@@ -33,7 +35,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     """
 
     def __init__(self, program: Program | str | os.PathLike[str] | None = None, *, height: int = 560) -> None:
-        project = _as_project(program)
+        self._input_files = InputFiles()
+        with self._input_files:
+            project = _as_project(program)
         self._height, self._views = height, dict[str, Any]()
         self._bar = _Bar(self)
         super().__init__([self._bar])
@@ -74,7 +78,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def load(self, program: Program | str | os.PathLike[str]) -> None:
         """Take another program, or a saved trace."""
-        self._open(_as_project(program))
+        with self._input_files:
+            project = _as_project(program)
+        self._open(project)
 
     def close(self) -> None:
         for widget in [*self._views.values(), self._bar] if self.comm else ():
@@ -84,8 +90,11 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     def _open(self, project: Project, tab: str | None = None) -> None:
         # The Builder stays, so that Undo there brings back what was built before.
         if builder := self._views.get("Build"):
-            builder.module = project.module
-            self._draft = builder.editor.draft
+            with suppress(WorkbenchError):  # Then the text stays in its pane.
+                builder.take_typed_text()
+            builder.editor.load(project.module, project)
+            self._revision = builder.editor.revision
+            builder.refresh()
         self._adopt(project)
         self.tab = "Passes" if project.saved_trace else tab or self._tab
 
@@ -95,9 +104,30 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     def _take_edits(self) -> None:
         builder = self._views.get("Build")
-        if builder and builder.editor.draft is not self._draft:
-            self._draft = builder.editor.draft
-            self._adopt(Project(self._project.name, builder.module))
+        if builder and (revision := builder.editor.revision) is not self._revision:
+            self._revision, origin = revision, revision.origin or self._project
+            self._adopt(Project(origin.name, builder.module) if revision.is_edited or not revision.origin else origin)
+
+    def _take_typed_text(self) -> None:
+        if builder := self._views.get("Build"):
+            builder.take_typed_text()
+
+    def _show_name(self, _change: object) -> None:
+        if origin := self._views["Build"].editor.revision.origin:
+            self._bar.state = {**self._bar.state, "name": origin.name}
+
+    def _file(self, suffix: str) -> tuple[str, bytes]:
+        """The program's name and contents in this format. All but `.onnx` keep the Builder's unused nodes."""
+        module, name = self.module, Path(self._project.name).stem + suffix
+        if suffix == ".onnx":
+            from workbench.formats.onnx import model_download
+
+            return model_download(module, name)
+        draft = self._views["Build"].editor.draft if "Build" in self._views else None
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "program").with_suffix(suffix)
+            save_module(draft.saved if draft and draft.all_loose else module, path)
+            return name, path.read_bytes()
 
     def _discard(self, *names: str) -> None:
         stale = [self._views.pop(name) for name in names if name in self._views]
@@ -114,7 +144,9 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         module = self._project.module
         if name == "Build":
             builder = Builder(module, height=self._height)
-            self._draft = builder.editor.draft
+            self._revision = builder.editor.revision
+            self._revision.origin, builder._input_files = self._project, self._input_files
+            builder.observe(self._show_name, "_program")
             return builder
         if not module.functions:
             raise WorkbenchError("there is no program yet: build one, upload one, or choose an example")
@@ -150,6 +182,8 @@ class _Bar(UploadingWidget):
 
     @action(busy="Opening…")
     def choose_tab(self, name: str) -> None:
+        if name != "Build":
+            self._bench._take_typed_text()
         self._bench.tab = name
 
     @action(busy="Running the passes…")
@@ -168,13 +202,9 @@ class _Bar(UploadingWidget):
 
     @action(busy="Saving…")
     def download(self, suffix: str) -> dict[str, str]:
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "program").with_suffix(suffix)
-            save_module(self._bench.module, path)
-            return {
-                "name": Path(self.state["name"]).stem + suffix,
-                "data": base64.b64encode(path.read_bytes()).decode(),
-            }
+        self._bench._take_typed_text()
+        name, contents = self._bench._file(suffix)
+        return {"name": name, "data": base64.b64encode(contents).decode()}
 
 
 def _as_project(program: Program | str | os.PathLike[str] | None) -> Project:

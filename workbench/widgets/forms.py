@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.formats import parse
 from workbench.interpreter.values import ConstructorValue
-from workbench.ir import DTYPES, Array, Attrs, Dim, DType, IRModule, Op, TensorType, const
+from workbench.ir import DTYPES, Array, Attrs, Dim, DType, IRModule, Op, TensorType, Type, const
 from workbench.ir.node import Field
 from workbench.limits import limits
 
@@ -94,6 +95,14 @@ def read_shape(text: str) -> list[int | str | None]:
             raise WorkbenchError(f"a dimension is a whole number, a name or ?, and {word} is none of them")
         shape.append(int(word) if word.isdecimal() else None if word == "?" else word)
     return shape
+
+
+def read_type(text: str) -> Type | None:
+    """A type as Relay text writes it, or None for no text."""
+    try:
+        return parse(f"fn (%x: {text}) {{ %x }}")["main"].params[0].type_annotation if text.strip() else None
+    except WorkbenchError:
+        raise WorkbenchError(f"cannot read {text[:60]!r} as a type, such as int32 or Tensor[(4), float32]") from None
 
 
 def write_shape(type_: TensorType) -> str:

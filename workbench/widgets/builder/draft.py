@@ -1,7 +1,7 @@
-"""One state of a program that is being built: `main` taken apart, so that an edit can change one part."""
+"""One state of a program that is being built: one function taken apart, so that an edit can change one part."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -9,45 +9,98 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.ir import Atom, Expr, Function, IRModule, Let, Term, Tuple, Var, free_vars, post_order, substitute
 
+_LOOSE_NAMES = "unused_nodes"  # Among the `attrs` of a saved draft.
+
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """`loose` holds what was built but leads to no output. `source` gives the other functions and the data types."""
+    """`loose` holds what was built in the function `name` but leads to no output.
+
+    `source` gives the data types and the other functions, and `parked` their loose nodes.
+    """
 
     source: IRModule
     inputs: tuple[Var, ...] = ()
     lets: tuple[tuple[Var, Expr], ...] = ()
     outputs: tuple[Expr, ...] = ()
     loose: tuple[Expr, ...] = ()
+    name: str = "main"
+    parked: Mapping[str, tuple[Expr, ...]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, module: IRModule, loose_names: Collection[str] = ()) -> "Draft":
-        """Unused lets with a name in `loose_names` are loose nodes, as `shown` wrote them."""
-        source = module.snapshot()
-        main = source.functions.setdefault("main", Function([], Tuple([])))
-        lets, result = [], main.body
-        while isinstance(result, Let):
-            lets.append((result.var, result.value))
-            result = result.body
+        """Unused lets with a name in `loose_names` are loose nodes, as `shown` wrote them. `saved` notes the names."""
+        source, parked = module.snapshot(), {}
+        source.functions.setdefault("main", Function([], Tuple([])))
+        loose_names = {*loose_names, *source.attrs.pop(_LOOSE_NAMES, ())}
+        for name, function in list(source.functions.items()) if loose_names else ():
+            lets, result = _unchained(function.body)
+            used = set(post_order(Tuple([result, *(value for _, value in lets)])))
+            if loose := {var: value for var, value in lets if var.name_hint in loose_names and var not in used}:
+                source[name] = function.replace(body=_chained([each for each in lets if each[0] not in loose], result))
+                parked[name] = tuple(loose.values())
+        return cls._taken_apart(source, "main", parked)
+
+    @classmethod
+    def _taken_apart(cls, source: IRModule, name: str, parked: Mapping[str, tuple[Expr, ...]]) -> "Draft":
+        lets, result = _unchained(source[name].body)
         outputs = tuple(result.fields) if isinstance(result, Tuple) and len(result.fields) != 1 else (result,)
-        used = set(post_order(Tuple([result, *(value for _, value in lets)])))
-        loose = {var: value for var, value in lets if var.name_hint in loose_names and var not in used}
-        kept = tuple(pair for pair in lets if pair[0] not in loose)
-        return cls(source, tuple(main.params), kept, outputs, tuple(loose.values()))
+        others = {each: nodes for each, nodes in parked.items() if each != name}
+        return cls(source, tuple(source[name].params), tuple(lets), outputs, parked.get(name, ()), name, others)
+
+    def opened(self, name: str) -> "Draft":
+        """The same program, with another function taken apart."""
+        other = self._taken_apart(self.module, name, self._loose_by_function)
+        vars(other)["shown"] = self.shown  # So that what is drawn is still made of this draft's nodes.
+        return other
 
     @cached_property
     def module(self) -> IRModule:
-        return self._assembled(self.lets)
+        result = self.outputs[0] if len(self.outputs) == 1 else Tuple(self.outputs)
+        function = self.source[self.name].replace(params=self.inputs, body=_chained(self.lets, result))
+        module = self.source.with_functions({**self.source.functions, self.name: function})
+        # A model's outputs keep their names when they are reordered, or some are dropped.
+        names = [self.value_of(each).value_name for each in self.outputs]
+        if self.name == "main" and names and set(names) <= set(module.attrs.get("output_names", ())):
+            module.attrs["output_names"] = names
+        return module
 
     @cached_property
     def shown(self) -> IRModule:
         """The module with each loose node as an unused let, which is how it can be drawn and printed."""
-        return self._assembled((*self.lets, *zip(map(Var, self.loose_names), self.loose, strict=True)))
+        functions = dict(self.module.functions)
+        for name, nodes in self._loose_by_function.items():
+            lets, result = _unchained(functions[name].body)
+            lets += zip(map(Var, self.loose_names), nodes, strict=False)
+            functions[name] = functions[name].replace(body=_chained(lets, result))
+        return self.module.with_functions(functions)
+
+    @property
+    def saved(self) -> IRModule:
+        """What `of` reads back, loose nodes and all."""
+        notes = {_LOOSE_NAMES: self.loose_names} if self.loose_names else {}
+        return self.shown.replace(attrs={**self.shown.attrs, **notes})
+
+    @property
+    def all_loose(self) -> list[Expr]:
+        return [node for nodes in self._loose_by_function.values() for node in nodes]
 
     @cached_property
     def loose_names(self) -> list[str]:
-        names = (name for number in count(1) if (name := f"unused{number}") not in self.names)
-        return [next(names) for _ in self.loose]
+        functions = self.module.functions.values()
+        taken = {var.name_hint for each in functions for var in (*each.params, *dict(_unchained(each.body)[0]))}
+        names = (name for number in count(1) if (name := f"unused{number}") not in taken)
+        return [next(names) for _ in range(max(map(len, self._loose_by_function.values()), default=0))]
+
+    def function_of(self, node: Expr) -> str:
+        """The name of the function of `shown` that holds `node`: this one, if several do."""
+        if node in self.nodes:
+            return self.name
+        return next((name for name, each in self.shown.functions.items() if node in post_order(each)), self.name)
+
+    @property
+    def _loose_by_function(self) -> dict[str, tuple[Expr, ...]]:
+        return {name: nodes for name, nodes in {**self.parked, self.name: self.loose}.items() if nodes}
 
     @cached_property
     def names(self) -> set[str]:
@@ -59,7 +112,7 @@ class Draft:
 
     @cached_property
     def nodes(self) -> dict[Term, None]:
-        """Every part of `main`, each after its operands."""
+        """Every part of the function, each after its operands."""
         roots = Tuple([*self.variables, *(value for _, value in self.lets), *self.outputs, *self.loose])
         return dict.fromkeys(post_order(roots)[:-1])
 
@@ -74,7 +127,7 @@ class Draft:
         return next((value for var, value in self.lets if var is node), node)
 
     def dependents(self, node: Expr) -> set[Term]:
-        """`node` and all in `main` that is computed from it."""
+        """`node` and all in the function that is computed from it."""
         found: set[Term] = {node}
         var_of = {value: var for var, value in self.lets}
         for term in self.nodes:
@@ -89,32 +142,36 @@ class Draft:
         together = substitute(Tuple([Tuple(part) for part in parts]), replacements)
         inputs, variables, values, outputs, loose = (part.fields for part in together.fields)
         functions = {
-            name: function if name == "main" else substitute(function, replacements)
+            name: function if name == self.name else substitute(function, replacements)
             for name, function in self.source.functions.items()
         }
-        return Draft(
-            self.source.with_functions(functions), inputs, tuple(zip(variables, values, strict=True)), outputs, loose
-        )
+        parked = {name: substitute(Tuple(nodes), replacements).fields for name, nodes in self.parked.items()}
+        lets = tuple(zip(variables, values, strict=True))
+        return Draft(self.source.with_functions(functions), inputs, lets, outputs, loose, self.name, parked)
 
     def tidied(self) -> "Draft":
-        """After an edit: lets come before their uses, only unused nodes are loose, and the result's type is open."""
+        """After an edit: lets come before their uses, only unused nodes are loose, and the type of `main` is open."""
         used = set(post_order(Tuple([*(value for _, value in self.lets), *self.outputs])))
         used.update(child for term in post_order(Tuple(self.loose))[:-1] for child in term.children())
         loose = tuple(node for node in dict.fromkeys(self.loose) if node not in used and not isinstance(node, Atom))
         source = self.source.snapshot()
+        source[self.name] = source[self.name].replace(known_type=None)
         source["main"] = source["main"].replace(ret_type=None, known_type=None)
         return replace(self, source=source, lets=_in_order_of_use(self.lets), loose=loose)
 
-    @cached_property
-    def _result(self) -> Expr:
-        return self.outputs[0] if len(self.outputs) == 1 else Tuple(self.outputs)
 
-    def _assembled(self, lets: tuple[tuple[Var, Expr], ...]) -> IRModule:
-        body = self._result
-        for var, value in reversed(lets):
-            body = Let(var, value, body)
-        main = self.source["main"].replace(params=self.inputs, body=body)
-        return self.source.with_functions({**self.source.functions, "main": main})
+def _unchained(body: Expr) -> tuple[list[tuple[Var, Expr]], Expr]:
+    lets = []
+    while isinstance(body, Let):
+        lets.append((body.var, body.value))
+        body = body.body
+    return lets, body
+
+
+def _chained(lets: Sequence[tuple[Var, Expr]], body: Expr) -> Expr:
+    for var, value in reversed(lets):
+        body = Let(var, value, body)
+    return body
 
 
 def _in_order_of_use(lets: tuple[tuple[Var, Expr], ...]) -> tuple[tuple[Var, Expr], ...]:

@@ -2,54 +2,77 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from workbench.analysis import infer_types
 from workbench.draw.python_source import python_source
 from workbench.errors import TypeCheckError, WorkbenchError
-from workbench.formats import parse
 from workbench.ir import (
     Atom,
     Call,
     Constant,
     Expr,
     Function,
+    GlobalVar,
+    If,
     IRModule,
     Op,
     Program,
+    TensorType,
     Tuple,
     TupleGetItem,
+    Type,
     Var,
     as_module,
     const,
     describe,
     free_vars,
     get_op,
-    operands,
+    post_order,
     var,
 )
-from workbench.ir.printer import Listing, listing
 from workbench.widgets.builder.draft import Draft
+from workbench.widgets.builder.recipes import arguments, with_arguments
+from workbench.widgets.builder.text import EditedText
 from workbench.widgets.forms import takes_tuple
 
 Shape = Sequence[int | str | None]
+Node = TypeVar("Node", bound=Expr)
+_revision_numbers = count(1)
+
+
+@dataclass(eq=False)
+class Revision:
+    """An entry of the history. Its `origin` and the numbers of its constants last until another program is loaded."""
+
+    draft: Draft
+    origin: Any = None
+    constants: dict[Constant, int] = field(default_factory=dict)
+    is_edited: bool = False
+    number: int = field(default_factory=_revision_numbers.__next__, init=False)
 
 
 class Editor:
-    """Edits `main`. An edit that makes a type error stands, and `error` says where. A refused one changes nothing.
+    """Edits one function at a time, at first `main`. An edit that makes a type error stands, and `error` says where.
 
-    Nodes are immutable, so an edit gives the node that it made, and the nodes after it are made anew too.
+    A refused one changes nothing. Nodes are immutable, so an edit gives the node that it made, and the nodes after it
+    are made anew too.
     """
 
     def __init__(self, program: Program | None = None) -> None:
-        self._history = [Draft.of(IRModule() if program is None else _with_open_lets(as_module(program)))]
+        self._history = [Revision(Draft.of(IRModule() if program is None else _with_open_lets(as_module(program))))]
         self._position = 0
+        self._text: tuple[Revision, EditedText] | None = None
+
+    @property
+    def revision(self) -> Revision:
+        return self._history[self._position]
 
     @property
     def draft(self) -> Draft:
-        return self._history[self._position]
+        return self.revision.draft
 
     @property
     def module(self) -> IRModule:
@@ -62,16 +85,18 @@ class Editor:
     @property
     def error(self) -> TypeCheckError | None:
         """The first type error, among the loose nodes too. Its `node` is the one at fault."""
-        try:
-            infer_types(self.draft.shown)
-        except TypeCheckError as error:
-            return error
-        return None
+        return _type_error(self.draft)
 
     @property
     def text(self) -> str:
         """Relay text, in which loose nodes are unused lets."""
-        return self._listing().text
+        return self.edited_text.text
+
+    @property
+    def edited_text(self) -> EditedText:
+        if self._text is None or self._text[0] is not self.revision:
+            self._text = self.revision, EditedText(self.draft.shown, self.revision.constants)
+        return self._text[1]
 
     def python(self) -> str:
         """The Python that builds `module`."""
@@ -98,18 +123,54 @@ class Editor:
         try:
             yield
         finally:
-            edited, self._history, self._position = self.draft, history, position
-        if edited is not self.draft:
-            self._push(edited)
+            edited, self._history, self._position = self.revision, history, position
+        if edited is not self.revision:
+            self._append(edited)
 
-    def load(self, program: Program) -> None:
+    def load(self, program: Program, origin: Any = None) -> None:
         """Take another program. Like any edit, this can be undone."""
-        self._push(Draft.of(_with_open_lets(as_module(program))))
+        self._append(Revision(Draft.of(_with_open_lets(as_module(program))), origin))
 
-    def apply_text(self, text: str) -> None:
-        """Take the program that `text` writes. Its `meta[relay.Constant][i]` are those of `self.text`."""
-        module = parse(text, "text", self._listing().constants)
-        self._push(Draft.of(module, self.draft.loose_names))
+    def apply_text(self, text: str, base: Revision | None = None) -> None:
+        """Take the program that `text` writes, as an edit of the text of `base`, or else of `self.text`."""
+        base = base or self.revision
+        earlier = self.edited_text if base is self.revision else EditedText(base.draft.shown, base.constants)
+        draft = Draft.of(earlier.read(text), base.draft.loose_names)
+        is_there = self.draft.name in draft.source.functions
+        self._append(replace(base, draft=draft.opened(self.draft.name) if is_there else draft, is_edited=True))
+
+    def open_function(self, name: str) -> None:
+        """Make the next edits in this function. That is no edit itself."""
+        self.draft.source[GlobalVar(name)]
+        self.revision.draft = self.draft.opened(name)
+
+    def add_function(self, name: str, result_type: Type | None = None) -> None:
+        """Add a function with no inputs, and open it. While its result has the declared type, it keeps it."""
+        draft, name = self.draft, self._new_function_name(name)
+        functions = {**draft.source.functions, name: Function([], Tuple([]), result_type)}
+        self._commit(replace(draft, source=draft.source.with_functions(functions)).opened(name))
+
+    def set_function(self, name: str, result_type: Type | None) -> None:
+        """Rename the open function, in its calls too, and declare its result's type or leave that open."""
+        old, name = self._other_than_main(), self._new_function_name(name, self.draft.name)
+        draft = self.draft.substituted(dict.fromkeys(self._references_to(old), GlobalVar(name)))
+        functions = dict(draft.source.functions)
+        functions[name] = functions.pop(old).replace(ret_type=result_type)
+        self._commit(replace(draft, source=draft.source.with_functions(functions), name=name))
+
+    def delete_function(self) -> None:
+        """Remove the open function, which no other may use, and open `main`."""
+        name, draft = self._other_than_main(), self.draft.opened("main")
+        functions = {each: function for each, function in draft.source.functions.items() if each != name}
+        parked = {each: nodes for each, nodes in draft.parked.items() if each != name}
+        draft = replace(draft, source=draft.source.with_functions(functions), parked=parked)
+        if self._references_to(name, draft):
+            raise WorkbenchError(f"@{name} is still used: delete its calls first")
+        self._commit(draft)
+
+    def free_function_name(self) -> str:
+        names = ("f", "g", *(f"f{number}" for number in range(2, len(self.draft.source.functions) + 2)))
+        return next(name for name in names if name not in self.draft.source.functions)
 
     def free_name(self, stems: Sequence[str]) -> str:
         """The first of `stems` that no variable has, or else the first stem with a number."""
@@ -129,23 +190,33 @@ class Editor:
         return new
 
     def add_call(self, op: str | Op, *args: Expr, **attrs: Any) -> Call:
-        """Apply an operator to nodes of `main`. `concatenate` and its like take their tensors one by one."""
-        op = get_op(op) if isinstance(op, str) else op
+        """Apply an operator, or a function as `"@name"`. `concatenate` and its like take their tensors one by one."""
         inputs = [self._operand(arg) for arg in args]
+        if isinstance(op, str) and op.startswith("@"):
+            self.draft.source[callee := GlobalVar(op[1:])]
+            return self._add(Call(callee, inputs), inputs)
+        op = get_op(op) if isinstance(op, str) else op
         if takes_tuple(op) and inputs and not (len(inputs) == 1 and isinstance(self.draft.value_of(inputs[0]), Tuple)):
             call = Call(op, [Tuple(inputs)], attrs)
         elif len(inputs) == op.num_inputs or (op.definition.is_variadic and len(inputs) > op.num_inputs):
             call = Call(op, inputs, attrs)
         else:
             raise WorkbenchError(f"{op} takes ({', '.join(op.definition.inputs)}), and {len(inputs)} nodes were given")
-        self._add(call, inputs)
-        return call
+        return self._add(call, inputs)
+
+    def add_if(self, cond: Expr, true_branch: Expr, false_branch: Expr) -> If:
+        """A node that only one branch uses, and that has no name, is computed only when that branch is taken."""
+        inputs = [self._operand(each) for each in (cond, true_branch, false_branch)]
+        return self._add(If(inputs[0], inputs[1], inputs[2]), inputs)
+
+    def add_tuple(self, *fields: Expr) -> Tuple:
+        inputs = [self._operand(each) for each in fields]
+        return self._add(Tuple(inputs), inputs)
 
     def add_field(self, node: Expr, index: int) -> TupleGetItem:
         """Take one of the results of a node that has several."""
-        field = TupleGetItem(self._operand(node), index)
-        self._add(field, [field.tuple_value])
-        return field
+        whole = self._operand(node)
+        return self._add(TupleGetItem(whole, index), [whole])
 
     def set_attributes(self, call: Call, **attrs: Any) -> Call:
         if not isinstance(call, Call) or not isinstance(call.op, Op):
@@ -154,17 +225,18 @@ class Editor:
         self._replace(call, new)
         return new
 
-    def set_argument(self, call: Call, index: int, node: Expr) -> Call:
-        """Wire `node` to one of the call's `arguments`. What was there stays, as a loose node if need be."""
+    def set_argument(self, call: Expr, index: int, node: Expr) -> Expr:
+        """Wire `node` to an argument of a call, an `if` or a tuple. What was there stays, loose if need be."""
         args, operand = list(arguments(call)), self._operand(node)
-        if not 0 <= index < len(args):
+        is_missing = isinstance(call, Call) and isinstance(call.op, GlobalVar) and index == len(args)
+        if not (0 <= index < len(args) or is_missing):  # A function may have gained an input since it was called.
             raise WorkbenchError(f"{describe(call)} has no argument {index}")
         if operand in self.draft.dependents(call):
             raise WorkbenchError(f"{describe(node, depth=1)} is computed from this call, so it cannot be its argument")
         self._operand(call)
-        old, args[index] = args[index], operand
-        new = call.replace(args=[Tuple(args)] if _is_packed(call) else args, known_type=None)
-        self._replace(call, new, set_free=[old])
+        old, args[index : index + 1] = args[index : index + 1], [operand]
+        new = with_arguments(call, args)
+        self._replace(call, new, set_free=old)
         return new
 
     def set_input(self, node: Var, name: str, shape: Shape | None, dtype: str = "float32") -> Var:
@@ -178,6 +250,7 @@ class Editor:
         old, new = self.draft.value_of(node), const(value)
         if not isinstance(old, Constant):
             raise WorkbenchError(f"{describe(node)} is not a constant")
+        new = new.replace(provenance=old.provenance, value_name=old.value_name)
         self._replace(old, new)
         return new
 
@@ -197,20 +270,25 @@ class Editor:
         """Turn an input into a constant with the same name, as when trained weights are fixed."""
         draft, constant = self.draft, const(value)
         if node not in draft.inputs:
-            raise WorkbenchError(f"{describe(node)} is not an input of @main")
+            raise WorkbenchError(f"{describe(node)} is not an input of @{draft.name}")
         inputs = tuple(each for each in draft.inputs if each is not node)
         draft = replace(draft, inputs=inputs, lets=((node, constant), *draft.lets))
         self._commit(draft.substituted({node: Var(node.name_hint)}))
         return constant
 
     def delete(self, node: Expr) -> None:
-        """Remove a node, and wire its users to its first argument. With none, its users are removed too."""
+        """Remove a node, and wire its users to its first argument, or an `if`'s to its first branch.
+
+        With no argument, its users are removed too.
+        """
         draft, operand = self.draft, self._operand(node)
         value = draft.value_of(operand)
-        parts = () if isinstance(value, Atom) else arguments(value) if isinstance(value, Call) else operands(value)
+        parts = () if isinstance(value, Atom) else arguments(value)
         gone = {operand} if parts else draft.dependents(operand)
-        users = (each for each in draft.nodes if each in gone and isinstance(each, Call | Tuple))
-        set_free = parts or [part for each in users for part in operands(each) if not isinstance(part, Atom)]
+        if parts and isinstance(value, Call):  # The fields of a call's result go with it.
+            gone |= {each for each in draft.nodes if isinstance(each, TupleGetItem) and each.tuple_value is operand}
+        users = (each for each in draft.nodes if each in gone and isinstance(each, Call | Tuple | If))
+        set_free = parts or [part for each in users for part in arguments(each) if not isinstance(part, Atom)]
         draft = replace(
             draft,
             inputs=tuple(each for each in draft.inputs if each not in gone),
@@ -218,7 +296,7 @@ class Editor:
             outputs=tuple(each for each in draft.outputs if parts or each not in gone),
             loose=tuple(each for each in (*draft.loose, *set_free) if each not in gone and self._is_in_reach(each)),
         )
-        self._commit(draft.substituted({operand: parts[0]}) if parts else draft)
+        self._commit(draft.substituted(dict.fromkeys(gone, parts[isinstance(value, If)])) if parts else draft)
 
     def set_outputs(self, nodes: Sequence[Expr]) -> None:
         """Choose the result: one node, or several as a tuple. The former outputs stay as loose nodes."""
@@ -229,27 +307,46 @@ class Editor:
         return (self.draft.variable_of(node) or node) in self.draft.outputs
 
     def is_usable(self, node: Expr) -> bool:
-        """Whether a new node may take this one: it is in `main`, and uses no variable of an inner scope."""
+        """Whether a new node may take this one: it is in the open function, and uses no variable of an inner scope."""
         return node in self.draft.nodes and self._is_in_reach(node)
 
-    def _listing(self) -> Listing:
-        return listing(self.draft.shown, show_types=False)
-
-    def _add(self, node: Expr, inputs: list[Expr]) -> None:
+    def _add(self, node: Node, inputs: list[Expr]) -> Node:
         """A new node takes the place of an output that it uses, so that a chain needs no choosing of outputs."""
-        draft = self.draft
-        outputs = draft.outputs
+        draft = replace(self.draft, loose=(*self.draft.loose, node))
+        outputs: tuple[Expr, ...] = draft.outputs
         if all(isinstance(draft.value_of(each), Atom) for each in outputs) and len(outputs) <= 1:
             outputs = (node,)
         elif used := [at for at, each in enumerate(outputs) if each in inputs]:
             outputs = tuple(node if at == used[0] else each for at, each in enumerate(outputs) if at not in used[1:])
-        self._commit(replace(draft, outputs=outputs, loose=(*draft.loose, node)))
+        draft, as_output = draft.tidied(), replace(draft, outputs=outputs).tidied()
+        is_declared = draft.source[draft.name].ret_type is not None
+        self._push(draft if is_declared and _type_error(as_output) and not _type_error(draft) else as_output)
+        return node
 
     def _replace(self, old: Expr, new: Expr, set_free: Sequence[Expr] = ()) -> None:
-        draft = self.draft.substituted({old: new})
+        # A tensor type that was written on a let, as in a saved text, would contradict a change of shape.
+        changed = self.draft.dependents(old)
+        fixed = [var for var, _ in self.draft.lets if var in changed and isinstance(var.type_annotation, TensorType)]
+        opened = {var: var.replace(type_annotation=None, known_type=None) for var in fixed if var is not old}
+        draft = self.draft.substituted({**opened, old: new})
         if new not in draft.nodes and draft.source.contents() == self.draft.source.contents():
             raise _not_here(old)
         self._commit(replace(draft, loose=(*draft.loose, *set_free)))
+
+    def _other_than_main(self) -> str:
+        if self.draft.name == "main":
+            raise WorkbenchError("@main must stay, under that name")
+        return self.draft.name
+
+    def _references_to(self, name: str, draft: Draft | None = None) -> list[GlobalVar]:
+        terms = (term for each in (draft or self.draft).shown.functions.values() for term in post_order(each))
+        return [term for term in terms if isinstance(term, GlobalVar) and term.name_hint == name]
+
+    def _new_function_name(self, name: str, own: str = "") -> str:
+        name = name.strip().removeprefix("@")
+        if not name or (name in self.draft.source.functions and name != own):
+            raise WorkbenchError(f"the name {name} is taken" if name else "a name cannot be empty")
+        return name
 
     def _operand(self, node: Expr) -> Expr:
         """How a new node must refer to `node`: by its variable, if it has one."""
@@ -274,21 +371,23 @@ class Editor:
         self._push(draft.tidied())
 
     def _push(self, draft: Draft) -> None:
+        self._append(replace(self.revision, draft=draft, is_edited=True))
+
+    def _append(self, revision: Revision) -> None:
         self._position += 1
-        self._history[self._position :] = [draft]
+        self._history[self._position :] = [revision]
 
 
-def arguments(call: Call) -> Sequence[Expr]:
-    """A call's arguments, with those of `concatenate` and its like taken out of their tuple."""
-    return operands(call.args[0]) if _is_packed(call) else call.args
-
-
-def _is_packed(call: Call) -> bool:
-    return isinstance(call.op, Op) and takes_tuple(call.op) and len(call.args) == 1 and isinstance(call.args[0], Tuple)
+def _type_error(draft: Draft) -> TypeCheckError | None:
+    try:
+        infer_types(draft.shown)
+    except TypeCheckError as error:
+        return error
+    return None
 
 
 def _not_here(node: Expr) -> WorkbenchError:
-    return WorkbenchError(f"{describe(node)} is not in @main, or an edit has since replaced it")
+    return WorkbenchError(f"{describe(node)} is not in the open function, or an edit has since replaced it")
 
 
 def _with_open_lets(module: IRModule) -> IRModule:
@@ -301,4 +400,4 @@ def _with_open_lets(module: IRModule) -> IRModule:
         for name, value in draft.lets
         if name.type_annotation == value.known_type and not isinstance(value, Function)
     ]
-    return draft.substituted({each: each.replace(type_annotation=None) for each in inferred}).module
+    return draft.substituted({each: each.replace(type_annotation=None) for each in inferred}).saved

@@ -6,6 +6,7 @@ from typing import Any
 from workbench.errors import WorkbenchError
 from workbench.ir import Array, Attrs, Fusion, Op, TensorType, Type, all_ops
 from workbench.op.result_type import result_type
+from workbench.widgets.builder.recipes import STRUCTURES, summary
 from workbench.widgets.forms import make_tensor
 
 _COMMON = ("nn.dense", "nn.bias_add", "nn.relu", "nn.softmax", "nn.conv2d", "add", "multiply", "reshape", "sum")
@@ -20,11 +21,9 @@ def operator_palette() -> list[dict[str, Any]]:
         if op.name != "opaque" and _family(op) != "packed"  # Only the importer and the VM's passes can make these.
     ]
     first = {name: rank for rank, name in enumerate(_COMMON)}
-    return sorted(entries, key=lambda entry: (first.get(entry["name"], len(first)), entry["family"]))
-
-
-def summary(op: Op) -> str:
-    return op.definition.doc.partition("\n")[0].replace("`", "")
+    entries.sort(key=lambda entry: (first.get(entry["name"], len(first)), entry["family"]))
+    structures = [{"name": name, "family": "structure", "doc": doc} for name, doc in STRUCTURES.items()]
+    return [*entries[: len(first)], *structures, *entries[len(first) :]]
 
 
 def fitting_weights(op: Op, attrs: Attrs, given: Sequence[Type], seed: int) -> Array:

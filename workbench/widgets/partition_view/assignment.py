@@ -10,6 +10,7 @@ from workbench.analysis.cost import op_calls
 from workbench.backends import VM, Backend, Hybrid, Interpreter, OnnxRuntime, Restricted
 from workbench.backends.backend import labelled
 from workbench.backends.layout import Layout
+from workbench.backends.stand_in import stand_ins
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Fusion, Op, Program
 
@@ -18,12 +19,13 @@ class Assignment:
     """A call goes to the first backend that has its operator ticked and supports it.
 
     At first, each backend has all that it supports ticked. A `Restricted` one can be given more, up to what the
-    backend inside it supports. By default the heavy operators are split from the rest.
+    backend inside it supports. By default the heavy operators are split from the rest,
+    unless the program has TVM's annotations, which then place it.
     """
 
     def __init__(self, program: Program, backends: Iterable[Backend | str] | None = None) -> None:
         self.module = infer_types(program)
-        self.backends = labelled(_default_backends() if backends is None else backends)
+        self.backends = labelled(_default_backends(self.module) if backends is None else backends)
         self.calls: dict[str, list[Call]] = {}
         """By the name of their operator."""
         for name in reachable_functions(self.module, ["main"]):
@@ -79,10 +81,12 @@ def _unrestricted(backend: Backend) -> Backend:
     return backend
 
 
-def _default_backends() -> list[Backend]:
+def _default_backends(program: Program) -> list[Backend]:
     def is_heavy(call: Call) -> bool:
         return isinstance(call.op, Op) and call.op.fusion is Fusion.OUT_ELEMENTWISE_FUSABLE
 
+    if annotated := stand_ins(program):
+        return [VM(), *annotated]
     if find_spec("onnxruntime"):
         return [Restricted(OnnxRuntime(), is_heavy), VM(), Interpreter()]
     return [Restricted(VM(), is_heavy), Interpreter()]

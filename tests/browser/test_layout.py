@@ -1,0 +1,42 @@
+"""Widgets on a laptop, with the file browser open."""
+
+import pytest
+from playwright.sync_api import expect
+
+from workbench.widgets.lab import shipped_notebooks
+
+MODEL = repr(str(shipped_notebooks() / "data" / "resnet.onnx"))
+# Each widget's cell, the click that fills it, and what that brings into sight.
+WIDGETS = {
+    "builder": (f"Builder({MODEL})", "nn.conv2d", ".wb-slot"),
+    "vm": (f"VMPanel({MODEL})", "Profile", ".wb-profile td"),
+    "partition": (f"PartitionView({MODEL})", "Run", ".wb-good:not(:empty)"),
+    "workbench": (f"Workbench({MODEL})", "Zoom out", ".wb-card"),
+}
+CUT_OFF = """(frame) => {
+  const box = frame.getBoundingClientRect();
+  const controls = frame.querySelectorAll(":is(.wb-toolbar, .wb-pane-bar) :is(button, select, input)");
+  return [...controls].filter((each) => {
+    const { left, right, width } = each.getBoundingClientRect();
+    const bar = each.closest(".wb-toolbar, .wb-pane-bar").getBoundingClientRect();
+    return width > 0 && (width < 12 || left < bar.left || right > Math.min(bar.right, box.right) + 1);
+  }).map((each) => each.ariaLabel ?? each.textContent);
+}"""
+
+
+@pytest.mark.parametrize("name", WIDGETS)
+def test_every_control_is_in_reach_and_the_graph_has_room(lab, name):
+    cell, press, landmark = WIDGETS[name]
+    nb = lab.open(f"from workbench.widgets import *\n{cell}")
+    output = nb.page.locator(".jp-OutputArea-output").first
+    output.get_by_role("button", name=press, exact=True).first.click()
+    expect(output.locator(landmark).first).to_be_visible()
+    for theme in ("light", "dark"):
+        nb.theme(theme)
+        for width in (900, 1280):
+            nb.resize(width, 1000, has_file_browser=True)
+            nb.screenshot(f"{name}-{width}-{theme}", output)
+            assert output.evaluate(CUT_OFF) == []
+            expect(output.get_by_role("button", name="PNG")).to_be_visible()
+            graph = output.locator(".wb-canvas").bounding_box()
+            assert graph["width"] >= 250 and graph["height"] >= 200
