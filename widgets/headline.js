@@ -83,7 +83,7 @@ export function changeGroups(ui, moves) {
   const readReason = () => {
     const step = stepOf(ui);
     const { kind, reason } = step.groups[groupIndex(step)] ?? {};
-    return reason && reason !== step.verdict?.reason ? { kind, reason } : null;
+    return reason && !step.verdict?.reason.includes(reason) ? { kind, reason } : null;
   };
   const why = live(ui, el("p", { class: "wb-why" }), ["_step"], readReason, (group) => {
     const { tone, word } = verdictOf(group?.kind);

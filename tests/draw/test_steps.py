@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.draw.programs import HOSTILE_NAME, chain, epsilon_trace, residual_chain, titles
+from tests.draw.programs import HOSTILE_NAME, chain, epsilon_trace, one_wrong_of_many, residual_chain, titles
 from workbench.debug import Trace
 from workbench.draw import StepView, html_report, text_diff
 from workbench.draw.steps.evidence import compare_values
@@ -149,3 +149,24 @@ def test_identical_changes_are_one_group():
         ("add → exp", [0, 2, 4]),
         ("add removed", [1, 3]),
     ]
+
+
+def test_operators_that_change_places_are_compared_by_what_they_give_together():
+    before, after = (
+        wb.parse(f"def @main(%x: Tensor[(4), float32]) {{ tanh(exp(%x) + {middle}) }}")
+        for middle in ("nn.relu(%x - 1f) * -2f", "nn.relu((%x - 1f) * -2f)")
+    )
+    verdict = wb.compare(before, after)
+    (compared,) = [each for each in verdict.partings if each.after is not None]
+    shifted = verdict.counterexample["x"] - 1
+    assert (compared.node.op_name, compared.counterpart.op_name) == ("multiply", "nn.relu")
+    np.testing.assert_array_equal(compared.before, np.maximum(shifted, 0) * -2)
+    np.testing.assert_array_equal(compared.after, np.maximum(shifted * -2, 0))
+
+
+def test_a_folded_card_that_holds_the_culprit_counts_its_other_edits():
+    step = one_wrong_of_many().steps[0]
+    assert step.verdict.bad
+    view = StepView(step)
+    view.before.focus([])
+    assert "✕ culprit, 11 more edits" in view.before.svg()

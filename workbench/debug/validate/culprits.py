@@ -69,6 +69,8 @@ class CulpritSearch:
             groups = [[node] for node in lost] or [[node] for node in self._flow.nodes if node in self._edited]
         groups.sort(key=lambda group: max(lost.get(node, _NEVER) for node in group))
         independent = groups[:1] + [group for group in groups[1:] if self._is_independent(group, lost)]
+        for group in independent:
+            group += [user for user in lost if user not in group and self._changed_places(user, group)]
         return [
             self._parting(node, group)
             for group in independent[:_MOST_FAULTS]
@@ -84,6 +86,15 @@ class CulpritSearch:
         sources = {source for node in group for source in self._sources(node)}.difference(group)
         is_plain = all(node in self._old and getattr(node, "op_name", None) for node in group)
         return is_plain and not any(source in lost or source in self._arguments for source in sources)
+
+    def _changed_places(self, user: Expr, group: list[Expr]) -> bool:
+        """Whether it read a node of the group, and now comes before that operator, so that neither value survives."""
+        passed = {getattr(each, "op_name", None) for each in self._sources(user) if each in group} - {None}
+        twin = self._diff.matching.get(user)
+        return any(
+            reader not in self._diff.inverse and getattr(reader, "op_name", None) in passed
+            for reader, _ in (self._after_flow.users.get(twin, ()) if twin else ())
+        )
 
     def _chosen(self, group: list[Expr], tolerance: float) -> list[Expr]:
         """The few nodes of a group that are nearest to its fault."""

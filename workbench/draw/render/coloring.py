@@ -198,11 +198,19 @@ def _apply_marks(scene: Scene, painted: Paint, marks: Mapping[Expr, Mark]) -> No
         part, under = scene.parts[id_], painted.of(id_)
         first = max(found, key=lambda mark: (mark.ring, bool(mark.badge)))
         badge = first.badge
-        is_counted = len(found) > 1 or badge.startswith(("+", "−", "~"))  # Or a whole layer would seem removed.
-        if isinstance(part, Group) and part.kind in ("layer", "gap", "library") and is_counted and not first.ring:
-            badges = Counter(mark.badge.lstrip("+−~ ") for mark in found if mark.badge)
-            if len(badges) <= 3:
-                badge = ", ".join(f"{count:,} {name}" for name, count in badges.items())
-            else:
-                badge = f"{len(found):,} marked"
+        if isinstance(part, Group) and part.kind in ("layer", "gap", "library"):
+            badge = _folded_badge(first, found)
         painted.marks[id_] = Mark(first.tone or under.tone, badge or under.badge, first.note, first.ring)
+
+
+def _folded_badge(first: Mark, found: list[Mark]) -> str:
+    """Edits are always counted, or a whole layer would seem to be removed."""
+    edits = sum(mark.badge.startswith(("+", "−", "~")) for mark in found)
+    if first.ring:
+        return first.badge.partition(",")[0] + (f", {count_text(edits, 'more edit')}" if edits else "")
+    if len(found) == 1 and not edits:
+        return first.badge
+    badges = Counter(mark.badge.lstrip("+−~ ") for mark in found if mark.badge)
+    if len(badges) > 3:
+        return f"{len(found):,} marked"
+    return ", ".join(f"{count:,} {name}" for name, count in badges.items())
