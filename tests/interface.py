@@ -1,4 +1,4 @@
-"""The public interface, as lines of text. `python -m tests.interface` adds what is new to the released list."""
+"""The public interface, as lines of text. `python -m tests.interface` adds what is new to the list, for a release."""
 
 import ast
 import importlib
