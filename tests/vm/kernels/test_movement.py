@@ -136,6 +136,19 @@ def test_other_rearrangements(rng, build_call):
     check(rng, build_call, tensor(rng, (2, 8, 6, 4)))
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("coordinates", ["half_pixel", "tf_crop_and_resize"])
+def test_resizing_any_axes(rng, mode, coordinates):
+    region = np.float32([0.1, -0.2, 0.8, 1.1] if "crop" in coordinates else [])
+    for target, dtype in [(np.float32([2.5, 0.6]), "float32"), (np.int64([3, 11]), "float16")]:
+        attrs = {"mode": mode, "coordinate_transformation_mode": coordinates, "axes": [0, -1], "antialias": True}
+
+        def resize(x, target=target, attrs=attrs):
+            return op("dyn.image.resize")(x, wb.const(target), wb.const(region), **attrs)
+
+        check(rng, resize, tensor(rng, (4, 3, 9), dtype))
+
+
 @pytest.mark.parametrize(
     "build_call",
     [

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -88,16 +89,38 @@ def _filter_weights(gap: Array, mode: str, alpha: float) -> Any:
     return np.where(gap <= 1, near, np.where(gap < 2, far, 0))
 
 
-def _filtered(data: Array, positions: Array, mode: str, alpha: float, stretch: float, exclude_outside: bool) -> Any:
-    """The last axis sampled at `positions`, by a filter that is `stretch` times its usual width."""
-    reach, last = math.ceil((1 if mode == "linear" else 2) * stretch), data.shape[-1] - 1
+def _filter_taps(old: int, positions: Array, mode: str, alpha: float, stretch: float, exclude_outside: bool) -> Any:
+    """For a filter that is `stretch` times its usual width."""
+    reach, last = math.ceil((1 if mode == "linear" else 2) * stretch), old - 1
     neighbours = np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
     weights = _filter_weights(np.abs(neighbours - positions[:, None]) / stretch, mode, alpha)
     if exclude_outside:
         weights = weights * ((neighbours >= 0) & (neighbours <= last))
-    weights = (weights / weights.sum(1, keepdims=True)).astype(np.result_type(data.dtype, np.float32))
-    sources = neighbours.clip(0, last).astype(np.int64)
-    return sum(data[..., sources[:, tap]] * weights[:, tap] for tap in range(2 * reach))
+    return neighbours.clip(0, last).astype(np.int64), weights / weights.sum(1, keepdims=True)
+
+
+def resize_taps(shape: Sequence[int], target: Array, roi: Array, attrs: Any) -> Iterator[tuple[int, Array, Any, Any]]:
+    """Each axis that changes, with the (output, tap) positions that it reads, their weights, and what is cropped.
+
+    The nearest has None for weights. Without a region, nothing is cropped, which is None too.
+    """
+    resized, coordinates = axes_of(attrs.axes or range(len(shape)), len(shape)), attrs.coordinate_transformation_mode
+    is_cropping, old_sizes = coordinates == "tf_crop_and_resize", [shape[axis] for axis in resized]
+    by_scale = target.dtype.kind == "f"
+    sizes, scales = _new_sizes(old_sizes, target.ravel().tolist(), by_scale, attrs.keep_aspect_ratio_policy)
+    regions = roi.reshape(2, -1).T if is_cropping else np.zeros((len(resized), 2))
+    for axis, old, new, scale, region in zip(resized, old_sizes, sizes, scales, regions, strict=True):
+        scale = scale or max(new, 1) / max(old, 1)
+        if scale == 1 and new == old and not is_cropping:
+            continue
+        positions = _source_positions(old, new, scale, coordinates, region)
+        if attrs.mode == "nearest":
+            # A position that is whole or half in exact arithmetic must not round the other way.
+            taps = _ROUNDING[attrs.nearest_mode](positions.round(5)).clip(0, old - 1).astype(np.int64)[:, None], None
+        else:
+            stretch = max(1 / scale, 1) if attrs.antialias else 1
+            taps = _filter_taps(old, positions, attrs.mode, attrs.cubic_coeff_a, stretch, attrs.exclude_outside)
+        yield axis, *taps, (positions < 0) | (positions > old - 1) if is_cropping else None
 
 
 @register("dyn.image.resize", _resize_type, may_fail=lambda attrs, data, target, roi: target.value is None)
@@ -117,25 +140,16 @@ def resize(
     extrapolation_value: float = 0.0,
 ) -> Array:
     """ONNX's Resize. `target` holds scales if it is of floats, and otherwise sizes."""
-    resized, dtype = axes_of(axes or range(data.ndim), data.ndim), data.dtype
-    is_cropping = coordinate_transformation_mode == "tf_crop_and_resize"
-    old_sizes = [data.shape[axis] for axis in resized]
-    sizes, scales = _new_sizes(old_sizes, target.ravel().tolist(), target.dtype.kind == "f", keep_aspect_ratio_policy)
-    regions = roi.reshape(2, -1).T if is_cropping else np.zeros((len(resized), 2))
-    for axis, old, new, scale, region in zip(resized, old_sizes, sizes, scales, regions, strict=True):
-        scale = scale or max(new, 1) / max(old, 1)
-        if scale == 1 and new == old and not is_cropping:
-            continue
-        positions = _source_positions(old, new, scale, coordinate_transformation_mode, region)
+    attrs, dtype = SimpleNamespace(**locals()), data.dtype
+    for axis, sources, weights, outside in resize_taps(data.shape, target, roi, attrs):
         rows = np.moveaxis(data, axis, -1)
-        if mode == "nearest":
-            # A position that is whole or half in exact arithmetic must not round the other way.
-            rows = rows[..., _ROUNDING[nearest_mode](positions.round(5)).clip(0, old - 1).astype(np.int64)]
+        if weights is None:
+            rows = rows[..., sources[:, 0]]
         else:
-            stretch = max(1 / scale, 1) if antialias else 1
-            rows = _filtered(rows, positions, mode, cubic_coeff_a, stretch, exclude_outside)
-        if is_cropping:
-            rows[..., (positions < 0) | (positions > old - 1)] = extrapolation_value
+            weights = weights.astype(np.result_type(rows.dtype, np.float32))
+            rows = sum(rows[..., sources[:, tap]] * weights[:, tap] for tap in range(sources.shape[1]))
+        if outside is not None:
+            rows[..., outside] = extrapolation_value
         data = np.moveaxis(rows, -1, axis)
     return convert(data, dtype)
 

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import numpy as np
 
-from workbench.ir import FLOAT_DTYPES, Array, Call, Constant, Expr, Function, IRModule, get_op
+from workbench.ir import DTYPES, FLOAT_DTYPES, Array, Call, Constant, Expr, Function, IRModule, get_op
 from workbench.op import packed
 from workbench.op.window import SPATIAL_LETTERS, both_sides, layout_order
 from workbench.transform.manager import FunctionPass, PassContext
@@ -48,8 +48,9 @@ class _Packer:
 
     def pack(self, old: Any, new: Any) -> Any:
         self._integers.note(old, new)
-        if isinstance(old, Call) and old.op_name == "argwhere" and (type_ := ranked_type(old.args[0])) and type_.rank:
-            return _counted_argwhere(new.args[0])
+        if getattr(old, "op_name", None) == "argwhere":
+            type_ = ranked_type(old.args[0])
+            return _counted_argwhere(new.args[0]) if type_ and type_.rank and type_.dtype in DTYPES else new
         if is_convolution(old):
             return self._convolution(old, new)
         if _has_constant_weight(old, "nn.dense", "nn.matmul", "matmul") and new.args[1].data.ndim == 2:

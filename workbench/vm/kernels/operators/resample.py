@@ -1,16 +1,18 @@
-"""Nearest and linear resizing, one axis at a time, from positions that are worked out while planning."""
+"""Resizing, one axis at a time, from positions that are worked out while planning."""
 
+import functools
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from workbench.numerics.dtypes import is_float
-from workbench.op.linear import working_dtype
-from workbench.vm.kernels.lazy import Tensor, size
+from workbench.op.onnx.interpolation import resize_taps
+from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.operators.indexing import pick
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require
+from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
 
+_MOST_TAPS = 16  # Each is a gathered copy.
 _ROUNDINGS = {
     "floor": lambda x: np.floor(x + 1e-5),
     "ceil": lambda x: np.ceil(x - 1e-5),
@@ -56,11 +58,34 @@ def _resample(site: Site, data: Tensor, method: str, mode: str, rounding: str) -
         if method == "nearest_neighbor":
             data = pick(graph, data, axis, _ROUNDINGS[rounding](positions).clip(0, last))
             continue
-        data, below = graph.cast(data, working_dtype(data.dtype)), np.floor(positions)
-        terms = []
-        for neighbours in (below, below + 1):
-            weights = graph.schedule.table(1 - np.abs(neighbours - positions.astype(np.float64)), data.dtype)
-            values = pick(graph, data, axis, neighbours.clip(0, last))
-            terms.append(graph.apply("multiply", values, along(graph, weights, axis, len(site.shape))))
-        data = graph.apply("add", *terms)
+        neighbours = np.floor(positions)[:, None] + np.arange(2)
+        data = _weighted(graph, data, axis, neighbours.clip(0, last), 1 - np.abs(neighbours - positions[:, None]))
     return graph.cast(data, site.dtype)
+
+
+@lowers("dyn.image.resize")
+def _resize_any_axes(site: Site, data: Tensor, target: Tensor, roi: Tensor) -> Tensor:
+    is_plain = site.attrs.mode == "nearest" and site.attrs.coordinate_transformation_mode != "tf_crop_and_resize"
+    require(size(data) and (is_plain or is_float(site.dtype)))
+    graph, known = site.graph, (np.array(site.contents[1], target.dtype), np.array(site.contents[2], roi.dtype))
+    for axis, sources, weights, outside in resize_taps(data.shape, *known, site.attrs):
+        require(sources.shape[1] <= _MOST_TAPS)
+        data = (
+            pick(graph, data, axis, sources[:, 0])
+            if weights is None
+            else _weighted(graph, data, axis, sources, weights)
+        )
+        if outside is not None:
+            is_outside = along(graph, graph.schedule.table(outside, "bool"), axis, len(site.shape))
+            filler = graph.scalar(site.attrs.extrapolation_value, data.dtype)
+            data = graph.apply("where", is_outside, filler, data, dtype=data.dtype)
+    return graph.cast(data, site.dtype)
+
+
+def _weighted(graph: Graph, data: Tensor, axis: int, sources: NDArray[Any], weights: NDArray[Any]) -> Tensor:
+    """Sums along an axis, in the working dtype. The two arrays are (output, tap)."""
+    data, terms = widened(graph, data), []
+    for positions, factors in zip(sources.T, weights.T, strict=True):
+        spread = along(graph, graph.schedule.table(factors, data.dtype), axis, len(data.shape))
+        terms.append(graph.apply("multiply", pick(graph, data, axis, positions), spread))
+    return functools.reduce(functools.partial(graph.apply, "add"), terms)
