@@ -51,7 +51,8 @@ function toolbar(ui) {
   const redo = button("Redo", () => ui.call("redo"), { title: "Redo (Ctrl+Shift+Z)" });
   const run = button("Run", () => ui.call("run"), { primary: true, title: "Run on random inputs" });
   const [status, scope] = [el("span", { class: "wb-build-status wb-ellipsis", role: "status" }), el("span")];
-  ui.watch("_program", ({ canUndo, canRedo, isEmpty, error, type, functions, function: open }) => {
+  ui.watch("_program", ({ canUndo, canRedo, isEmpty, error, types, functions, function: open }) => {
+    const type = types[open];
     // They only look disabled, since an edit that would enable them may be on its way.
     undo.setAttribute("aria-disabled", String(!canUndo));
     redo.setAttribute("aria-disabled", String(!canRedo));

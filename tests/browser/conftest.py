@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.browser.firefox import Firefox
 from tests.browser.harness import Lab, Server, WatchedPage
 
 
@@ -18,25 +19,18 @@ def find_browser(*names):
 
 
 @pytest.fixture(scope="session")
-def playwright():
-    with sync_playwright() as playwright:
-        yield playwright
-
-
-@pytest.fixture(scope="session")
-def chromium(playwright):
+def chromium():
     path = find_browser("chromium", "chromium-browser")
-    browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-    yield browser
-    browser.close()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+        yield browser
+        browser.close()
 
 
 @pytest.fixture
-def firefox(playwright):
-    """This channel drives an unpatched Firefox, through WebDriver BiDi."""
-    browser = playwright.firefox.launch(channel="moz-firefox", executable_path=find_browser("firefox-esr", "firefox"))
-    yield browser
-    browser.close()
+def firefox(tmp_path):
+    with Firefox(find_browser("firefox-esr", "firefox"), tmp_path) as browser:
+        yield browser
 
 
 @pytest.fixture(scope="session")

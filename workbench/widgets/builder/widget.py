@@ -294,7 +294,10 @@ class Builder(Widget):
                 "isEmpty": not (draft.variables or draft.outputs or draft.loose) and len(draft.source.functions) == 1,
                 # Without its place, which is in a text that may since have been edited: the node is marked instead.
                 "error": ": ".join(filter(None, [error.message.splitlines()[0], error.detail])) if error else "",
-                "type": str(getattr(drawing.graph.type_of(draft.shown["main"]), "ret_type", "")),
+                "types": {
+                    name: str(getattr(drawing.graph.type_of(function), "ret_type", ""))
+                    for name, function in draft.shown.functions.items()
+                },
             }
             # An error in another function is only pointed out, so that the next node still goes into this one.
             self._edit(drawing.selection if selection or drawing.selection in draft.nodes else None)
