@@ -134,7 +134,16 @@ class GraphPane {
     const stage = el("div", { class: "wb-stage" }, canvas, controls, this.legend);
     this.element = el("div", { class: "wb-pane", "data-pane": name }, bar, stage);
 
-    const resizing = new ResizeObserver(() => (this.viewport.isMoved ? this.#showSelected() : this.open()));
+    let widths = { widget: 0, canvas: 0 };
+    const resizing = new ResizeObserver(() => {
+      const now = { widget: ui.root.clientWidth, canvas: canvas.clientWidth };
+      if (!now.canvas) return;
+      // The middle stays the middle as the window changes, but nothing moves as a side panel opens.
+      if (widths.widget && now.widget !== widths.widget) this.viewport.shift((now.canvas - widths.canvas) / 2, 0);
+      widths = now;
+      if (this.viewport.isMoved) this.#showSelected();
+      else this.open();
+    });
     resizing.observe(canvas);
     ui.onDispose(() => resizing.disconnect());
     // One message may change both traits, and the new selection belongs to the new picture.

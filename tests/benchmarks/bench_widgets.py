@@ -1,14 +1,17 @@
 """The widgets' first paint and the stepper's moves, timed in a real JupyterLab with the `chromium` on PATH.
 
-First paint runs from starting the cell to the first card on the screen, with the module or trace already made. A move
-runs from a click on "Next pass" to the new graphs. "At once" clicks without a pause, while verdicts are being
-computed; "after a pause" first lets the background work finish. MiniLM (Xenova/all-MiniLM-L6-v2) needs huggingface_hub.
+First paint runs from starting the cell to the first card on the screen, with the module or trace already made. A widget
+is ready once it has its controls and has answered a click on a node, and complete once it has its text, its bytecode
+or its regions, which for a large program are made in the background. A move runs from a click on "Next pass" to the
+new graphs. "At once" clicks without a pause, while verdicts are being computed; "after a pause" first lets the
+background work finish. MiniLM (Xenova/all-MiniLM-L6-v2) needs huggingface_hub.
 """
 
 import shutil
 import statistics
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
@@ -21,6 +24,14 @@ MODELS = {
     "transformer_20k": "wb.transform.InferType()(wb.testing.transformer.get_net(541))",
 }
 TRACE = "trace = wb.trace(module, wb.transform.default_pipeline())"
+IDLE = "document.querySelector('.wb[aria-busy=false]')"
+SELECT_A_NODE = "document.querySelector('.wb-canvas').dispatchEvent(new KeyboardEvent('keydown', {key: 'ArrowDown'}))"
+COMPLETE = {
+    "GraphView": ".wb-card",
+    "Builder": ".wb-text-pane",
+    "VMPanel": ".wb-instruction",
+    "PartitionView": ".wb-totals b",
+}
 
 _TIMED = """async ([start, isDone]) => {
   const frame = () => new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
@@ -55,7 +66,7 @@ def moves(notebook, with_pause):
             notebook.run("stepper._checker and stepper._checker.join()")
         notebook.settle()
         start = """document.querySelector('[aria-label="Next pass"]').click()"""
-        times.append(notebook.page.evaluate(_TIMED, [start, "document.querySelector('.wb[aria-busy=false]')"]))
+        times.append(notebook.page.evaluate(_TIMED, [start, IDLE]))
     return f"median {statistics.median(times):.2f} s, worst {max(times):.2f} s"
 
 
@@ -63,10 +74,15 @@ def measure(lab, name):
     imports = "import workbench as wb\nfrom workbench.widgets import *"
     notebook = lab.open(f"{imports}\nmodule = {MODELS[name]}\n{TRACE}")
     print(name)
-    for widget in ("GraphView", "Builder", "VMPanel", "PartitionView"):
+    for widget, landmark in COMPLETE.items():
         painted = first_paint(notebook, f"{widget}(module)")
-        ready = painted + notebook.page.evaluate(_TIMED, ["", "document.querySelector('.wb[aria-busy=false]')"])
-        print(f"  {widget + ', first paint':27}{painted:.2f} s, ready after {ready:.2f} s")
+        began = time.perf_counter() - painted
+        notebook.page.wait_for_function(f"{IDLE} && !document.querySelector('.wb-preview')")
+        notebook.page.evaluate(_TIMED, [SELECT_A_NODE, IDLE])
+        ready = time.perf_counter() - began
+        notebook.page.wait_for_function(f"{IDLE} && document.querySelector('{landmark}')")
+        later = f"ready after {ready:.2f} s, complete after {time.perf_counter() - began:.2f} s"
+        print(f"  {widget + ', first paint':27}{painted:.2f} s, {later}", flush=True)
     print(f"  PassStepper, first paint   {first_paint(notebook, '(stepper := PassStepper(trace))'):.2f} s")
     notebook.run("stepper.go_to(0)")
     print(f"  one step, at once          {moves(notebook, with_pause=False)}")

@@ -13,6 +13,7 @@ WIDGETS = {
     "partition": (f"PartitionView({MODEL})", "Run", ".wb-good:not(:empty)"),
     "workbench": (f"Workbench({MODEL})", "Zoom out", ".wb-card"),
 }
+BOXES = "(cards) => cards.map((card) => card.getBoundingClientRect().toJSON())"
 CUT_OFF = """(frame) => {
   const box = frame.getBoundingClientRect();
   const controls = frame.querySelectorAll(":is(.wb-toolbar, .wb-pane-bar) :is(button, select, input)");
@@ -39,4 +40,6 @@ def test_every_control_is_in_reach_and_the_graph_has_room(lab, name):
             assert output.evaluate(CUT_OFF) == []
             expect(output.get_by_role("button", name="PNG")).to_be_visible()
             graph = output.locator(".wb-canvas").bounding_box()
+            middles = [card["x"] + card["width"] / 2 for card in output.locator(".wb-card").evaluate_all(BOXES)]
+            assert any(graph["x"] < middle < graph["x"] + graph["width"] for middle in middles)
             assert graph["width"] >= 250 and graph["height"] >= 200

@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import wraps
 from typing import Any, ClassVar, TypeVar, overload
 
 import anywidget
@@ -51,17 +52,7 @@ def action(method: Any = None, /, *, busy: str = "") -> Any:
     return mark(method) if method else mark
 
 
-class _OpensWhenBuilt(traitlets.MetaHasTraits):
-    """The browser may draw a widget before it has taken any update, so the first state that it gets must be whole."""
-
-    def __call__(cls, *args: Any, **options: Any) -> Any:
-        widget = super().__call__(*args, **options)
-        widget._id = widget._model_id = uuid.uuid4().hex
-        widget.open()
-        return widget
-
-
-class Widget(anywidget.AnyWidget, metaclass=_OpensWhenBuilt):
+class Widget(anywidget.AnyWidget):
     """A subclass names its `script` and `styles`, which are files in the `widgets` folder."""
 
     script: ClassVar[str]
@@ -77,6 +68,20 @@ class Widget(anywidget.AnyWidget, metaclass=_OpensWhenBuilt):
     _is_previewing = traitlets.Bool(False).tag(sync=True)
     _needs_polling = traitlets.Bool(False).tag(sync=True)
     _opening: tuple[str, Callable[[], None]] | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """The browser may draw a widget before it has taken any update, so it is opened only once it is whole."""
+        super().__init_subclass__(**options)
+        build = cls.__init__
+
+        @wraps(build)
+        def build_and_open(self: Widget, *args: Any, **named: Any) -> None:
+            build(self, *args, **named)
+            if type(self) is cls:
+                self._id = self._model_id = uuid.uuid4().hex
+                self.open()
+
+        cls.__init__ = build_and_open  # type: ignore[method-assign]
 
     def __init__(self, **traits: Any) -> None:
         self._esm, self._css = linked_script(self.script), page_styles(*self.styles)

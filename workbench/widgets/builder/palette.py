@@ -10,6 +10,7 @@ from workbench.widgets.builder.recipes import STRUCTURES, summary
 from workbench.widgets.forms import make_tensor
 
 _COMMON = ("nn.dense", "nn.bias_add", "nn.relu", "nn.softmax", "nn.conv2d", "add", "multiply", "reshape", "sum")
+_RARE_FAMILIES = ("annotation", "qnn", "vision", "onnx")
 _NEW_FEATURES = 8
 
 
@@ -21,7 +22,9 @@ def operator_palette() -> list[dict[str, Any]]:
         if op.name != "opaque" and _family(op) != "packed"  # Only the importer and the VM's passes can make these.
     ]
     first = {name: rank for rank, name in enumerate(_COMMON)}
-    entries.sort(key=lambda entry: (first.get(entry["name"], len(first)), entry["family"]))
+    entries.sort(
+        key=lambda entry: (first.get(entry["name"], len(first)), entry["family"] in _RARE_FAMILIES, entry["family"])
+    )
     structures = [{"name": name, "family": "structure", "doc": doc} for name, doc in STRUCTURES.items()]
     return [*entries[: len(first)], *structures, *entries[len(first) :]]
 
