@@ -150,3 +150,19 @@ def test_a_mutant_that_changes_a_result_is_never_cleared(stack, data):
     inputs = list(np.random.default_rng(1).standard_normal((2, 3, 3), "float32"))
     assume(not np.allclose(*(wb.run(each, inputs, "interpreter") for each in (before, after)), rtol=1e-4, atol=1e-6))
     assert wb.compare(before, after).kind == "differs"
+
+
+def test_inputs_are_steered_into_a_narrow_band():
+    inside = "let %m = mean(tanh(%x) + %x * 0.3f); where(logical_and(%m > 3.1f, %m < 3.11f), %x, %y)"
+    assert wb.compare(floats(inside), floats("%y")).kind == "differs"
+
+
+def test_integers_that_move_into_a_narrower_type_wrap():
+    narrow = 'cast(cast(%x, dtype="int32") * 1000, dtype="int64")'
+    assert wb.compare(floats("%x * 1000i64", dtype="int64"), floats(narrow, dtype="int64")).kind == "differs"
+
+
+def test_a_node_that_now_computes_in_a_narrower_type_is_blamed_for_its_overflow():
+    wide = 'let %w = cast(%x, dtype="float32"); cast(sqrt(mean(%w * %w)), dtype="float16")'
+    before, after = floats(wide, dtype="float16"), floats("sqrt(mean(%x * %x))", dtype="float16")
+    assert names(wb.compare(before, after, [np.full((2, 3), 300, "float16")] * 2).culprits) == ["multiply"]

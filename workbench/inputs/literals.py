@@ -71,8 +71,10 @@ def _in_attributes(call: Call) -> Iterator[Literal]:
 
 
 def _first_lost_by_cast(call: Call) -> list[int]:
-    """The smallest integer that a cast of integers to floats rounds."""
+    """The smallest integer that a cast rounds or wraps."""
     if call.op_name not in ("cast", "cast_like"):
         return []
     source, target = (getattr(each.known_type, "dtype", "") for each in (call.args[0], call))
+    if is_integer(source) and is_integer(target) and element_type(target).highest < element_type(source).highest:
+        return [int(element_type(target).highest) + 1]
     return [int(2 / element_type(target).epsilon) + 1] if is_integer(source) and is_float(target) else []

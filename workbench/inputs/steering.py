@@ -1,7 +1,7 @@
 """Searching for inputs that reach a place which no input has reached, such as the far side of a threshold."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +9,13 @@ import numpy as np
 from workbench.inputs.roles import Role
 from workbench.interpreter.values import Value
 from workbench.ir import Array, Call, Expr
+from workbench.numerics.comparison import magnitude
 from workbench.numerics.dtypes import element_type, is_float, is_integer
 
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "maximum", "minimum")
 _EQUALITIES = ("equal", "not_equal")
+_CONNECTIVES = ("logical_and", "logical_or")
+_BARELY = 1e-4
 _FEW_ELEMENTS = 8
 
 
@@ -23,6 +26,8 @@ class Threshold(NamedTuple):
     side: int
     bound: float | None = None
     """None if the second operand is the bound."""
+    is_barely: bool = False
+    """Whether it must be only just past the bound, so as to fall in a narrow band that starts there."""
 
     def distance(self, args: Sequence[Value]) -> float:
         """How far the nearest element is from this outcome. Negative once one has it."""
@@ -31,10 +36,13 @@ class Threshold(NamedTuple):
             margins = np.asarray(margins)[np.isfinite(margins)]
         if not margins.size:
             return math.inf
+        if self.is_barely:
+            step = 1 if is_integer(args[0].dtype) else _BARELY * max(1, magnitude(args[1]))
+            return float(np.abs(margins - self.side * step).min()) - step / 2
         return float((-self.side * margins).min()) if self.side else float(np.abs(margins).min()) or -1.0
 
 
-def thresholds_of(node: Expr) -> list[Threshold]:
+def thresholds_of(node: Expr, users: Iterable[Expr]) -> list[Threshold]:
     if not isinstance(node, Call) or not node.args:
         return []
     dtype = getattr(node.args[0].known_type, "dtype", "")
@@ -47,7 +55,8 @@ def thresholds_of(node: Expr) -> list[Threshold]:
         bounds = [0.0]
     elif node.op_name == "clip":
         bounds = [node.attrs.a_min, node.attrs.a_max]
-    return [Threshold(node, side, bound) for bound in bounds for side in (1, -1)]
+    ways = [False, True] if any(getattr(user, "op_name", None) in _CONNECTIVES for user in users) else [False]
+    return [Threshold(node, side, bound, is_barely) for is_barely in ways for bound in bounds for side in (1, -1)]
 
 
 def steer(

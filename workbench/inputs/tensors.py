@@ -30,6 +30,7 @@ _INTEGERS: dict[str, Sequence[int]] = {
     "tiny": [-1, 1],
     "nonzero": [*range(-20, 0), *range(1, 21)],
 }
+_NARROWER_WIDTHS = (7, 8, 15, 16, 24, 31, 32)  # Arithmetic that moved into a narrower type wraps or rounds there.
 _TEXTS = ("a", "word", "Two words", "", "naïve", "1.5")
 
 
@@ -111,7 +112,8 @@ def _integers(
     elif style in ("highest", "lowest"):
         pool = [highest if style == "highest" else lowest]
     elif style == "extreme":
-        pool = [lowest, lowest + 1, -1, 0, 1, highest - 1, highest]
+        edges = [sign * 2**bits + 1 for bits in _NARROWER_WIDTHS for sign in (1, -1)]
+        pool = [*[lowest, lowest + 1, -1, 0, 1, highest - 1, highest] * 2, *edges]
     else:
         pool = list(_INTEGERS.get(style, range(-9, 10)))
     fitting = [number for number in pool if lowest <= number <= highest] or [highest]

@@ -60,8 +60,10 @@ class Diff:
 
     @cached_property
     def edited(self) -> tuple[Collection[Expr], Collection[Expr]]:
-        """Of each side, the nodes that are gone or new, and then those that changed."""
-        olds, news = ([pair[side] for pair in self.changed] for side in (0, 1))
+        """Of each side, the nodes that are gone or new, then those that changed, if only in their dtype."""
+        pairs = ((old, self.matching[old]) for old in self._before.flow.nodes if old in self.matching)
+        retyped = [pair for pair in pairs if len({getattr(each.known_type, "dtype", None) for each in pair}) > 1]
+        olds, news = ([pair[side] for pair in (*self.changed, *retyped)] for side in (0, 1))
         return dict.fromkeys([*self.removed, *olds]), dict.fromkeys([*self.added, *news])
 
     @cached_property

@@ -102,12 +102,22 @@ class CulpritSearch:
             group = [node for node in group if not self._is_only_moved(node, tolerance)] or group
         kept = [index for index, node in enumerate(group) if node in self._diff.matching]
         if len(group) > _MOST_CULPRITS:
+            if overflowing := self._overflowing(group):
+                return [overflowing]
             if suspect := self._explaining_node(group):
                 return list(dict.fromkeys([suspect, group[-1]]))
             if 2 * len(kept) <= len(group):  # It was replaced as a whole, and where it starts says nothing.
                 return group[-_MOST_CULPRITS:]
         # Once two nodes that are both there diverge, whatever else was changed after them only inherits it.
         return group[: kept[1] if len(kept) > 1 else None][-_MOST_CULPRITS:]
+
+    def _overflowing(self, group: list[Expr]) -> Expr | None:
+        """The one that stands for the first node of `after` to overflow, if it is finite itself."""
+        first = next((node for node, values in self._new.items() if values and not _is_finite(values[0][1])), None)
+        name = getattr(first, "op_name", None)
+        alike = [node for node in group if name and getattr(node, "op_name", None) == name and self._old.get(node)]
+        alike.sort(key=lambda node: self._diff.matching.get(node) is not first)
+        return next((node for node in alike if _is_finite(self._old[node][0][1])), None)
 
     def _explaining_node(self, group: list[Expr]) -> Expr | None:
         """The one which, left out or given another constant, moves `before`'s result the way that `after`'s is off."""
@@ -292,6 +302,10 @@ def _changes_of(node: Expr, evaluate: Callable[[Call, list[Value]], Value]) -> I
                     node, [*args[:index], other, *args[index + 1 :]]
                 )
             )
+
+
+def _is_finite(value: Value) -> bool:
+    return all(np.isfinite(each).all() for each in tensors_in(value) if is_float(each.dtype))
 
 
 def _fingerprint(array: Array) -> float:

@@ -30,14 +30,16 @@ class Reach:
         for _ in range(_HOPS):
             near += frontier
             operands = (port.source for node in frontier for port in flow.operands.get(node, ()))
-            users = (user for node in frontier for user, _ in flow.users.get(node, ()))
-            frontier = list(dict.fromkeys([*operands, *users]).keys() - set(near)) if len(near) < 256 else []
+            readers = (user for node in frontier for user, _ in flow.users.get(node, ()))
+            frontier = list(dict.fromkeys([*operands, *readers]).keys() - set(near)) if len(near) < 256 else []
             frontier.sort(key=lambda node: pair.before.position.get(node, -1))
         nodes = [
             node for node in dict.fromkeys(near) if node not in pair.before.derived and node not in pair.after.derived
         ]
+        users = {**flow.users, **pair.after.flow.users}
+        self._of_call = {node: thresholds_of(node, (user for user, _ in users.get(node, ()))) for node in nodes}
         self._nearest: dict[Threshold, list[tuple[float, Sample]]] = {
-            each: [] for node in nodes for each in thresholds_of(node)
+            each: [] for thresholds in self._of_call.values() for each in thresholds
         }
         """For each outcome that is not reached yet, the ordinary sample and the sample that came nearest to it."""
 
@@ -77,7 +79,7 @@ class Reach:
         return min(distances)
 
     def _note(self, sample: Sample, call: Expr, result: Value, args: list[Value]) -> Value:
-        for threshold in (each for each in thresholds_of(call) if each in self._nearest):
+        for threshold in (each for each in self._of_call[call] if each in self._nearest):
             distance, nearest = threshold.distance(args), self._nearest[threshold]
             if distance < 0:
                 del self._nearest[threshold]
