@@ -16,7 +16,6 @@ import tempfile
 import time
 
 import numpy as np
-import onnxruntime
 
 import workbench as wb
 from tests.benchmarks import machine_limits
@@ -28,6 +27,9 @@ HEADINGS = ("threads", "ours, ms", "ONNX Runtime", "OpenVINO", "ratio", "arithme
 
 
 def onnx_runtime(model, inputs, threads):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])

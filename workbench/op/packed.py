@@ -20,10 +20,11 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.ir import FLOAT_DTYPES, Array, Attrs, Dim, Fusion, Ints, Op, TensorType, product
+from workbench.numerics.dtypes import element_type
 from workbench.op.convolution import convolve
 from workbench.op.define import register
 from workbench.op.linear import accumulating
-from workbench.op.relations import agree, listed_dims, require, require_rank
+from workbench.op.relations import agree, listed_dims, require, require_dtype, require_rank
 from workbench.op.window import Window
 
 Encoding = Literal["plain", "bfloat16", "int8", "int16", "blocks2", "blocks4", "blocks8"]
@@ -210,3 +211,14 @@ def argwhere(condition: Array, count: Array) -> Array:
     """The first `count` rows of `argwhere`, filled out with zeros."""
     found = np.argwhere(condition)[: count.item()]
     return np.pad(found, [(0, count.item() - len(found)), (0, 0)])
+
+
+def _float32_type(attrs: Attrs, data: TensorType) -> TensorType:
+    require_dtype(data, ("float32",))
+    return TensorType(data.shape, data.dtype)
+
+
+@register("packed.round_bfloat16", _float32_type, fusion=Fusion.ELEMENTWISE)
+def round_bfloat16(data: Array) -> Array:
+    """The nearest bfloat16, kept as a float32."""
+    return data.astype(element_type("bfloat16").storage).astype(np.float32)

@@ -7,6 +7,7 @@ from workbench.vm.passes.pack_weights import PackWeights
 from workbench.vm.passes.recognize_layer_norm import RecognizeLayerNorm
 from workbench.vm.passes.recognize_quantization import RecognizeQuantization
 from workbench.vm.passes.recognize_repeat import RecognizeRepeat
+from workbench.vm.passes.widen_bfloat16 import WidenBfloat16
 from workbench.vm.passes.winograd import WinogradConvolutions
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "RecognizeLayerNorm",
     "RecognizeQuantization",
     "RecognizeRepeat",
+    "WidenBfloat16",
     "WinogradConvolutions",
     "lowering_pipeline",
 ]
@@ -24,4 +26,12 @@ __all__ = [
 def lowering_pipeline(winograd: bool = True) -> list[Pass]:
     """What the VM runs after the default pipeline. Without `winograd`, every convolution is direct."""
     convolutions = [WinogradConvolutions()] if winograd else []
-    return [RecognizeLayerNorm(), RecognizeRepeat(), ChannelsLast(), *convolutions, PackWeights(), FuseKernels()]
+    return [
+        RecognizeLayerNorm(),
+        RecognizeRepeat(),
+        WidenBfloat16(),
+        ChannelsLast(),
+        *convolutions,
+        PackWeights(),
+        FuseKernels(),
+    ]

@@ -35,7 +35,7 @@ class ChannelsLast(FunctionPass):
     is_exact = False  # Sums are taken in another order.
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        return rewrite_unfused(function, _Layouts().convert)
+        return rewrite_unfused(function, _LAYOUT_ATTRIBUTE, _Layouts().convert)
 
 
 class _Layouts:

@@ -17,10 +17,10 @@ from workbench.ir import (
 from workbench.transform.manager import FunctionPass, PassContext
 from workbench.transform.outline import outline_groups
 from workbench.vm.kernels.operators import POINTWISE
-from workbench.vm.passes.kinds import PER_CHANNEL, POOLS, REDUCTIONS, RESHAPES, fused_parts, ranked_type
+from workbench.vm.passes.kinds import PER_CHANNEL, POOLS, REDUCTIONS, RESHAPES, fused_parts, mentions, ranked_type
 
 _LARGEST_GROUP = 64
-_LONGEST_FORMULA = 6  # On either side of attention's softmax.
+_LONGEST_FORMULA = 10  # On either side of attention's softmax.
 _MATMULS = ("matmul", "nn.matmul", "nn.batch_matmul")
 
 
@@ -109,7 +109,9 @@ def _groups(function: Function) -> list[list[Expr]]:
     for term in order:
         for child in term.children():
             users[child].add(term)
-    attention = {part for term in order for part in _attention_behind(term)}
+    attention = (
+        {part for term in order for part in _attention_behind(term)} if mentions(function, ["nn.softmax"]) else ()
+    )
     groups: list[list[Expr]] = []
     operand_loop: dict[Any, _Loop] = {}  # For each grouped node, the loop that its operands may join.
     for term in reversed(order):

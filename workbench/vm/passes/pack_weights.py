@@ -18,6 +18,7 @@ from workbench.vm.runtime.memory import aligned
 from workbench.vm.target import current_target
 
 _CONVOLUTIONS = ("nn.conv1d", "nn.conv2d", "nn.conv3d")
+_PRODUCTS = ("nn.dense", "nn.matmul", "matmul")
 
 _made: WeakKeyDictionary[Constant, WeakValueDictionary[object, Any]] = WeakKeyDictionary()
 _operands: WeakKeyDictionary[Constant, Operands] = WeakKeyDictionary()
@@ -32,7 +33,7 @@ class PackWeights(FunctionPass):
     is_exact = False  # Sums are taken in another order.
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        return rewrite_unfused(function, _Packer().pack)
+        return rewrite_unfused(function, (*_CONVOLUTIONS, *_PRODUCTS, "nn.dense_nbits", "argwhere"), _Packer().pack)
 
 
 class _Packed(NamedTuple):
@@ -53,7 +54,7 @@ class _Packer:
             return _counted_argwhere(new.args[0]) if type_ and type_.rank and type_.dtype in DTYPES else new
         if is_convolution(old):
             return self._convolution(old, new)
-        if _has_constant_weight(old, "nn.dense", "nn.matmul", "matmul") and new.args[1].data.ndim == 2:
+        if _has_constant_weight(old, *_PRODUCTS) and new.args[1].data.ndim == 2:
             return self._product(old, new)
         if _has_constant_weight(old, "nn.dense_nbits") and all(isinstance(each, Constant) for each in new.args[2:]):
             return self._block_product(new)

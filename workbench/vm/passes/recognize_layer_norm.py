@@ -18,7 +18,7 @@ class RecognizeLayerNorm(FunctionPass):
     is_exact = False
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        return rewrite_unfused(function, lambda old, new: _layer_norm(new) or new)
+        return rewrite_unfused(function, ["mean"], lambda old, new: _layer_norm(new) or new)
 
 
 def _number(expr: Any) -> float | None:

@@ -28,9 +28,7 @@ class RecognizeQuantization(FunctionPass):
     is_exact = False  # Scales are applied in another order.
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        if not any(isinstance(term, Constant) and term.checked_type.dtype in _CODES for term in post_order(function)):  # type: ignore[attr-defined]
-            return function
-        return rewrite_unfused(function, lambda old, new: _recognized(old, new) or new)
+        return rewrite_unfused(function, _CODES, lambda old, new: _recognized(old, new) or new)
 
 
 class _Quantized(NamedTuple):

@@ -17,7 +17,7 @@ class RecognizeRepeat(FunctionPass):
     """
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        return rewrite_unfused(function, lambda old, new: _repeat(old, new) or new)
+        return rewrite_unfused(function, _BROADCASTS, lambda old, new: _repeat(old, new) or new)
 
 
 def _source(merged: Any) -> tuple[Any, ...]:

@@ -36,7 +36,7 @@ class WinogradConvolutions(FunctionPass):
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
         made: dict[object, list[Constant]] = {}  # So that a shared weight stays shared.
-        return rewrite_unfused(function, functools.partial(_winograd, made))
+        return rewrite_unfused(function, ["nn.conv2d"], functools.partial(_winograd, made))
 
 
 def _winograd(made: dict[object, list[Constant]], old: Any, new: Any) -> Any:

@@ -101,6 +101,7 @@ _FLOAT: dict[str, Emitter] = _ANY | {
     "erf": maths.erf,
     "tanh": maths.tanh,
     "sigmoid": maths.sigmoid,
+    "packed.round_bfloat16": maths.round_bfloat16,
     "round_even": lambda x: x.intrinsic("rint"),
     **{name: functools.partial(maths.libm, name) for name in _LIBM},
     "isnan": lambda x: x.differs(x),

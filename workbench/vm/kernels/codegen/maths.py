@@ -88,6 +88,11 @@ def tanh(x: Value) -> Value:
     return _saturating(x, 9.02, _TANH_NUMERATOR, _TANH_DENOMINATOR) if x.dtype == "float32" else libm("tanh", x)
 
 
+def round_bfloat16(x: Value) -> Value:
+    bits = x.bits_as("uint32")
+    return ((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).bits_as("float32").unless(x.differs(x), x)
+
+
 def maximum(left: Value, right: Value) -> Value:
     """A NaN on either side wins, as in NumPy."""
     larger = left.at_least(right)
