@@ -69,7 +69,17 @@ from workbench.limits import limits
 
 if _typing.TYPE_CHECKING:
     from workbench import backends, debug, draw, formats, prelude, testing, vm, widgets
-    from workbench.debug import assert_same_program, compare, fuzz, load_trace, onnx_pass, optimizers, reduce, trace
+    from workbench.debug import (
+        assert_same_program,
+        compare,
+        fuzz,
+        fx_pass,
+        load_trace,
+        onnx_pass,
+        optimizers,
+        reduce,
+        trace,
+    )
     from workbench.formats import parse
     from workbench.formats import parse as fromtext
     from workbench.formats.onnx import from_onnx, to_onnx
@@ -91,6 +101,7 @@ _LAZY = {
     "fromtext": "formats:parse",
     "from_torch": "formats.torch:from_torch",
     "fuzz": "debug:fuzz",
+    "fx_pass": "debug:fx_pass",
     "load_trace": "debug:load_trace",
     "onnx_pass": "debug:onnx_pass",
     "optimizers": "debug.optimizers:",
@@ -174,6 +185,7 @@ __all__ = [
     "from_torch",
     "fromtext",
     "fuzz",
+    "fx_pass",
     "limits",
     "load",
     "load_trace",

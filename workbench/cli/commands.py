@@ -16,8 +16,9 @@ from workbench.cli.inputs import parse_value, read_inputs, read_samples
 from workbench.cli.naming import find_passes
 from workbench.cli.options import PATH
 from workbench.debug import optimizers
+from workbench.debug.frontend import frontend_for
 from workbench.debug.tracing.loading import holds_trace
-from workbench.errors import WorkbenchError
+from workbench.errors import PassError, WorkbenchError
 from workbench.formats.atomic import InputFiles, check_not_input, write_text
 from workbench.formats.tensors import sample_paths, write_tensors
 from workbench.interpreter.values import show_value
@@ -134,7 +135,7 @@ def run(
 @main.command()
 @click.argument("file", type=PATH)
 @options.passes
-@click.option("--optimizer", type=click.Choice(sorted(optimizers.NAMES)), help="Step through an ONNX optimiser.")
+@click.option("--optimizer", type=click.Choice(sorted(optimizers.NAMES)), help="Step through an outside optimiser.")
 @options.checking
 @options.setup
 def trace(
@@ -153,7 +154,7 @@ def trace(
     if passes and optimizer:
         raise click.UsageError("give --passes or --optimizer, not both")
     if not holds_trace(file):
-        steps = optimizers.NAMES[optimizer]() if optimizer else find_passes(passes or "default")
+        steps = optimizers.NAMES[optimizer]() if optimizer else find_passes(passes or "default", file)
         traced = debug.trace(file, steps, tolerance=tolerance)
     elif passes or optimizer:
         raise click.UsageError(f"{file} is a trace already, so its passes can neither be chosen nor run again")
@@ -219,7 +220,13 @@ def _check_outputs(*paths: Path | None) -> None:
 
 
 def _load(file: Path, dims: dict[str, int], passes: str | None) -> IRModule:
-    steps = find_passes(passes or "")  # First, since their files may register operators that the program uses.
+    steps = find_passes(passes or "", file)  # First, since their files may register operators that the program uses.
+    if steps and not dims and getattr(steps[0], "frontend", None) == frontend_for(file).name:
+        traced = debug.trace(file, steps)  # They get the user's own program, and not an export of our module.
+        last, after = traced.steps[-1], traced.snapshots[-1]
+        if problem := (last.event.failure and last.event.failure.reason) or after.read_error or after.type_error:
+            raise PassError(f"{last.name} left no program: {problem}")
+        return last.after
     return transform.Sequential(steps)(api.load(file, dims or None))
 
 

@@ -11,15 +11,17 @@ from typing import Any
 
 from workbench import debug, transform
 from workbench.debug import optimizers
+from workbench.debug.frontend import frontend_for
 from workbench.debug.tracing.trace import flat_passes
 from workbench.errors import PassError
 from workbench.formats.atomic import note_input
 from workbench.transform.catalogue import find_pass, is_pass, with_options
 
 
-def find_passes(names: str) -> list[transform.Pass]:
+def find_passes(names: str, file: Path | None = None) -> list[transform.Pass]:
+    """`file` holds the program, whose format says what a plain function works on."""
     texts = re.split(r",(?![^{}]*\})", names)  # Not at the commas between a pass's options.
-    return flat_passes([_find_pass(text.strip()) for text in texts if text.strip()])
+    return flat_passes([_find_pass(text.strip(), file) for text in texts if text.strip()])
 
 
 def import_code(place: str) -> dict[str, Any]:
@@ -40,7 +42,7 @@ def _run_once(file: Path) -> dict[str, Any]:
     return runpy.run_path(str(file))
 
 
-def _find_pass(text: str) -> Any:
+def _find_pass(text: str, file: Path | None) -> Any:
     written = re.fullmatch(r"([^{}]+?)\s*(?:\{([^{}]*)\})?", text)
     if not written:
         raise PassError(f"cannot read {text}; write a pass as NAME or as NAME{{option=value}}")
@@ -48,7 +50,7 @@ def _find_pass(text: str) -> Any:
     tool, _, step = name.partition(".")
     if tool in optimizers.NAMES and ":" not in name:
         return optimizers.NAMES[tool](step or None, **options)
-    found = _named(name)
+    found = _named(name, file)
     if is_pass(found):
         return with_options(found, options)
     if options:
@@ -56,18 +58,20 @@ def _find_pass(text: str) -> Any:
     return found
 
 
-def _named(name: str) -> Any:
+def _named(name: str, file: Path | None) -> Any:
     if ":" in name:
-        return _users_pass(*name.rpartition(":")[::2])
+        return _users_pass(*name.rpartition(":")[::2], file)
     return transform.default_pipeline() if name == "default" else find_pass(name)
 
 
-def _users_pass(place: str, name: str) -> Any:
-    """A pass, a class or list of them, or else a function on ONNX models."""
+def _users_pass(place: str, name: str, file: Path | None) -> Any:
+    """A pass, a class or list of them, or else a function on the file's own kind of program or on ONNX models."""
     found = import_code(place).get(name)
     if found is None:
         raise PassError(f"{place} does not define {name}")
-    return debug.onnx_pass(found) if callable(found) and not is_pass(found) else found
+    if is_pass(found) or not callable(found):
+        return found
+    return (file and frontend_for(file).as_pass(found)) or debug.onnx_pass(found)
 
 
 def _parse_options(name: str, text: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from workbench.debug.diff.differences import Diff
 from workbench.debug.diff.regions import Region
 from workbench.debug.frontends.onnx.passes import onnx_pass
+from workbench.debug.frontends.torch.passes import fx_pass
 from workbench.debug.fuzzing import fuzz
 from workbench.debug.reduction.case import ReducedCase, reduce
 from workbench.debug.tracing.loading import load_trace
@@ -24,6 +25,7 @@ __all__ = [
     "assert_same_program",
     "compare",
     "fuzz",
+    "fx_pass",
     "load_trace",
     "onnx_pass",
     "reduce",

@@ -14,7 +14,7 @@ from workbench.errors import WorkbenchError
 from workbench.inputs.generator import input_names
 from workbench.inputs.literals import Literal
 from workbench.interpreter.values import Value
-from workbench.ir import Expr, IRModule
+from workbench.ir import Constant, Expr, IRModule
 from workbench.ir.node import Node
 from workbench.transform import Pass
 
@@ -30,6 +30,7 @@ Subject: TypeAlias = Any
 # Asked in this order. The last takes every file that no other claims.
 _FRONTENDS = {
     "ONNX": "workbench.debug.frontends.onnx.frontend:OnnxFrontend",
+    "PyTorch": "workbench.debug.frontends.torch.frontend:TorchFrontend",
     "Relay": "workbench.debug.frontends.relay.frontend:RelayFrontend",
 }
 
@@ -38,6 +39,17 @@ class Artefact(Node):
     """The user's own program, as its front end keeps it. It is immutable, and is saved with a trace."""
 
     frontend: ClassVar[str]
+
+
+class Write(NamedTuple):
+    """An input, or some state of its own, that a program writes to. Its last value counts as a result."""
+
+    place: int | str
+    """The position of the input, or the name of the state."""
+    first: int | Constant
+    """What it holds before the call: an input, by position, or a constant."""
+    is_made: bool = True
+    """False if it is listed only since another program makes it."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +62,8 @@ class Convention:
     defaults: Sequence[str] = ()
     """Further inputs, which a caller may leave out. The module holds them as constants."""
     is_by_name: bool = False
+    writes: Sequence[Write] = ()
+    """Their last values end the results: first those of inputs in order, and then those of state by name."""
 
 
 class Outcome(Enum):
@@ -99,6 +113,10 @@ class Frontend:
         """For a pass of this format that follows one of another."""
         raise WorkbenchError(f"a program cannot be turned into a {self.name} one")
 
+    def as_pass(self, function: Callable[..., Any]) -> Pass | None:
+        """Of a plain function on the format's own programs, if it has any."""
+        return None
+
     def restore(self, snapshot: "Snapshot") -> Any:
         """A copy of the user's own program, as their own library holds it. None if there is only the module."""
         return None
@@ -116,6 +134,10 @@ class Frontend:
     ) -> tuple["Snapshot", dict[str, Value]]:
         """The same program with a parameter for each of these `defaults` of its convention, and their values."""
         return snapshot, {}
+
+    def example(self, snapshot: "Snapshot") -> Mapping[str, Value] | None:
+        """Inputs that came with the program. They are tried if the user gives none."""
+        return None
 
     def literals(self, snapshot: "Snapshot") -> Iterable[Literal]:
         """The thresholds, keys and texts that the module does not show."""
@@ -228,6 +250,11 @@ def frontend_for(subject: Subject) -> Frontend:
             return frontend
     formats = ", ".join(each.name for each in frontends())
     raise WorkbenchError(f"a program is a path, or an object of one of {formats}, not a {type(subject).__name__}")
+
+
+def is_foreign(subject: Subject) -> bool:
+    """Whether it is a program as another library holds it."""
+    return any(each.recognises(subject) for each in frontends() if each is not module_frontend())
 
 
 def as_subject(subject: Subject) -> Subject:

@@ -1,5 +1,7 @@
 """One short line for a node, for messages and labels. The printer gives whole programs."""
 
+from pathlib import PureWindowsPath
+
 from workbench.ir.adt import Clause, Constructor, Match, PatternConstructor, PatternTuple, PatternVar, PatternWildcard
 from workbench.ir.expr import (
     Call,
@@ -76,5 +78,8 @@ def _describe(term: object, depth: int) -> str:
 
 
 def source_of(node: Expr) -> str:
-    """The ONNX nodes or the line that `node` came from, or nothing."""
+    """The model's nodes or the line that `node` came from, or nothing. With both, it has the layer path too."""
+    if node.origin and node.span:
+        layer = f" in {'.'.join(node.scope)}" if node.scope else ""
+        return f"{', '.join(node.origin)}{layer}, {PureWindowsPath(node.span.source.name).name}:{node.span.line}"
     return ", ".join(node.origin) or (f"line {node.span.line}" if node.span else "")

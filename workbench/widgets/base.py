@@ -13,6 +13,8 @@ import anywidget
 import traitlets
 
 from workbench.api import load
+from workbench.debug.frontend import is_foreign
+from workbench.debug.snapshot import Snapshot
 from workbench.draw import Drawing
 from workbench.draw.render.assets import linked_script
 from workbench.draw.render.svg import page_styles
@@ -29,8 +31,10 @@ _OVERTAKEN = "the program changed just as you clicked, so that click did nothing
 
 
 def read_program(subject: Subject) -> IRModule:
-    """What a widget is given: a module, an expression or a path."""
-    return load(subject) if isinstance(subject, str | os.PathLike) else as_module(subject)
+    """What a widget is given: a module, an expression, a path, or a program that some front end recognises."""
+    if isinstance(subject, str | os.PathLike):
+        return load(subject)
+    return Snapshot.open(subject).module if is_foreign(subject) else as_module(subject)
 
 
 def is_large(program: Program) -> bool:

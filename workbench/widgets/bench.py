@@ -11,6 +11,7 @@ from typing import Any
 import ipywidgets
 import traitlets
 
+from workbench.debug.frontend import is_foreign
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import InputFiles
 from workbench.formats.files import save_module
@@ -210,4 +211,6 @@ class _Bar(UploadingWidget):
 def _as_project(program: Program | str | os.PathLike[str] | None) -> Project:
     if isinstance(program, str | os.PathLike):
         return Project.open([program])
+    if is_foreign(program):
+        return Project.of_model(program)
     return Project("program", IRModule() if program is None else as_module(program).snapshot())

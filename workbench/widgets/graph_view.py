@@ -6,11 +6,11 @@ from typing import Any
 
 import traitlets
 
-from workbench.api import load
+from workbench.debug.frontend import is_foreign
 from workbench.draw import Drawing, Mark
 from workbench.formats.atomic import InputFiles
 from workbench.ir import Expr, IRModule, Program
-from workbench.widgets.base import Widget
+from workbench.widgets.base import Widget, read_program
 
 
 class GraphView(Widget):
@@ -35,9 +35,9 @@ class GraphView(Widget):
         height: int = 560,
     ) -> None:
         self._files = InputFiles()
-        if isinstance(program, str | os.PathLike):
+        if isinstance(program, str | os.PathLike) or is_foreign(program):
             with self._files:
-                program = load(program)
+                program = read_program(program)
         if not isinstance(program, Drawing):
             program = Drawing(program, color_by=color_by, marks=marks, times=times, errors=errors, layers=layers)
         super().__init__(height=height)

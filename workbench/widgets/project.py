@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.debug import Trace, load_trace, trace
-from workbench.debug.frontend import frontend_for, frontends, module_frontend
+from workbench.debug.frontend import Subject, frontend_for, frontends, module_frontend
 from workbench.debug.tracing.loading import holds_trace, program_suffixes
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.files import load_module
@@ -69,8 +69,13 @@ class Project:
             return cls.of_trace(load_trace(path))
         if frontend_for(path) is module_frontend():  # It may be ill-typed, which a trace cannot start with.
             return cls(path.name, load_module(path))
-        source = trace(path, [])
-        return cls(path.name, source.modules[0], source)
+        return cls.of_model(path)
+
+    @classmethod
+    def of_model(cls, model: Subject) -> "Project":
+        """Of a program in another library's format, or its file."""
+        source = trace(model, [])
+        return cls(source.name, source.modules[0], source)
 
     @classmethod
     def example(cls, title: str) -> "Project":

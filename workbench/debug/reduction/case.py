@@ -79,7 +79,7 @@ class ReducedCase:
         case = case.as_called()
         verdict = self.verdict if case.passes == self.passes else ReducedCase(self.name, case).verdict
         script = case.first.frontend.script(case, verdict) or workbench_script(case)
-        programs = case_files(case)
+        programs = {} if script.holds_programs else case_files(case)
         _prepare_folder(folder, {*programs, "inputs.npz", "repro.py"})
         for name, snapshot in programs.items():
             snapshot.frontend.save(snapshot, folder / name)

@@ -15,6 +15,7 @@ from workbench.debug.validate.native import Oracle, judge_validity
 from workbench.debug.validate.settings import Settings
 from workbench.debug.validate.signature import IncompatibleSignature, align, pair_up
 from workbench.debug.validate.verdict import Cause, Parting, Verdict
+from workbench.debug.validate.writes import with_same_writes
 from workbench.inputs import InputGenerator
 from workbench.ir import Expr, Function, GlobalVar, IRModule, MissingConstant, rewrite
 from workbench.wording import count_text, first_line
@@ -52,6 +53,8 @@ class _Validation:
     def __init__(
         self, before: Snapshot, after: Snapshot, settings: Settings, diff: Callable[[], Diff] | None, notes: list[str]
     ) -> None:
+        if widened := with_same_writes(before, after, notes):
+            (before, after), diff = widened, None
         self._before, self._after, self._settings, self._diff, self._notes = before, after, settings, diff, notes
         self._has_main = "main" in before.module.functions
         if self._has_main and "main" not in after.module.functions:
@@ -176,8 +179,10 @@ def _entered_at(module: IRModule, name: str) -> IRModule:
 
 def _on_overridden_defaults(before: Snapshot, after: Snapshot, settings: Settings) -> Verdict | None:
     """A bad verdict on the two with their defaults as plain inputs, if there is one."""
-    names = before.convention.defaults
-    (old, defaults), (new, _) = (each.frontend.with_defaults_as_inputs(each, names) for each in (before, after))
+    names = [name for name in before.convention.defaults if name in after.convention.defaults]
+    (old, defaults), (new, others) = (each.frontend.with_defaults_as_inputs(each, names) for each in (before, after))
+    if not (defaults and others):
+        return None
     given = [{**defaults, **sample} for sample in settings.given]
     verdict = validate(old, new, replace(settings, given=given))
     by_origin = {node.origin: node for node in before.flow.nodes}

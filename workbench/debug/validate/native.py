@@ -14,6 +14,7 @@ from workbench.debug.validate.comparator import coarsest_unit, float_dtypes
 from workbench.debug.validate.findings import Finding
 from workbench.debug.validate.signature import Pairing
 from workbench.debug.validate.verdict import Cause, Verdict
+from workbench.debug.validate.writes import run_natively
 from workbench.inputs import InputGenerator, NoInputs, Sample
 from workbench.interpreter.probes import is_random
 from workbench.interpreter.rounding import difference_beyond_rounding
@@ -91,11 +92,11 @@ class Oracle:
 
     def _run(self, values: Sequence[Value]) -> tuple[NativeRun, NativeRun | None]:
         """`after` is run only if `before` returns."""
-        old = self.before.frontend.run(self.before, dict(zip(self.before.convention.inputs, values, strict=True)))
+        old = run_natively(self.before, dict(zip(self.before.convention.inputs, values, strict=True)))
         if old.outcome is not Outcome.RETURNS:
             return old, None
         names, places = self.after.convention.inputs, zip(self.pairing.inputs, values, strict=True)
-        new = self.after.frontend.run(self.after, {names[index]: value for index, value in places if index is not None})
+        new = run_natively(self.after, {names[index]: value for index, value in places if index is not None})
         return old, new._replace(result=self.pairing.arranged(new.result)) if new.outcome is Outcome.RETURNS else new
 
     @property

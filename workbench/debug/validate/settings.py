@@ -38,6 +38,7 @@ class Settings:
 def settings_for(first: Snapshot, inputs: Samples, tolerance: float | None) -> Settings:
     if tolerance is not None and not (isinstance(tolerance, int | float) and tolerance >= 0):
         raise WorkbenchError(f"the tolerance must be a number that is not negative, not {tolerance!r}")
+    inputs = first.frontend.example(first) if inputs is None else inputs
     return Settings([] if inputs is None else _samples(first, inputs), tolerance)
 
 

@@ -37,8 +37,8 @@ from workbench.ir import (
 )
 from workbench.wording import reason_of
 
-Weights = dict[tuple[Any, ...], Constant]
-"""By the memory that each lies in. Versions of a program that share this share their constants."""
+Weights = dict[tuple[Any, ...], tuple[Any, Constant]]
+"""By the address of a tensor, which is held so that no other takes it. Versions of a program share these."""
 STATE_PREFIX = "self."
 
 
@@ -60,11 +60,32 @@ def import_program(
     program: FxProgram, weights: Weights | None = None, as_inputs: Mapping[str, Constant] | None = None
 ) -> Imported:
     """`as_inputs` are buffers that become further parameters, named as in `Imported.writes`."""
-    mode = private.fake_mode()
+    mode, weights = private.fake_mode(), {} if weights is None else weights
     with torch.inference_mode(), _quietly():  # In inference mode, composite operators such as `linear` arrive whole.
         arguments, _ = program.fake_arguments(mode)
         with mode:
-            return _Importer(program, mode, {} if weights is None else weights, as_inputs or {}).run(arguments)
+            imported = _Importer(program, mode, weights, as_inputs or {}).run(arguments)
+    tensors = named_tensors(program.module)
+    written = [tensors[name.removeprefix(STATE_PREFIX)] for name, first in imported.writes.items() if first]
+    if program.owns_state or not written:
+        return imported
+    for tensor in written:  # The user's next call of their program would change it under us.
+        tensor.data = tensor.detach().clone()
+    program.owns_state = True
+    return import_program(program, weights, as_inputs)
+
+
+def weight_constant(tensor: Any, name: str | None, weights: Weights) -> Constant:
+    """Over the tensor's own memory, if that is contiguous."""
+    if not is_plain(tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
+        kind = f"{type(tensor).__name__} of {tensor.dtype} with the layout {tensor.layout}"
+        raise FormatError(f"the weight {name} is a {kind}, and not a plain tensor")
+    key = name, tensor.device, tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), tensor.dtype
+    if key not in weights:
+        data = array_of(tensor)
+        data.flags.writeable = False
+        weights[key] = tensor.detach(), Constant(data, value_name=name, provenance=None)
+    return weights[key][1]
 
 
 @contextmanager
@@ -105,7 +126,9 @@ class _Importer:
         outputs = private.tree_leaves(self._graph(self._program.module, arguments, self._unused))
         results = [self._expression(each) for each in outputs if isinstance(each, RESULTS)]
         names = [f"output{index}" for index in range(len(results))]
-        written = {name: place for name, place in sorted(self._places.items()) if place[0].value is not place[1]}
+        order = [*self._program.inputs, *sorted(self._places.keys() - self._program.inputs.keys())]
+        places = {name: self._places[name] for name in order if name in self._places}
+        written = {name: (cell, first) for name, (cell, first) in places.items() if cell.value is not first}
         results += [cell.value for cell, _ in written.values()]
         body = results[0] if len(results) == 1 else typed(Tuple(results))
         for value in reversed(self._unused):  # They are for a pass to remove.
@@ -113,8 +136,6 @@ class _Importer:
         notes = {"output_names": (*names, *written), "graph_name": self._program.name}
         module = infer_types(IRModule({"main": Function([*params, *self._state.values()], body)}, attrs=notes))
         writes = {name: first if isinstance(first, Constant) else None for name, (_, first) in written.items()}
-        for first in filter(None, writes.values()):  # The user's next call of their program would change it.
-            object.__setattr__(first, "data", Constant(np.array(first.data)).data)
         return Imported(module, writes)
 
     def _expression(self, value: Any) -> Expr:
@@ -139,19 +160,9 @@ class _Importer:
         return self._adopted[id(value)][1]
 
     def _weight(self, tensor: Any, name: str | None) -> Any:
-        if not is_plain(tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-            kind = f"{type(tensor).__name__} of {tensor.dtype} with the layout {tensor.layout}"
-            raise FormatError(f"the weight {name} is a {kind}, and not a plain tensor")
-        with private.real_tensors(), building_from(None):
+        with private.real_tensors():
+            value = weight_constant(tensor, name, self._weights)
             strides = torch.empty_like(tensor, device="meta").stride()
-            key = name, tensor.data_ptr(), tuple(tensor.shape), tensor.stride(), tensor.dtype
-            if (value := self._weights.get(key)) is None:
-                data = array_of(tensor)
-                data.flags.writeable = False
-                value = Constant(data, value_name=name)
-                if name and tensor.is_cpu:
-                    vars(value)["tensor"] = tensor  # So that no other tensor takes its address.
-                    self._weights[key] = value
         fake = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype)
         first = self._state.get(f"{STATE_PREFIX}{name}", value)
         self._memory.define(fake, first)

@@ -36,13 +36,17 @@ class SizeRange(NamedTuple):
 
 @dataclass(eq=False)
 class FxProgram:
-    """Nothing changes `module` or writes to its tensors, which may be the user's own."""
+    """Nothing changes its graph, or writes to the memory of its tensors, which may be the user's own."""
 
     module: Any
     placeholders: Sequence[Placeholder]
     sizes: Mapping[str, SizeRange] = field(default_factory=dict)
     example: Mapping[str, Array] | None = None
     name: str = ""
+    owns_state: bool = False
+    """Whether the buffers that it writes to are our own copies."""
+    complaint: str | None = None
+    """What fx finds wrong with the graph, which can then be neither copied nor run."""
 
     @property
     def inputs(self) -> dict[str, TensorType]:

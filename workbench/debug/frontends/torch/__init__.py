@@ -1,0 +1,1 @@
+"""PyTorch programs in the debugger: fx passes, Inductor's steps, and cases that need only torch."""

@@ -1,0 +1,1 @@
+"""Code that needs only torch and NumPy, since it is also copied into `repro.py`."""
