@@ -6,9 +6,10 @@ import pytest
 
 import workbench as wb
 from tests.debug.programs import model, residual_net
+from workbench.debug.frontends.onnx.frontend import OnnxFrontend
 
 
-@pytest.mark.parametrize("tool", wb.optimizers.NAMES)
+@pytest.mark.parametrize("tool", OnnxFrontend.optimizers)
 def test_each_optimiser_is_stepped_through(tool):
     if importlib.util.find_spec(tool) is None:
         pytest.skip(f"needs {tool}")
@@ -70,7 +71,7 @@ def test_onnxruntime_is_stepped_by_rule_and_called_with_the_users_options(tmp_pa
     assert done.stderr.startswith("FAILED: element")
 
 
-@pytest.mark.parametrize("tool", wb.optimizers.NAMES)
+@pytest.mark.parametrize("tool", OnnxFrontend.optimizers)
 def test_an_unknown_option_is_refused(tool):
     pytest.importorskip(tool)
     with pytest.raises(wb.PassError, match="no_such_option"):
