@@ -48,3 +48,11 @@ def test_large_results_are_the_callers_own():
     gc.collect()
     negative += 3
     assert (negative == 2).all() and (flat == -1).all() and (size == 1).all()
+
+
+def test_a_running_total_along_a_given_axis_has_a_kernel():
+    module = wb.parse("def @main(%x: Tensor[(2, 3), int32], %axis: int64) { dyn.cumulative(%x, %axis) }")
+    machine, x = wb.vm.VirtualMachine(wb.vm.compile(module)), np.arange(6, dtype=np.int32).reshape(2, 3)
+    for axis in (0, -1, 0):
+        np.testing.assert_array_equal(machine.invoke("main", x, axis), x.cumsum(axis))
+    assert machine.executable.fallbacks == []

@@ -42,6 +42,10 @@ def largest_result(call: Call) -> int | None:
     return largest_tensor(leaf_types(each.checked_type for each in calls))
 
 
+def _has_kernel_dtypes(types: Iterable[Type]) -> bool:
+    return all(getattr(each, "dtype", "") in DTYPES for each in types)
+
+
 def _waits_only_for_shapes(function: Function) -> bool:
     """Whether a fused function is a straight line of operators with kernels, whose shapes follow from its inputs'."""
 
@@ -52,7 +56,7 @@ def _waits_only_for_shapes(function: Function) -> bool:
                 return False
         elif not isinstance(term, Var | Constant | Tuple | TupleGetItem):
             return isinstance(term, Op)
-        return all(getattr(each, "dtype", "") in DTYPES for each in leaf_types([term.checked_type]))
+        return _has_kernel_dtypes(leaf_types([term.checked_type]))
 
     return all(map(suits, post_order(function.body)))
 
@@ -79,7 +83,10 @@ class SitePlanner:
                 return None
         elif is_static:
             plan = self._plan(call)
-        return Site(call, inputs, outputs, plan, not is_static and call.op_name in LOWERINGS, (None,) * len(outputs))
+        # A `dyn.` operator may know its shapes, and still wait for the contents of an input, such as an axis.
+        waits = plan is None and (call.op_name or "").startswith("dyn.") and _has_kernel_dtypes(inputs + outputs)
+        is_dynamic = (waits or not is_static) and call.op_name in LOWERINGS
+        return Site(call, inputs, outputs, plan, is_dynamic, (None,) * len(outputs))
 
     def _plan(self, call: Call) -> Plan | None:
         key: object = structure_of(call), tuple(each.checked_type for each in (*call.args, call))
