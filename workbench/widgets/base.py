@@ -80,8 +80,9 @@ class Widget(anywidget.AnyWidget):
 
         @wraps(build)
         def build_and_open(self: Widget, *args: Any, **named: Any) -> None:
+            is_outermost = type(self) is cls  # Asked first, since anywidget changes the class as it adds traits.
             build(self, *args, **named)
-            if type(self) is cls:
+            if is_outermost:
                 self._id = self._model_id = uuid.uuid4().hex
                 self.open()
 

@@ -116,7 +116,7 @@ class NodeForms:
             return editor.set_input(node, values["name"], forms.read_shape(values["shape"]), values["dtype"])
         if isinstance(node, Function):
             editor.set_function(values["name"], forms.read_type(values["gives"]))
-            return editor.draft.shown[editor.draft.name]
+            return editor.draft.shown.functions[editor.draft.name]
         if isinstance(node, Constant):
             if values["values"] != _UNCHANGED:
                 return editor.set_constant(node, self._tensor(values))
