@@ -72,6 +72,7 @@ if _typing.TYPE_CHECKING:
     from workbench.debug import (
         assert_same_program,
         compare,
+        compare_backends,
         fuzz,
         fx_pass,
         load_trace,
@@ -92,6 +93,7 @@ __version__ = "0.1.0"
 _LAZY = {
     "backends": "backends:",
     "compare": "debug:compare",
+    "compare_backends": "debug:compare_backends",
     "assert_same_program": "debug:assert_same_program",
     "create_executor": "vm.executor:create_executor",
     "debug": "debug:",
@@ -176,6 +178,7 @@ __all__ = [
     "backends",
     "bind",
     "compare",
+    "compare_backends",
     "const",
     "create_executor",
     "debug",

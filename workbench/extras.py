@@ -1,10 +1,14 @@
 """Importing the optional packages, and what other packages offer by entry point."""
 
 import importlib
+import os
 from functools import cache
 from typing import Any
 
 from workbench.errors import WorkbenchError
+
+# ONNX Runtime uploads usage events unless this is set before it starts. Our child processes inherit it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def import_extra(name: str, extra: str = "optimizers") -> Any:

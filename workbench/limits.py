@@ -55,6 +55,8 @@ class Limits:
     """All the tensors of dynamic shape or in loops that such a run makes. A made-up input gets a sixteenth."""
     layout_seconds: float = 20
     """The time that Graphviz may take over one picture."""
+    tool_seconds: float = 3600
+    """The time that one call of an outside optimiser or runtime may take in its own process."""
 
     def __setattr__(self, name: str, value: float) -> None:
         known = [field.name for field in fields(self)]
@@ -62,7 +64,7 @@ class Limits:
             raise WorkbenchError(f"there is no limit named {name}; the limits are {', '.join(known)}")
         if not (isinstance(value, Real) and 0 <= value < math.inf):
             raise WorkbenchError(f"the limit {name} must be a number that is finite and not negative, not {value!r}")
-        object.__setattr__(self, name, value if name == "layout_seconds" else int(value))
+        object.__setattr__(self, name, value if name.endswith("_seconds") else int(value))
 
     @contextmanager
     def override(self, **values: float) -> Iterator[None]:

@@ -4,6 +4,7 @@ from workbench.backends.backend import Backend, Restricted, create
 from workbench.backends.hybrid import Hybrid
 from workbench.backends.native import VM, Interpreter
 from workbench.backends.onnx_runtime import OnnxRuntime
+from workbench.backends.open_vino import OpenVINO
 from workbench.backends.partition import PartitionRegions
 from workbench.backends.placement import PlaceOperators, backend_of, on_backend
 from workbench.backends.report import RegionMismatch
@@ -14,6 +15,7 @@ __all__ = [
     "Hybrid",
     "Interpreter",
     "OnnxRuntime",
+    "OpenVINO",
     "PartitionRegions",
     "PlaceOperators",
     "RegionMismatch",

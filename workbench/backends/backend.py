@@ -4,11 +4,13 @@ import importlib
 import pkgutil
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from workbench.errors import WorkbenchError
+from workbench.extras import load_plugin, plugin_names
 from workbench.ir import Array, Call, IRModule, get_op
 
 
@@ -19,6 +21,10 @@ class Backend:
     """
 
     name: str = "backend"
+    formats: tuple[str, ...] = ()
+    """The formats, such as `"ONNX"`, whose programs `load` takes whole."""
+    isolate: bool = False
+    """Whether a comparison runs it in another process, where a segfault is only a verdict. It must then pickle."""
     _classes: ClassVar[dict[str, type["Backend"]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -32,6 +38,10 @@ class Backend:
     def compile(self, module: IRModule) -> Callable[..., Any]:
         """A function that takes this backend's tensors for `main`'s parameters, and gives one or a tuple of them."""
         raise NotImplementedError(f"{type(self).__name__} must override compile")
+
+    def load(self, program: Any) -> Callable[..., Any]:
+        """As `compile`, for the user's own program in one of `formats`, such as a `ModelProto`."""
+        raise NotImplementedError(f"{type(self).__name__} names formats, so it must override load")
 
     def to_device(self, array: Array) -> Any:
         return array
@@ -48,13 +58,16 @@ class Backend:
 
 
 def create(name: str, **options: Any) -> Backend:
-    """A new backend of the class that has this `name`, one of ours or a user's own."""
+    """A new backend of the class that has this `name`, one of ours, a user's own, or another package's."""
     for file in pkgutil.iter_modules(sys.modules["workbench.backends"].__path__, "workbench.backends."):
         importlib.import_module(file.name)  # So that a new backend is one new file.
-    if name not in Backend._classes:
-        raise WorkbenchError(f"there is no backend named {name}; there are: {', '.join(sorted(Backend._classes))}")
+    if name not in (known := {*Backend._classes, *plugin_names("backends")}):
+        raise WorkbenchError(f"there is no backend named {name}; there are: {', '.join(sorted(known))}")
+    maker = Backend._classes.get(name) or load_plugin("backends", name)
+    if not (isinstance(maker, type) and issubclass(maker, Backend)):
+        raise WorkbenchError(f"the entry point {name} in workbench.backends is no subclass of Backend")
     try:
-        return Backend._classes[name](**options)
+        return maker(**options)
     except TypeError as error:
         raise WorkbenchError(f"cannot create the backend {name}: {error}") from error
 
@@ -72,18 +85,21 @@ class Restricted(Backend):
 
     def __init__(self, backend: Backend | str, allowed: Iterable[str] | Callable[[Call], bool]) -> None:
         self.backend = as_backend(backend)
-        self.name = self.backend.name
+        self.name, self.formats = self.backend.name, self.backend.formats
         if callable(allowed):
             self._allows = allowed
         else:
             names = {get_op(name).name for name in ([allowed] if isinstance(allowed, str) else allowed)}
-            self._allows = lambda call: call.op_name in names
+            self._allows, self.isolate = partial(_is_among, names), self.backend.isolate
 
     def supports(self, call: Call) -> bool:
         return bool(self._allows(call)) and self.backend.supports(call)
 
     def compile(self, module: IRModule) -> Callable[..., Any]:
         return self.backend.compile(module)
+
+    def load(self, program: Any) -> Callable[..., Any]:
+        return self.backend.load(program)
 
     def to_device(self, array: Array) -> Any:
         return self.backend.to_device(array)
@@ -93,6 +109,10 @@ class Restricted(Backend):
 
     def create_tensor(self, dtype: str, shape: Sequence[int]) -> Any:
         return self.backend.create_tensor(dtype, shape)
+
+
+def _is_among(names: set[str], call: Call) -> bool:
+    return call.op_name in names
 
 
 def labelled(backends: Iterable[Backend | str]) -> dict[str, Backend]:

@@ -9,21 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import click
+from tqdm import tqdm
 
 from workbench import api, debug, transform
 from workbench.cli import options
 from workbench.cli.inputs import parse_value, read_inputs, read_samples
-from workbench.cli.naming import find_passes
+from workbench.cli.naming import find_backend, find_passes
 from workbench.cli.options import PATH
 from workbench.debug import optimizers
 from workbench.debug.frontend import frontend_for
+from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.loading import holds_trace
+from workbench.debug.validate.settings import settings_for
 from workbench.errors import PassError, WorkbenchError
 from workbench.formats.atomic import InputFiles, check_not_input, write_text
 from workbench.formats.tensors import sample_paths, write_tensors
 from workbench.interpreter.values import show_value
 from workbench.ir import IRModule
 from workbench.numerics.comparison import tensors_in
+from workbench.wording import count_text, first_line
 
 GOOD, BAD, UNUSABLE, UNCHECKED, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 70, 130
 _PICTURES, _PROGRAMS = (".svg", ".png", ".dot"), (".relay", ".txt", ".onnx", ".wbir", ".json")
@@ -179,6 +183,68 @@ def diff(
     [step] = traced.steps
     text = None if outputs["as_json"] else f"{text_diff(step) if as_text else step.diff}\n\n{step.verdict}"
     sys.exit(_report(traced, text=text, **outputs))
+
+
+@main.command("compare-backends")
+@click.argument("file", type=PATH)
+@click.argument("reference")
+@click.argument("suspect")
+@options.checking
+@options.setup
+def compare_backends(
+    file: Path, reference: str, suspect: str, inputs: tuple[Path, ...], tolerance: float | None, **outputs: Any
+) -> None:
+    """Run a program on two backends, and find the nodes that SUSPECT gets wrong. The status is as for `trace`.
+
+    A backend is NAME or NAME{option=value}, or your own as FILE.py:NAME.
+    """
+    backends, program = (find_backend(reference), find_backend(suspect)), Snapshot.open(file)
+    traced = debug.Trace.of_backends(file.name, program, *backends, settings_for(program, None, tolerance))
+    traced = _with_inputs(traced, inputs)
+    sys.exit(_report(traced, text=None if outputs["as_json"] else str(traced.steps[0].verdict), **outputs))
+
+
+@main.command()
+@options.passes
+@click.option("--optimizer", type=click.Choice(sorted(optimizers.NAMES)), help="Fuzz an outside optimiser.")
+@click.option("--backends", nargs=2, metavar="REFERENCE SUSPECT", help="Compare two backends, in place of passes.")
+@click.option("--format", "format_", help="Of the programs. By default, the one that the passes or SUSPECT take.")
+@click.option("--count", type=click.IntRange(min=1), help="How many programs.  [default: 100, without --seconds]")
+@click.option("--seconds", type=click.FloatRange(min=0), help="Stop after this long.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="That of the first program.")
+@options.tolerance
+@click.option("-o", "--output", type=PATH, metavar="FOLDER", help="Save each case there, in a folder named seed-N.")
+@options.setup
+def fuzz(
+    passes: str | None,
+    optimizer: str | None,
+    backends: tuple[str, str] | None,
+    format_: str | None,
+    count: int | None,
+    output: Path | None,
+    **settings: Any,
+) -> None:
+    """Try passes or backends on random programs, and reduce each failure. The status is 1 if there is one."""
+    if sum(map(bool, (passes, optimizer, backends))) != 1:
+        raise click.UsageError("give one of --passes, --optimizer and --backends")
+    steps = find_passes(passes or optimizer or "")
+    pair = backends and (find_backend(backends[0]), find_backend(backends[1]))
+    count = count or (100 if settings["seconds"] is None else sys.maxsize)
+    with tqdm(unit=" programs", disable=None, leave=False) as bar:
+        tried = []
+
+        def progress(text: str) -> None:
+            tried.append(text)
+            bar.set_postfix_str(text.rpartition(", ")[2], refresh=False)
+            bar.update()
+
+        cases = debug.fuzz(steps, count, backends=pair, programs=format_, progress=progress, **settings)
+    for case in cases:
+        click.echo(f"{case.name}: {case.summary}: {first_line(case.verdict.reason)}")
+        if output:
+            case.save(output / case.name.replace(" ", "-"))
+    click.echo(f"{count_text(len(cases), 'failure')} in {count_text(len(tried), 'program')}")
+    sys.exit(BAD if cases else GOOD)
 
 
 def _report(

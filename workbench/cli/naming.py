@@ -1,4 +1,4 @@
-"""The passes that a command names, and the user's own code that defines passes and operators."""
+"""The passes and backends that a command names, and the user's own code that defines passes and operators."""
 
 import ast
 import importlib
@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from workbench import debug, transform
+from workbench.backends import Backend, create
 from workbench.debug import optimizers
 from workbench.debug.frontend import frontend_for
 from workbench.debug.tracing.trace import flat_passes
-from workbench.errors import PassError
+from workbench.errors import PassError, WorkbenchError
 from workbench.formats.atomic import note_input
 from workbench.transform.catalogue import find_pass, is_pass, with_options
 
@@ -22,6 +23,23 @@ def find_passes(names: str, file: Path | None = None) -> list[transform.Pass]:
     """`file` holds the program, whose format says what a plain function works on."""
     texts = re.split(r",(?![^{}]*\})", names)  # Not at the commas between a pass's options.
     return flat_passes([_find_pass(text.strip(), file) for text in texts if text.strip()])
+
+
+def find_backend(text: str) -> Backend:
+    """By its name, or a class or object of the user's own as FILE.py:NAME, with options as for a pass."""
+    name, options = _name_and_options(text)
+    if ":" not in name:
+        return create(name, **options)
+    place, _, name = name.rpartition(":")
+    found = import_code(place).get(name)
+    if isinstance(found, Backend) and not options:
+        return found
+    if not (isinstance(found, type) and issubclass(found, Backend)):
+        raise WorkbenchError(f"{place} defines no class of backends named {name}")
+    try:
+        return found(**options)
+    except TypeError as error:
+        raise WorkbenchError(f"cannot create the backend {name}: {error}") from error
 
 
 def import_code(place: str) -> dict[str, Any]:
@@ -42,11 +60,15 @@ def _run_once(file: Path) -> dict[str, Any]:
     return runpy.run_path(str(file))
 
 
-def _find_pass(text: str, file: Path | None) -> Any:
+def _name_and_options(text: str) -> tuple[str, dict[str, Any]]:
     written = re.fullmatch(r"([^{}]+?)\s*(?:\{([^{}]*)\})?", text)
     if not written:
-        raise PassError(f"cannot read {text}; write a pass as NAME or as NAME{{option=value}}")
-    name, options = written[1], _parse_options(written[1], written[2] or "")
+        raise PassError(f"cannot read {text}; write it as NAME or as NAME{{option=value}}")
+    return written[1], _parse_options(written[1], written[2] or "")
+
+
+def _find_pass(text: str, file: Path | None) -> Any:
+    name, options = _name_and_options(text)
     tool, _, step = name.partition(".")
     if tool in optimizers.NAMES and ":" not in name:
         return optimizers.NAMES[tool](step or None, **options)

@@ -48,6 +48,7 @@ passes = click.option(
     metavar="A,B",
     help="Passes by name, as NAME or NAME{option=value}; `default`; or your own as FILE.py:NAME or MODULE:NAME.",
 )
+tolerance = click.option("--tolerance", type=click.FloatRange(min=0), help="The largest relative error to accept.")
 setup = _together(
     click.option(
         "--import",
@@ -73,7 +74,7 @@ checking = _together(
         type=PATH,
         help="Inputs: a .npz, .npy or .pb file, or a folder of them. Repeat it for more.",
     ),
-    click.option("--tolerance", type=click.FloatRange(min=0), help="The largest relative error to accept."),
+    tolerance,
     click.option("--html", type=PATH, metavar="REPORT", help="Write a report that needs no kernel or network."),
     click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table."),
     click.option("--save", type=PATH, metavar="FILE.wbir", help="Save the trace."),

@@ -8,7 +8,7 @@ from workbench.debug.fuzzing import fuzz
 from workbench.debug.reduction.case import ReducedCase, reduce
 from workbench.debug.tracing.loading import load_trace
 from workbench.debug.tracing.step import Change, Size, Step
-from workbench.debug.tracing.trace import Trace, assert_same_program, compare, trace
+from workbench.debug.tracing.trace import Trace, assert_same_program, compare, compare_backends, trace
 from workbench.debug.validate.verdict import Parting, Verdict
 from workbench.inputs import valid_inputs
 
@@ -24,6 +24,7 @@ __all__ = [
     "Verdict",
     "assert_same_program",
     "compare",
+    "compare_backends",
     "fuzz",
     "fx_pass",
     "load_trace",

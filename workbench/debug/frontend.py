@@ -157,10 +157,17 @@ class Frontend:
         """Whether `run` really computes in this dtype, and so may overrule what the interpreter finds in it."""
         return True
 
-    # Reduction.
+    # Fuzzing and reduction.
+
+    def random_program(self, seed: int) -> Subject:
+        raise WorkbenchError(f"there are no random {self.name} programs; give a function that makes one of a seed")
 
     def count_nodes(self, snapshot: "Snapshot") -> int:
         return len(snapshot.flow.nodes) - len(snapshot.module.functions)
+
+    def with_lasting_origins(self, snapshot: "Snapshot") -> "Snapshot":
+        """The same program, with origins by which its calls are known again in whatever `shrink` makes of it."""
+        return snapshot
 
     def shrink(self, search: "Search", suspects: Sequence[Expr]) -> None:
         """Offer the search smaller programs for its passes. `suspects` are nodes that are likely to matter."""

@@ -1,123 +1,172 @@
-"""Running passes over random programs, and reducing whatever goes wrong."""
+"""Running passes or backends over random programs, and reducing whatever goes wrong."""
 
 import pickle
-from collections.abc import Callable, Hashable, Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Executor, ProcessPoolExecutor
-from contextlib import suppress
-from random import Random
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
-from workbench.analysis import infer_types, op_counts
-from workbench.debug.frontend import Artefact, Subject
+from workbench.analysis import op_counts
+from workbench.backends.backend import Backend, as_backend
+from workbench.debug.frontend import NativePass, Subject, find_frontend, frontends, module_frontend
 from workbench.debug.reduction.case import ReducedCase, shrink, start_search
-from workbench.debug.reduction.search import Case, NamedInputs, failure_key
+from workbench.debug.reduction.search import Case, failure_key
 from workbench.debug.snapshot import Snapshot
-from workbench.debug.tracing.running import Progress
-from workbench.debug.tracing.trace import Passes, flat_passes, trace
+from workbench.debug.tracing.running import Progress, as_called
+from workbench.debug.tracing.step import Step
+from workbench.debug.tracing.trace import Passes, Trace, flat_passes
+from workbench.debug.validate.settings import Settings, settings_for
 from workbench.errors import PassError, WorkbenchError
-from workbench.ir import Expr, IRModule, Let, Schedule, Tuple, free_vars, is_data
-from workbench.testing import random_program
+from workbench.limits import limits
 from workbench.transform import Pass
 
 Programs = Callable[[int], Subject]
+_TOOL_SECONDS = 60  # The programs are small, so a tool that takes longer hangs.
+_QUEUED = 256
 
 
-class _Found(NamedTuple):
-    """A failure, as it travels back from another process. Passes are given by position, since they are copies."""
+class _Symptom(NamedTuple):
+    """All that travels back from another process."""
 
-    seed: int
+    step: int
     key: Hashable
-    module: IRModule
-    artefact: Artefact | None
-    inputs: NamedInputs | None
-    passes: list[int]
 
 
-def revealing_program(seed: int) -> IRModule:
-    """A random program that also returns some of the values on the way, which its result often does not depend on."""
-    module = infer_types(random_program(seed))
-    main = module["main"]
-    lets, result = [], main.body
-    while isinstance(result, Let):
-        lets.append(result)
-        result = result.body
-    in_reach, random = {*main.params, *(let.var for let in lets)}, Random(seed)
-    share = random.choice([0.2, 0.5, 1.0])  # Not always all, since a value with two users stops many rewrites.
-    shown = [
-        step
-        for step in Schedule(main).body(main).steps
-        if isinstance(step, Expr) and is_data(step.known_type) and random.random() < share
-        if in_reach.issuperset(free_vars(step))
-    ]
-    body: Expr = Tuple([result, *shown])
-    for let in reversed(lets):
-        body = Let(let.var, let.value, body)
-    return module.with_functions({**module.functions, "main": main.replace(body=body, ret_type=None)})
+@dataclass(frozen=True)
+class _Target:
+    passes: list[Pass]
+    backends: tuple[Backend, Backend] | None
+    programs: Programs
+    tolerance: float | None
+
+    def first_bad(self, seed: int, is_thorough: bool) -> Step | None:
+        first = Snapshot.open(self.programs(seed))
+        settings = replace(settings_for(first, None, self.tolerance), is_thorough=is_thorough)
+        if self.backends:
+            return Trace.of_backends(f"seed {seed}", first, *self.backends, settings).first_bad
+        whole = as_called(self.passes)  # One call of a tool clears most programs.
+        if len(whole) < len(self.passes) and not _first_bad(seed, first, whole, settings):
+            return None
+        return _first_bad(seed, first, self.passes, replace(settings, is_thorough=True))
 
 
 def fuzz(
-    passes: Passes,
+    passes: Passes = (),
     count: int = 100,
     *,
+    backends: tuple[Backend | str, Backend | str] | None = None,
     seed: int = 0,
+    seconds: float | None = None,
     executor: Executor | None = None,
-    programs: Programs = revealing_program,
+    programs: Programs | str | None = None,
     tolerance: float | None = None,
     progress: Progress | None = None,
 ) -> list[ReducedCase]:
     """Trace `count` programs, made by `programs(seed)`, `programs(seed + 1)` …, and give the failures, reduced.
 
-    Of those that reduce to the same operators and go wrong alike, the first is kept. The result is the same with any
-    `executor`. An interrupt gives what was found so far.
+    In place of passes, `backends` may be a reference and a suspect to compare. `programs` may be the name of a format;
+    by default it is the one that the first pass or the suspect takes. Of the failures that look alike, before or after
+    they are reduced, the first is kept. The result is the same with any `executor`. An interrupt, or the end of
+    `seconds`, gives what was found so far.
     """
     flat = flat_passes(passes)
-    cases: dict[Hashable, ReducedCase] = {}
-    with suppress(KeyboardInterrupt):
-        for done, found in enumerate(_sweep(range(seed, seed + count), executor, flat, programs, tolerance), start=1):
-            if found:
-                first, kept = Snapshot.of_module(found.module), [flat[index] for index in found.passes]
-                first.artefact = found.artefact
-                case = ReducedCase(f"seed {found.seed}", Case(first, found.inputs, kept, tolerance=tolerance))
-                cases.setdefault((found.key, found.passes[-1], frozenset(op_counts(found.module))), case)
+    if bool(flat) == (backends is not None) or (backends is not None and len(backends) != 2):
+        raise WorkbenchError("fuzz takes either some passes, or backends=(reference, suspect)")
+    pair = backends and (as_backend(backends[0]), as_backend(backends[1]))
+    target = _Target(flat, pair, programs if callable(programs) else _programs_of(programs, flat, pair), tolerance)
+    end, seen, cases = time.monotonic() + (seconds or 0), set[Hashable](), dict[Hashable, ReducedCase]()
+    sweep = _sweep(range(seed, seed + count), executor, target)
+    with suppress(KeyboardInterrupt), closing(sweep), _patience():
+        for done, symptom in enumerate(sweep, start=1):
+            if symptom and symptom.key not in seen:
+                seen.add(symptom.key)
+                case, key = _reduced(target, seed + done - 1, symptom)
+                cases.setdefault(key, case)
             if progress:
                 progress(f"{done} of {count} programs, {len(cases)} failures")
+            if seconds is not None and time.monotonic() > end:
+                break
     return list(cases.values())
 
 
-def _sweep(
-    seeds: range, executor: Executor | None, passes: list[Pass], programs: Programs, tolerance: float | None
-) -> Iterator[_Found | None]:
+def _programs_of(name: str | None, passes: list[Pass], backends: tuple[Backend, Backend] | None) -> Programs:
+    if name is None:
+        first = passes[0] if passes else None
+        taken = backends[1].formats if backends else [first.frontend] if isinstance(first, NativePass) else []
+        name = next(iter(taken), module_frontend().name)
+    known = {each.name.lower(): each.name for each in frontends()}
+    if name.lower() not in known:
+        raise WorkbenchError(f"there is no format named {name}; there are: {', '.join(known.values())}")
+    return partial(_random_program, known[name.lower()])
+
+
+def _random_program(frontend: str, seed: int) -> Subject:
+    return find_frontend(frontend).random_program(seed)
+
+
+def _patience() -> AbstractContextManager[None]:
+    return limits.override(tool_seconds=min(limits.tool_seconds, _TOOL_SECONDS))
+
+
+def _sweep(seeds: range, executor: Executor | None, target: _Target) -> Generator[_Symptom | None, None, None]:
     if executor is None:
-        yield from (_try_seed(seed, passes, programs, tolerance) for seed in seeds)
+        yield from (_screen(target, seed) for seed in seeds)
         return
     if isinstance(executor, ProcessPoolExecutor):
         try:
-            pickle.dumps((passes, programs))
+            pickle.dumps(target)
         except (pickle.PicklingError, AttributeError, TypeError) as error:
             raise PassError(
                 f"the passes cannot be sent to another process; define them in a module ({error})"
             ) from error
-    futures = [executor.submit(_try_seed, seed, passes, programs, tolerance) for seed in seeds]
+    submitted = (executor.submit(_screen, target, seed) for seed in seeds)
+    futures = deque(islice(submitted, _QUEUED))
     try:
-        yield from (future.result() for future in futures)
+        while futures:
+            futures.extend(islice(submitted, 1))
+            yield futures.popleft().result()
     finally:
         for future in futures:
             future.cancel()
 
 
-def _try_seed(seed: int, passes: list[Pass], programs: Programs, tolerance: float | None) -> _Found | None:
-    traced = trace(programs(seed), passes, tolerance=tolerance)
+def _first_bad(seed: int, first: Snapshot, passes: list[Pass], settings: Settings) -> Step | None:
+    traced = Trace.of_passes(f"seed {seed}", first, passes, settings)
     if traced.was_interrupted:
         raise KeyboardInterrupt
     step = traced.first_bad
-    if step is None or step.event.applied is None:
+    return step if step and step.event.applied else None
+
+
+def _screen(target: _Target, seed: int) -> _Symptom | None:
+    """Reducing costs most, so a failure is first known by its step and the operators around its culprits."""
+    if (step := target.first_bad(seed, is_thorough=False)) is None:
         return None
-    try:
-        search = start_search(step)
-        shrink(search, step)
-        first, inputs, kept = search.case.first, search.case.inputs, search.case.passes
-    except WorkbenchError:  # The pass does not fail twice alike. That is still a failure.
-        first, inputs = traced.snapshots[0], step.verdict.counterexample
-        kept = [each.event.applied for each in traced.steps[: step.index + 1] if each.event.applied]
-    key = failure_key(step.event, step.verdict)
-    return _Found(seed, key, first.module, first.artefact, inputs, [passes.index(each) for each in kept])
+    verdict = step.verdict
+    if verdict.culprits:
+        operators = frozenset(getattr(node, "op_name", "") for node in verdict.culprits)
+    elif step.has_result and step.change.ops:
+        operators = frozenset(step.change.ops)
+    else:
+        operators = frozenset(op_counts(step.before))
+    count = sum(each.event.applied is not None for each in step.trace.steps[: step.index + 1])
+    return _Symptom(count, (step.name, failure_key(step.event, verdict), operators))
+
+
+def _reduced(target: _Target, seed: int, symptom: _Symptom) -> tuple[ReducedCase, Hashable]:
+    """With a key that is equal for cases which look like one fault."""
+    if step := target.first_bad(seed, is_thorough=False):
+        with suppress(WorkbenchError):
+            search = start_search(step)
+            shrink(search, step)
+            key = step.name, failure_key(step.event, step.verdict), frozenset(op_counts(search.case.first.module))
+            return ReducedCase(f"seed {seed}", search.case), key
+    # It does not fail twice alike. That is still a failure.
+    first, passes = Snapshot.open(target.programs(seed)), target.passes[: symptom.step]
+    case = Case(first, None, passes, tolerance=target.tolerance, backends=target.backends)
+    return ReducedCase(f"seed {seed}", case), symptom.key

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from workbench.analysis import alpha_equal, infer_types
 from workbench.analysis.dataflow import Dataflow
@@ -20,6 +21,9 @@ from workbench.debug.weights import WeightPool
 from workbench.errors import TypeCheckError
 from workbench.ir import IRModule
 
+if TYPE_CHECKING:
+    from workbench.backends import Backend
+
 
 @dataclass(eq=False)
 class Snapshot:
@@ -36,6 +40,8 @@ class Snapshot:
     name: str = ""
     """Of its file or its graph."""
     run_seconds: float | None = None
+    backend: "Backend | str | None" = None
+    """What runs it, in a comparison of backends. In a trace that was loaded, it is a name."""
 
     @classmethod
     def of_module(cls, module: IRModule) -> "Snapshot":
@@ -84,7 +90,7 @@ class Snapshot:
             self.is_verified = True
 
     def is_same_as(self, other: "Snapshot") -> bool:
-        if self.type_error or self.read_error:
+        if self.type_error or self.read_error or self.backend is not other.backend:
             return False
         return self.module.contents() == other.module.contents() or alpha_equal(self.module, other.module)
 

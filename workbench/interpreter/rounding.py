@@ -22,11 +22,17 @@ _FEW_ELEMENTS = 64
 _NOISE_PERIOD = 65_521  # Drawing noise afresh for each weight would take longer than the run.
 _NARROW_RUNS = 6
 _EXECUTOR_UNITS = 8
+_APPROXIMATION = 2e-6
 _CASTS = ("cast", "cast_like")
 # Each element of the result is one of an operand's, or a whole number.
 _EXACT = frozenset([
     *_CASTS, "abs", "ceil", "clip", "floor", "max", "maximum", "min", "minimum", "negative", "nn.max_pool1d",
     "nn.max_pool2d", "nn.max_pool3d", "nn.pad", "nn.relu", "round", "round_even", "sign", "topk", "trunc", "where",
+])  # fmt: skip
+# Runtimes compute these with polynomials, whose error is small beside 1 but not beside a result near 0.
+_APPROXIMATED = frozenset([
+    "cos", "erf", "exp", "expm1", "log", "log1p", "nn.gru", "nn.log_softmax", "nn.lstm", "nn.rnn", "nn.softmax",
+    "sigmoid", "sin", "tanh",
 ])  # fmt: skip
 
 
@@ -49,6 +55,8 @@ class Perturbation:
     """Those to perturb, or None for all."""
     least_unit: float = 0.0
     """To judge a program as if it ran in a lower precision."""
+    approximation: float = 0.0
+    """The absolute error of each transcendental function."""
 
 
 class RoundingProbe(Probe):
@@ -93,7 +101,15 @@ class RoundingProbe(Probe):
                 for arg, value, skipped in zip(call.args, args, is_weight, strict=True)
             ]
         result = self._apply(self.seeded(call), args, is_external)
-        return self._moved(result, _units(how, call), spares_round=is_exact)
+        result = self._moved(result, _units(how, call), spares_round=is_exact)
+        if how.approximation and call.op_name in _APPROXIMATED:
+            shift = how.approximation * np.sign(how.units)
+            return _map_leaves(result, lambda leaf: self._shifted(leaf, shift))
+        return result
+
+    def _shifted(self, leaf: Array, shift: float) -> Array:
+        signs = self._random.choice(np.float32([-1, 1]), leaf.shape)
+        return np.asarray(leaf + signs * shift).astype(leaf.dtype, copy=False)
 
     def _apply(self, call: Call, args: list[Value], is_external: bool) -> Value:
         if not self._is_wide:
@@ -164,7 +180,8 @@ def difference_beyond_rounding(
     if left:
         probe, budget = RoundingProbe(module, is_wide=False), Budget.in_full()
         if not (plain := probe.perturbed(args, budget, None)).error:
-            excuse_noise(left, probe, args, budget, Perturbation(units=4 * _EXECUTOR_UNITS), plain.result)
+            how = Perturbation(units=4 * _EXECUTOR_UNITS, approximation=_APPROXIMATION)
+            excuse_noise(left, probe, args, budget, how, plain.result)
     return left.describe() if left else None
 
 

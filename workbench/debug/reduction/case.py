@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from workbench.backends.backend import as_backend
 from workbench.debug.frontend import ToolStep, module_frontend
 from workbench.debug.reduction.repro import case_files, files_of_script, workbench_script
 from workbench.debug.reduction.search import Case, NamedInputs, Search, counterexample_by
@@ -54,6 +55,8 @@ class ReducedCase:
     def trace(self) -> Trace:
         case = self._case
         settings = Settings([] if case.inputs is None else [case.inputs], case.tolerance)
+        if case.backends:  # All that is left of the program is at fault, so there is nothing more to cut.
+            return Trace.of_backends(self.name, case.first, *case.backends, replace(settings, is_thorough=False))
         if case.second:
             return Trace(self.name, [case.first, case.second], [Event("before → after")], settings)
         return Trace.of_passes(self.name, case.first, case.passes, settings)
@@ -65,13 +68,16 @@ class ReducedCase:
     @property
     def summary(self) -> str:
         culprit = self.passes[-1].name if self.passes else "the step"
+        culprit = self.trace.steps[-1].name if self._case.backends else culprit
         return f"{self._case.describe_size()}: {culprit} {_VERBS.get(self.verdict.kind, 'is sound')}"
 
     def with_passes(self, passes: Sequence[Pass]) -> "ReducedCase":
         """The same program and inputs, through other passes."""
         if not passes:
             raise WorkbenchError("a case needs at least one pass")
-        return ReducedCase(self.name, replace(self._case, passes=list(passes), second=None, whole_run=None))
+        return ReducedCase(
+            self.name, replace(self._case, passes=list(passes), second=None, whole_run=None, backends=None)
+        )
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the program, or both of a pair, `inputs.npz`, and a `repro.py` that fails while the fault lasts."""
@@ -137,9 +143,11 @@ def start_search(step: Step, progress: Progress | None = None) -> Search:
     trace, tolerance = step.trace, step.trace.settings.tolerance
     if step.event.applied is None:
         first, second = step.snapshots
-        return Search(
-            Case(first, _starting_inputs(step, first), (), second, tolerance), step.event, step.verdict, progress
-        )
+        case = Case(first, _starting_inputs(step, first), (), second, tolerance)
+        if second.backend:
+            backends = as_backend(first.backend or ""), as_backend(second.backend)
+            case = replace(case, first=replace(first, backend=None), second=None, backends=backends)
+        return Search(case, step.event, step.verdict, progress)
     steps, first = trace.steps[: step.index + 1], trace.snapshots[0]
     passes = [each.event.applied for each in steps if each.event.applied]
     active = [each.event.applied for each in steps if each.event.applied and not each.is_noop]

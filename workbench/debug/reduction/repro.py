@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.backends import Backend
 from workbench.debug.frontend import NativePass
-from workbench.debug.reduction.introspection import Unwritable
+from workbench.debug.reduction.introspection import Unwritable, changed_options, import_path
 from workbench.debug.reduction.search import Case
 from workbench.debug.reduction.source_code import SourceWriter
 from workbench.debug.snapshot import Snapshot
@@ -25,8 +26,9 @@ from workbench.numerics.dtypes import widened
 from workbench.transform import Pass
 
 _FIRST_LINES = {
-    False: '"""The last of PASSES goes wrong on the model in this folder. Once that is mended, this exits with 0.',
-    True: '"""The two programs in this folder disagree. Once they agree, this exits with 0.',
+    "passes": '"""The last of PASSES goes wrong on the model in this folder. Once that is mended, this exits with 0.',
+    "pair": '"""The two programs in this folder disagree. Once they agree, this exits with 0.',
+    "backends": '"""Two runtimes disagree on the model in this folder. Once they agree, this exits with 0.',
 }
 _SCRIPT_UNITS = 32
 
@@ -58,14 +60,15 @@ class ScriptWriter(SourceWriter):
             elif isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Constant):
                 self.definitions.append(source)
 
-    def or_asking(self, applied: Pass, write: Callable[["ScriptWriter"], str]) -> str:
+    def or_asking(self, applied: Pass | Backend, write: Callable[["ScriptWriter"], str]) -> str:
         """Where a pass cannot be copied, the script says what to put in its place."""
         count = len(self.definitions)
         try:
             return write(self)
         except (Unwritable, RecursionError) as error:
             del self.definitions[count:]
-            return self._asking(f"Put the pass {applied.name} in PASSES", error)
+            what = "pass {} in PASSES" if isinstance(applied, Pass) else "backend {} in place of this call"
+            return self._asking("Put the " + what.format(applied.name), error)
 
     def register(self, op: Op) -> None:
         count = len(self.definitions)
@@ -77,11 +80,12 @@ class ScriptWriter(SourceWriter):
     def list_passes(self, sources: Iterable[str]) -> None:
         self.definitions.append("PASSES = [\n" + "".join(f"    {each},\n" for each in sources) + "]")
 
-    def text(self, needs: Iterable[str], main: Sequence[str], is_pair: bool) -> str:
+    def text(self, needs: Iterable[str], main: Sequence[str], case: Case) -> str:
         """`needs` are packages, and `main` the lines to run."""
         versions = ", ".join(_with_version(name) for name in dict.fromkeys(needs))
         imports = "\n".join(sorted(self.imports, key=lambda line: (line.startswith("from"), line)))
-        header = f'{_FIRST_LINES[is_pair]}\n\nSeen with {versions}.\n"""\n\n{imports}'
+        kind = "pair" if case.second else "backends" if case.backends else "passes"
+        header = f'{_FIRST_LINES[kind]}\n\nSeen with {versions}.\n"""\n\n{imports}'
         last = 'if __name__ == "__main__":' + "".join(f"\n    {line}" for line in main)
         return "\n\n\n".join([header, *self.definitions, last]) + "\n"
 
@@ -112,12 +116,16 @@ def workbench_script(case: Case) -> Script:
     main += _input_lines(case, files[0], arrays)
     if case.second:
         main.append(f"trace = workbench.debug.Trace.of_pair({', '.join(files)}, inputs, tolerance={case.tolerance!r})")
+    elif case.backends:
+        backends = ", ".join(writer.or_asking(each, partial(_backend_source, each)) for each in case.backends)
+        arguments = f"{files[0]}, {backends}, inputs, tolerance={case.tolerance!r}"
+        main.append(f"trace = workbench.compare_backends({arguments}).step.trace")
     else:
         writer.list_passes([writer.or_asking(each, partial(_pass_source, each)) for each in case.passes])
         main.append(f"trace = workbench.trace({files[0]}, PASSES, inputs, tolerance={case.tolerance!r})")
     main += ["print(trace)", "raise SystemExit(1 if trace.first_bad else 0)"]
     tools = [tool for each in case.passes if isinstance(each, NativePass) for tool in each.needs]
-    return Script(writer.text(["ir-workbench", *tools], main, case.second is not None), arrays)
+    return Script(writer.text(["ir-workbench", *tools], main, case), arrays)
 
 
 def case_files(case: Case) -> dict[str, Snapshot]:
@@ -142,6 +150,13 @@ def _with_version(package: str) -> str:
 
 def _pass_source(applied: Pass, writer: ScriptWriter) -> str:
     return applied.as_source(writer.expression) if isinstance(applied, NativePass) else writer.expression(applied)
+
+
+def _backend_source(backend: Backend, writer: ScriptWriter) -> str:
+    options = changed_options(type(backend), vars(backend)) if import_path(type(backend)) else None
+    if options is None:
+        return writer.expression(backend)
+    return f"{writer.expression(type(backend))}(**{writer.expression(options)})"
 
 
 def _input_lines(case: Case, file: str, arrays: dict[str, Array]) -> list[str]:

@@ -44,6 +44,8 @@ class Case:
     tolerance: float | None = None
     whole_run: Pass | None = None
     """If the last pass is a step of an outside tool: the run that the user asked for, which goes wrong too."""
+    backends: tuple[Any, Any] | None = None
+    """In place of passes: a reference, and a suspect that runs the program wrongly."""
 
     def as_called(self) -> "Case":
         """With each outside tool called once, and the last as the user called it."""
@@ -54,6 +56,8 @@ class Case:
         nodes = count_text(self.first.frontend.count_nodes(self.first), "node")
         if self.second:
             return f"{nodes} against {self.second.frontend.count_nodes(self.second)}"
+        if self.backends:
+            return nodes
         return f"{nodes}, {count_text(len(self.passes), 'pass')}"
 
 
@@ -86,8 +90,8 @@ class Search:
         return self.try_case(replace(self.case, passes=passes))
 
     def shrink_passes(self) -> None:
-        *earlier, guilty = self.case.passes
-        minimise(list(range(len(earlier))), lambda kept: self.try_passes([*(earlier[each] for each in kept), guilty]))
+        earlier, guilty = self.case.passes[:-1], self.case.passes[-1:]
+        minimise(list(range(len(earlier))), lambda kept: self.try_passes([*(earlier[each] for each in kept), *guilty]))
 
     def simplify_inputs(self) -> None:
         """Round numbers are easier to follow by hand."""
@@ -124,6 +128,8 @@ def _last_step(case: Case, passes: Sequence[Pass], settings: Settings) -> tuple[
     snapshots, events = run_passes(case.first, passes, WeightPool())
     if case.second:
         snapshots, events = [case.first, case.second], [Event("")]
+    if case.backends:
+        snapshots, events = [replace(case.first, backend=each) for each in case.backends], [Event("")]
     if events[-1].is_interrupt:
         raise KeyboardInterrupt
     if sum(event.applied is not None for event in events) < len(passes):

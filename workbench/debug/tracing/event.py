@@ -44,8 +44,19 @@ class Event:
             return Verdict(failure.kind, failure.reason, cause=Cause.EXCEPTION if failure.kind == "crashed" else None)
         if self.applied and not self.applied.keeps_results and not after.type_error:
             return Verdict("unchecked", f"{self.name} is meant to change what the program returns")
+        if after.backend:
+            return _judge_backends(before, after, settings)
         verdict = validate(before, after, settings, diff)
         # A format may lack tuples, for one. No pass is to blame for that.
         if self.applied is None and self.name.startswith(EXPORT) and verdict.kind == "invalid":
             return Verdict("unchecked", f"the export cannot be compared with its source, as {verdict.reason}")
         return verdict
+
+
+def _judge_backends(before: Snapshot, after: Snapshot, settings: Settings) -> Verdict:
+    """Its culprits come from a reduction, which judges smaller programs in turn."""
+    from workbench.debug.runtimes.culprits import with_culprits
+    from workbench.debug.runtimes.judging import judge_backends
+
+    verdict = judge_backends(before, after, settings)
+    return with_culprits(verdict, before, after, settings) if verdict.bad and settings.is_thorough else verdict

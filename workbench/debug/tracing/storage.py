@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.debug.frontend import Artefact, find_frontend
+from workbench.debug.reduction.introspection import changed_options
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import Event, Failure
 from workbench.debug.validate.settings import Settings
@@ -23,6 +24,7 @@ class SavedSnapshot(Node):
     model: Artefact | None = None
     type_error: str | None = None
     read_error: str | None = None
+    backend: str | None = None
 
 
 @node("workbench.Failure")
@@ -79,7 +81,9 @@ def save_trace(
     if path.suffix.lower() != ".wbir":
         raise FormatError(f"{path}: a trace is saved as a .wbir file")
     saved = {
-        each: SavedSnapshot(each.module, each.artefact, str(each.type_error or "") or None, each.read_error)
+        each: SavedSnapshot(
+            each.module, each.artefact, str(each.type_error or "") or None, each.read_error, _backend_name(each)
+        )
         for each in snapshots
     }
     steps = [
@@ -96,6 +100,16 @@ def save_trace(
     is_plain = all(len(sample) == len(snapshots[0].convention.inputs) for sample in settings.given)
     names = [] if is_plain else [list(sample) for sample in settings.given]
     save_archive(SavedTrace(name, saved[snapshots[0]], steps, samples, settings.tolerance, notes, names), path)  # type: ignore[arg-type]
+
+
+def _backend_name(snapshot: Snapshot) -> str | None:
+    """An archive holds no code and no options, so only a backend that its name makes again keeps that name."""
+    backend = snapshot.backend
+    if backend is None or isinstance(backend, str):
+        return backend
+    is_plain = type(backend)._classes.get(backend.name) is type(backend)
+    is_plain = is_plain and changed_options(type(backend), vars(backend)) == {}
+    return backend.name if is_plain else f"{backend.name} (with settings that a saved trace does not hold)"
 
 
 def _converted(failure: Failure | SavedFailure | None, twin: type[Any]) -> Any:
@@ -134,7 +148,7 @@ def _open_snapshot(saved: SavedSnapshot) -> Snapshot:
     if saved.model:
         find_frontend(saved.model.frontend).check_stored(saved.model)
     snapshot = Snapshot.of_module(saved.module)
-    snapshot.artefact, snapshot.read_error = saved.model, saved.read_error
+    snapshot.artefact, snapshot.read_error, snapshot.backend = saved.model, saved.read_error, saved.backend
     snapshot.is_stand_in = bool(saved.read_error or (saved.type_error and not snapshot.type_error))
     if saved.type_error and not snapshot.type_error:
         snapshot.type_error = TypeCheckError(saved.type_error)

@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from workbench.debug.frontend import Subject
 from workbench.debug.snapshot import Snapshot
@@ -20,6 +21,9 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Expr, IRModule
 from workbench.transform import Pass
 from workbench.transform.manager import flatten_passes
+
+if TYPE_CHECKING:
+    from workbench.backends import Backend
 
 Passes = Pass | Iterable[Pass | Iterable[Pass]]
 
@@ -54,6 +58,17 @@ class Trace:
         second = Snapshot.open(after, pool, first)
         event = Event(f"{first.name or 'before'} → {second.name or 'after'}")
         return cls(first.name or "program", [first, second], [event], settings)
+
+    @classmethod
+    def of_backends(
+        cls, name: str, program: Snapshot, reference: "Backend | str", suspect: "Backend | str", settings: Settings
+    ) -> "Trace":
+        """A trace whose one step leads from the program on one backend to the same program on another."""
+        from workbench.backends.backend import as_backend
+
+        pair = as_backend(reference), as_backend(suspect)
+        event = Event(" → ".join(each.name for each in pair))
+        return cls(name, [replace(program, backend=each) for each in pair], [event], settings)
 
     @classmethod
     def of_passes(
@@ -208,6 +223,20 @@ def trace(
 def compare(before: Subject, after: Subject, inputs: Samples = None, *, tolerance: float | None = None) -> Verdict:
     """Whether `after` is still the same program as `before`."""
     return Trace.of_pair(before, after, inputs, tolerance).steps[0].verdict
+
+
+def compare_backends(
+    program: Subject,
+    reference: "Backend | str",
+    suspect: "Backend | str",
+    inputs: Samples = None,
+    *,
+    tolerance: float | None = None,
+) -> Verdict:
+    """Whether the program gives on `suspect` what it gives on `reference`. Each is a backend or the name of one."""
+    first = Snapshot.open(program)
+    settings = settings_for(first, inputs, tolerance)
+    return Trace.of_backends(first.name or "program", first, reference, suspect, settings).steps[0].verdict
 
 
 def assert_same_program(

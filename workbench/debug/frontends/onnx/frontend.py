@@ -134,8 +134,25 @@ class OnnxFrontend(Frontend):
     def computes_in(self, dtype: str) -> bool:
         return element_type(dtype).bits >= 32  # Its CPU provider widens the others.
 
+    def random_program(self, seed: int) -> "ModelProto":
+        from workbench.debug.frontends.onnx.programs import random_model
+
+        return random_model(seed)
+
     def count_nodes(self, snapshot: Snapshot) -> int:
         return len(stored_model(snapshot).outline().graph.node)
+
+    def with_lasting_origins(self, snapshot: Snapshot) -> Snapshot:
+        """A node with no name is known by its position, which a cut changes."""
+        from workbench.formats.onnx import node_names
+
+        outline = stored_model(snapshot).outline()
+        if (names := list(node_names(outline))) == [node.name for node in outline.graph.node]:
+            return snapshot
+        model = self.restore(snapshot)
+        for node, name in zip(model.graph.node, names, strict=True):
+            node.name = name
+        return self.open(model, WeightPool.holding(snapshot.module), None)
 
     def shrink(self, search: Search, suspects: Sequence[Expr]) -> None:
         from workbench.debug.frontends.onnx.shrinking import shrink

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.child_process import ChildProcess
+from workbench.limits import limits
 
 STANDALONE = Path(__file__).parent / "standalone"
 
@@ -12,4 +13,4 @@ _worker = ChildProcess(preload=["onnx"])
 
 def call_script(script: str, name: str, *args: Any) -> Any:
     """Call a function of one of the scripts in `standalone`. Raises `ChildError`."""
-    return _worker.call((STANDALONE / f"{script}.py", name), *args)
+    return _worker.call((STANDALONE / f"{script}.py", name), *args, timeout=limits.tool_seconds)

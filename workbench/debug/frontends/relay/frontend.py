@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from workbench.analysis import infer_types
+from workbench.analysis.cost import op_calls
 from workbench.debug.frontend import Frontend, Subject
 from workbench.debug.frontends.relay import shrinking, tvm_log
+from workbench.debug.frontends.relay.programs import revealing_program
 from workbench.debug.reduction.search import Search
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.verdict import Verdict
@@ -13,7 +15,7 @@ from workbench.debug.weights import WeightPool
 from workbench.errors import TypeCheckError
 from workbench.formats.files import load_module, save_module
 from workbench.formats.reading import read_text
-from workbench.ir import Expr, IRModule, TupleWrapper, as_module
+from workbench.ir import Expr, IRModule, Provenance, TupleWrapper, as_module, rewrite
 
 
 class RelayFrontend(Frontend):
@@ -39,6 +41,18 @@ class RelayFrontend(Frontend):
 
     def read_log(self, path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
         return tvm_log.read_log(path, notes)
+
+    def random_program(self, seed: int) -> IRModule:
+        return revealing_program(seed)
+
+    def with_lasting_origins(self, snapshot: Snapshot) -> Snapshot:
+        numbers: dict[Expr, int] = {call: number for number, call in enumerate(op_calls(snapshot.module))}
+
+        def numbered(old: Expr, new: Expr) -> Expr:
+            return new.replace(provenance=Provenance(origin=[str(numbers[old])])) if old in numbers else new
+
+        functions = {name: rewrite(each, numbered) for name, each in snapshot.module.functions.items()}
+        return Snapshot.of_module(snapshot.module.with_functions(functions))
 
     def shrink(self, search: Search, suspects: Sequence[Expr]) -> None:
         shrinking.shrink(search, suspects)

@@ -3,11 +3,12 @@
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 
 def open_session(model: bytes) -> Any:
     """A session, or the text of the reason why there is none."""
+    import onnxruntime
+
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1

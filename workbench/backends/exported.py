@@ -1,0 +1,90 @@
+"""What backends have in common that run ONNX: they take a user's model whole, and a module through our exporter."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.analysis import infer_types
+from workbench.backends.backend import Backend
+from workbench.errors import ExecutionError, WorkbenchError
+from workbench.interpreter.arguments import bind_arguments
+from workbench.interpreter.values import flattened
+from workbench.ir import Call, Constant, Function, IRModule, OpaqueType, Var, leaf_types, nest, without_values
+
+Session = Callable[[Sequence[Any]], Sequence[Any]]
+"""From a model's inputs to its outputs, both in order. Inputs that have a default are left out."""
+
+
+class OnnxBackend(Backend):
+    """It supports the calls that export and then load."""
+
+    formats = ("ONNX",)
+    isolate = True
+    title: str
+
+    def __init__(self) -> None:
+        self._supported: dict[object, bool] = {}
+
+    def open_session(self, source: Any) -> Session:
+        """On a ModelProto, or on the export of a module."""
+        raise NotImplementedError
+
+    def supports(self, call: Call) -> bool:
+        # Small constants stay, since ONNX needs some operands to be literal. Weights do not change the answer.
+        args = [
+            arg
+            if isinstance(arg, Constant) and arg.data.size <= 64
+            else Var(f"p{index}", without_values(arg.checked_type))
+            for index, arg in enumerate(call.args)
+        ]
+        key = (call.op, call.attrs, *(arg.digest if isinstance(arg, Constant) else arg.type_annotation for arg in args))
+        if key not in self._supported:
+            params = [arg for arg in args if isinstance(arg, Var)]
+            alone = Function(params, call.replace(args=args), without_values(call.checked_type))
+            try:
+                self._session(IRModule.from_expr(alone))
+                self._supported[key] = True
+            except WorkbenchError:
+                self._supported[key] = False
+        return self._supported[key]
+
+    def compile(self, module: IRModule) -> Callable[..., Any]:
+        module = infer_types(module)
+        session, main = self._session(module), module["main"]
+
+        def run(*args: Any) -> Any:
+            results = session(list(flattened(tuple(bind_arguments(module, main, args)))))
+            pairs = zip(results, leaf_types([main.ret_type]), strict=True)
+            return nest(main.ret_type, (each if isinstance(to, OpaqueType) else np.asarray(each) for each, to in pairs))
+
+        return run
+
+    def load(self, program: Any) -> Callable[..., Any]:
+        session = self._session(program)
+
+        def run(*args: Any) -> Any:
+            results = session(args)
+            return results[0] if len(results) == 1 else tuple(results)
+
+        return run
+
+    def _session(self, source: Any) -> Session:
+        """Its errors are ours. A runtime's own share no base class."""
+        try:
+            session = self.open_session(source)
+        except WorkbenchError:
+            raise
+        except Exception as error:
+            raise WorkbenchError(f"{self.title} cannot load this program: {error}") from error
+
+        def run(inputs: Sequence[Any]) -> Sequence[Any]:
+            try:
+                return session([np.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in inputs])
+            except Exception as error:
+                raise ExecutionError(f"{self.title} failed: {error}") from error
+
+        return run
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_supported": {}}

@@ -1,0 +1,1 @@
+"""One program on two backends: running it on each, the verdict, and the nodes at fault."""
