@@ -2,7 +2,7 @@
 
 import pickle
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import AbstractContextManager, closing, suppress
@@ -27,14 +27,17 @@ from workbench.transform import Pass
 
 Programs = Callable[[int], Subject]
 _TOOL_SECONDS = 60  # The programs are small, so a tool that takes longer hangs.
+_TRIALS = 24
 _QUEUED = 256
 
 
 class _Symptom(NamedTuple):
     """All that travels back from another process."""
 
-    step: int
+    passes: int
+    """How many ran."""
     key: Hashable
+    operators: set[str]
 
 
 @dataclass(frozen=True)
@@ -44,15 +47,15 @@ class _Target:
     programs: Programs
     tolerance: float | None
 
-    def first_bad(self, seed: int, is_thorough: bool) -> Step | None:
+    def first_bad(self, seed: int) -> Step | None:
         first = Snapshot.open(self.programs(seed))
-        settings = replace(settings_for(first, None, self.tolerance), is_thorough=is_thorough)
+        settings = replace(settings_for(first, None, self.tolerance), is_thorough=False)
         if self.backends:
             return Trace.of_backends(f"seed {seed}", first, *self.backends, settings).first_bad
         whole = as_called(self.passes)  # One call of a tool clears most programs.
-        if len(whole) < len(self.passes) and not _first_bad(seed, first, whole, settings):
+        if len(whole) < len(self.passes) and not _first_bad(seed, first, whole, replace(settings, most_trials=_TRIALS)):
             return None
-        return _first_bad(seed, first, self.passes, replace(settings, is_thorough=True))
+        return _first_bad(seed, first, self.passes, settings)
 
 
 def fuzz(
@@ -70,28 +73,31 @@ def fuzz(
     """Trace `count` programs, made by `programs(seed)`, `programs(seed + 1)` …, and give the failures, reduced.
 
     In place of passes, `backends` may be a reference and a suspect to compare. `programs` may be the name of a format;
-    by default it is the one that the first pass or the suspect takes. Of the failures that look alike, before or after
-    they are reduced, the first is kept. The result is the same with any `executor`. An interrupt, or the end of
-    `seconds`, gives what was found so far.
+    by default it is the one that the first pass or the suspect takes. A failure is passed over if an earlier case
+    goes wrong alike and needs no other operators. The result is the same with any `executor`. An interrupt, or the end
+    of `seconds`, gives what was found so far.
     """
     flat = flat_passes(passes)
     if bool(flat) == (backends is not None) or (backends is not None and len(backends) != 2):
         raise WorkbenchError("fuzz takes either some passes, or backends=(reference, suspect)")
     pair = backends and (as_backend(backends[0]), as_backend(backends[1]))
     target = _Target(flat, pair, programs if callable(programs) else _programs_of(programs, flat, pair), tolerance)
-    end, seen, cases = time.monotonic() + (seconds or 0), set[Hashable](), dict[Hashable, ReducedCase]()
+    end, cases, known = (
+        time.monotonic() + (seconds or 0),
+        list[ReducedCase](),
+        defaultdict[Hashable, list[set[str]]](list),
+    )
     sweep = _sweep(range(seed, seed + count), executor, target)
     with suppress(KeyboardInterrupt), closing(sweep), _patience():
         for done, symptom in enumerate(sweep, start=1):
-            if symptom and symptom.key not in seen:
-                seen.add(symptom.key)
-                case, key = _reduced(target, seed + done - 1, symptom)
-                cases.setdefault(key, case)
+            if symptom and not any(each <= symptom.operators for each in known[symptom.key]):
+                cases.append(_reduced(target, seed + done - 1, symptom))
+                known[symptom.key].append(set(op_counts(cases[-1].module)) & symptom.operators or symptom.operators)
             if progress:
                 progress(f"{done} of {count} programs, {len(cases)} failures")
             if seconds is not None and time.monotonic() > end:
                 break
-    return list(cases.values())
+    return cases
 
 
 def _programs_of(name: str | None, passes: list[Pass], backends: tuple[Backend, Backend] | None) -> Programs:
@@ -144,29 +150,18 @@ def _first_bad(seed: int, first: Snapshot, passes: list[Pass], settings: Setting
 
 
 def _screen(target: _Target, seed: int) -> _Symptom | None:
-    """Reducing costs most, so a failure is first known by its step and the operators around its culprits."""
-    if (step := target.first_bad(seed, is_thorough=False)) is None:
+    if (step := target.first_bad(seed)) is None:
         return None
-    verdict = step.verdict
-    if verdict.culprits:
-        operators = frozenset(getattr(node, "op_name", "") for node in verdict.culprits)
-    elif step.has_result and step.change.ops:
-        operators = frozenset(step.change.ops)
-    else:
-        operators = frozenset(op_counts(step.before))
     count = sum(each.event.applied is not None for each in step.trace.steps[: step.index + 1])
-    return _Symptom(count, (step.name, failure_key(step.event, verdict), operators))
+    return _Symptom(count, (step.name, failure_key(step.event, step.verdict)), set(op_counts(step.trace.modules[0])))
 
 
-def _reduced(target: _Target, seed: int, symptom: _Symptom) -> tuple[ReducedCase, Hashable]:
-    """With a key that is equal for cases which look like one fault."""
-    if step := target.first_bad(seed, is_thorough=False):
+def _reduced(target: _Target, seed: int, symptom: _Symptom) -> ReducedCase:
+    if step := target.first_bad(seed):
         with suppress(WorkbenchError):
             search = start_search(step)
             shrink(search, step)
-            key = step.name, failure_key(step.event, step.verdict), frozenset(op_counts(search.case.first.module))
-            return ReducedCase(f"seed {seed}", search.case), key
+            return ReducedCase(f"seed {seed}", search.case)
     # It does not fail twice alike. That is still a failure.
-    first, passes = Snapshot.open(target.programs(seed)), target.passes[: symptom.step]
-    case = Case(first, None, passes, tolerance=target.tolerance, backends=target.backends)
-    return ReducedCase(f"seed {seed}", case), symptom.key
+    first, passes = Snapshot.open(target.programs(seed)), target.passes[: symptom.passes]
+    return ReducedCase(f"seed {seed}", Case(first, None, passes, tolerance=target.tolerance, backends=target.backends))
