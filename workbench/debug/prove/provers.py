@@ -1,31 +1,17 @@
 """The seam for provers: each is given one region, and the first that settles it has the word."""
 
-from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Callable
 
 from workbench.analysis.effects import may_fail
 from workbench.analysis.narrowing import Narrowing
 from workbench.debug.diff.regions import Partition, Region
 from workbench.debug.diff.top_level import is_operator_call
 from workbench.debug.prove.structure import is_proved
+from workbench.debug.prove.theories import Proof, exactly, over_the_reals
 from workbench.interpreter.probes import is_random
-from workbench.interpreter.values import Value
-from workbench.ir import Call
+from workbench.ir import Call, IRModule
 
 STRUCTURE = "equal once lets, sharing, dead code and fusion are normalised away"
-
-
-class Proof(NamedTuple):
-    outcome: Literal["proved", "equivalent", "refuted", "unknown"]
-    """`proved` is bit for bit. `equivalent` reads floats as real numbers, and needs the tests to agree as well."""
-    reason: str
-    """The theory and its assumptions, or why it is unknown."""
-    values: Sequence[Value] | None = None
-    """If refuted, for the region's `inputs`. They are a lead for the tests, and no finding."""
-
-    @property
-    def holds(self) -> bool:
-        return self.outcome in ("proved", "equivalent")
 
 
 Prover = Callable[[Region], Proof]
@@ -37,7 +23,16 @@ def by_normal_form(region: Region) -> Proof:
     return Proof("unknown", "the two sides have different normal forms")
 
 
-PROVERS: list[Prover] = [by_normal_form]
+def _in_theory(decide: Callable[[IRModule, IRModule], Proof]) -> Prover:
+    def prover(region: Region) -> Proof:
+        if region.is_whole:
+            return Proof("unknown", "a program with references, or a recursive `main`, cannot be cut into regions")
+        return decide(*(each.module for each in region.excerpts))
+
+    return prover
+
+
+PROVERS: list[Prover] = [by_normal_form, _in_theory(exactly), _in_theory(over_the_reals)]
 
 
 def prove(region: Region) -> Proof:

@@ -5,7 +5,7 @@ once the two whole programs show it, and their own runtime does not know better.
 """
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 
@@ -73,7 +73,7 @@ class DifferentialTest:
         lowest = max((test.comparator.least_unit for test in self.regions.tests.values()), default=0)
         return Comparator(self._pair.diff, [self._pair.draws] * 2, self._meter, self._settings.tolerance, lowest)
 
-    def run(self, leads: Sequence[Sample] = ()) -> Findings:
+    def run(self, leads: Iterable[Sample] = ()) -> Findings:
         """`leads` are inputs that a prover suspects."""
         findings, generated, usable = self.findings, 0, None
         try:

@@ -1,14 +1,17 @@
 """The verdict on one function that structure alone does not settle: regions, then provers, then tests."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import islice
 
 from workbench.analysis.dataflow import Port
 from workbench.debug.diff.cut_points import ProgramPair
 from workbench.debug.diff.differences import Diff
 from workbench.debug.diff.regions import Region
 from workbench.debug.diff.top_level import TopLevel
-from workbench.debug.prove.provers import STRUCTURE, Proof, is_exhaustive, prove
+from workbench.debug.prove.composition import RegionProofs
+from workbench.debug.prove.leads import work_back
+from workbench.debug.prove.theories import Proof
 from workbench.debug.validate.culprits import CulpritSearch
 from workbench.debug.validate.differential import DifferentialTest
 from workbench.debug.validate.findings import Finding, Findings
@@ -17,12 +20,14 @@ from workbench.debug.validate.settings import Settings
 from workbench.debug.validate.signature import Alignment
 from workbench.debug.validate.verdict import Cause, Kind, Parting, Verdict
 from workbench.inputs import InputGenerator, Sample
-from workbench.inputs.generator import input_names
+from workbench.inputs.generator import MOST_FAILED_TRIALS, input_names
 from workbench.inputs.literals import Literal, Literals, literals_of
 from workbench.interpreter.probes import is_random
 from workbench.interpreter.values import Value
 from workbench.ir import Expr
 from workbench.wording import count_text
+
+_MOST_LEADS = 4
 
 
 class FunctionCheck:
@@ -43,18 +48,18 @@ class FunctionCheck:
         self._generator = InputGenerator(before, alignment.input_types, given)
         names = tuple(f"the output {each}" for each in oracle.before.convention.outputs) if oracle else ()
         self._test = DifferentialTest(self._pair, self._generator, settings, oracle.confirm if oracle else None, names)
-        self._proofs: dict[Region, Proof] = {}
+        self._proofs = RegionProofs()
 
     @property
     def regions(self) -> list[Region]:
         return self._test.regions.partition.regions
 
     def verdict(self) -> Verdict:
-        if self._prove_regions() == "proved":
-            return Verdict("proved", self._theories(), regions=self.regions)
+        if (proof := self._prove_regions()) and proof.outcome == "proved":
+            return Verdict("proved", self._with_tally(proof), regions=self.regions)
         self._aim_inputs()
-        found = self._test.run()
-        proved, faulty = self._prove_regions(), self._test.faulty()
+        found = self._test.run(self._leads())
+        proof, faulty = self._prove_regions(), self._test.faulty()
         for region, test in self._test.regions.tests.items():
             agreed = found.agreed if region.is_whole else test.agreed
             if region in faulty:
@@ -64,6 +69,8 @@ class FunctionCheck:
                 region.kind, region.reason = "unchecked", "it was run on no input that counts"
             elif region.kind not in ("proved", "equivalent"):
                 region.kind = "tested"
+                if region in self._proofs.of and self._proofs.of[region].outcome == "refuted":
+                    region.reason += ", but no input of the whole program was found to show that"
         if found.faults:
             return self.on_finding(found.faults[0], found)
         verdict = Verdict("unchecked", "", list(found.notes), trials=found.agreed, regions=self.regions)
@@ -74,11 +81,15 @@ class FunctionCheck:
             verdict.notes.append("It lowers the precision, and was judged by the lower one.")
         closeness = f" to within {found.largest_error:.2g}" if found.largest_error else ""
         reason = f"agreed{closeness} on {count_text(found.agreed, 'input')}"
-        if proved:
-            return replace(
-                verdict, kind=proved, reason=f"{self._theories()}; {reason}", largest_error=found.largest_error
-            )
-        return replace(verdict, kind="tested", reason=reason, largest_error=found.largest_error)
+        verdict = replace(verdict, largest_error=found.largest_error)
+        if proof:
+            kind: Kind = "proved" if proof.outcome == "proved" else "equivalent"
+            return replace(verdict, kind=kind, reason=f"{self._with_tally(proof)}; {reason}")
+        if self._settings.is_thorough:
+            is_covered = all(self._proofs.of[region].holds for region in self.regions)
+            reason += f"; {self._proofs.tally(self._test.regions.partition)}"
+            reason += ", but it may fail in code outside them, or on inputs that it took before" * is_covered
+        return replace(verdict, kind="tested", reason=reason)
 
     def on_finding(self, finding: Finding, found: Findings | None = None) -> Verdict:
         """The verdict, with the culprits of this fault and of any other that was found."""
@@ -113,23 +124,25 @@ class FunctionCheck:
         edited = [user for user in readers if any(_reads(self._pair, user, each) for _, each in region.outputs)]
         return [Parting(node, self._pair.diff.matching.get(node), None, None, None) for node in edited[:1]]
 
-    def _prove_regions(self) -> Kind | None:
+    def _prove_regions(self) -> Proof | None:
         """What the proofs of the regions add up to, if they cover the whole."""
         if not self._settings.is_thorough:
             return None
-        for region in self.regions:
-            if region not in self._proofs:
-                proof = self._proofs[region] = prove(region)
-                region.kind, region.reason = proof.outcome if proof.holds else "unchecked", proof.reason
-        proofs = [self._proofs[region] for region in self.regions]
-        if self._alignment.is_narrowed or not all(each.holds for each in proofs):
-            return None
-        if not is_exhaustive(self._test.regions.partition):
-            return None
-        return "proved" if all(each.outcome == "proved" for each in proofs) else "equivalent"
+        self._proofs.extend(partition := self._test.regions.partition)
+        return None if self._alignment.is_narrowed else self._proofs.outcome(partition)
 
-    def _theories(self) -> str:
-        return "; ".join(dict.fromkeys(self._proofs[region].reason for region in self.regions)) or STRUCTURE
+    def _with_tally(self, proof: Proof) -> str:
+        tally = self._proofs.tally(self._test.regions.partition)
+        return f"{tally}: {proof.reason}" if self.regions else proof.reason
+
+    def _leads(self) -> Iterator[Sample]:
+        """Inputs aimed by the solver. They are asked for after the others, which may have refined the regions."""
+        self._prove_regions()
+        starts = islice(self._generator.typical(), MOST_FAILED_TRIALS if self._proofs.refuted else 0)
+        if start := next((each for each in starts if self._test.values_of(each)), None):
+            for region, proof in self._proofs.refuted[:_MOST_LEADS]:
+                if lead := work_back(self._pair, region, proof, start, self._generator.roles, self._test.budget(start)):
+                    yield lead
 
     def _aim_inputs(self) -> None:
         flows = self._pair.diff.flows
