@@ -185,9 +185,8 @@ class CallReader:
             not is_joined
             and 0 not in sizes
             and (found := self._by_rule(op, site, args) or self._by_definition(op, site, args))
-        ):
-            if all(each.term.table is not None for each in leaves(found)):
-                return found
+        ) and all(each.term.table is not None for each in leaves(found)):
+            return found
         if any(
             isinstance(size, int) and size > _MOST_EVALUATED for size in (*sizes, *(each.term.size for each in given))
         ):
@@ -251,9 +250,9 @@ class CallReader:
                 terms.pointwise("not_equal", [operands[0], zero], [dtypes[0], dtypes[0], "bool"]),
                 "bool",
             )
-        if site.name in _DIVISIONS and not is_float(dtypes[0]):
-            if (divisor := operands[1].table) is None or not divisor.data.all():
-                terms.obligations.add(("is not zero", terms.settled(operands[1])))
+        divisor = operands[-1].table
+        if site.name in _DIVISIONS and not is_float(dtypes[0]) and (divisor is None or not divisor.data.all()):
+            terms.obligations.add(("is not zero", terms.settled(operands[1])))
         return Tensor(terms.pointwise(site.name, operands, dtypes), TensorType(shape, dtypes[-1]))
 
     def _common_size(self, sizes: set[Dim]) -> Dim:

@@ -29,9 +29,9 @@ class RegionProofs:
         fresh = [region for region in partition.regions if region not in self.of]
         for region in fresh:
             self.of[region] = self._with_growth(region)
-        if failed := [region for region in fresh if not self.of[region].holds]:
-            if (whole := self._of_whole(partition)) and whole.holds:  # Some cut point was false.
-                self.of.update(dict.fromkeys(failed, whole._replace(reason=f"{whole.reason}, as part of the whole")))
+        failed = [region for region in fresh if not self.of[region].holds]
+        if failed and (whole := self._of_whole(partition)) and whole.holds:  # Some cut point was false.
+            self.of.update(dict.fromkeys(failed, whole._replace(reason=f"{whole.reason}, as part of the whole")))
         for region in fresh:
             proof = self.of[region]
             region.kind, region.reason = proof.outcome if proof.holds else "unchecked", proof.reason

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions over the reals. Each is linear in both operands, and takes scales into its weight."""
+"""Matrix products and convolutions over the reals. Each is linear in both operands, and its weight takes scales."""
 
 from collections import defaultdict
 from collections.abc import Hashable

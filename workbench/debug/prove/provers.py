@@ -27,7 +27,10 @@ def _in_theory(decide: Callable[[IRModule, IRModule], Proof]) -> Prover:
     def prover(region: Region) -> Proof:
         if region.is_whole:
             return Proof("unknown", "a program with references, or a recursive `main`, cannot be cut into regions")
-        return decide(*(each.module for each in region.excerpts))
+        try:
+            return decide(*(each.module for each in region.excerpts))
+        except Exception as error:  # The tests must still have their say.
+            return Proof("unknown", f"the prover raised {error!r}")
 
     return prover
 

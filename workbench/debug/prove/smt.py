@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.debug.prove.layouts import NoProof
-from workbench.debug.prove.tables import aligned
+from workbench.debug.prove.tables import Table, aligned
 from workbench.debug.prove.terms import Term, Terms
 from workbench.ir import INTEGER_DTYPES
 from workbench.numerics.dtypes import element_type, is_float
@@ -272,21 +272,25 @@ class Query:
 
     def _constrain_constants(self) -> None:
         """To the combinations in which they occur, if those are few, and otherwise to their ranges."""
-        constants = self._constants
-        if tables := constants and aligned([each.tables[0] for each in constants]):
-            if math.prod(np.broadcast_shapes(*(each.data.shape for each in tables))) <= _MOST_ROWS**2:
-                columns = (each.ravel().tolist() for each in np.broadcast_arrays(*(each.data for each in tables)))
-                if len(rows := dict.fromkeys(zip(*columns, strict=True))) <= _MOST_ROWS:
-                    cases = (
-                        " ".join(
-                            f"(= {constants[term]} {self._literal(value, term.dtype)})"
-                            for term, value in zip(constants, row, strict=True)
-                        )
-                        for row in rows
-                    )
-                    self._lines.append(f"(assert (or false {' '.join(f'(and true {each})' for each in cases)}))")
-                    return
-        for term, name in constants.items():
+        constants = self._constants.items()
+        if rows := _distinct_rows([term.tables[0] for term in self._constants]):
+            cases = (
+                (f"(= {name} {self._literal(row[at], term.dtype)})" for at, (term, name) in enumerate(constants))
+                for row in rows
+            )
+            conjunctions = " ".join(f"(and true {' '.join(case)})" for case in cases)
+            self._lines.append(f"(assert (or false {conjunctions}))")
+        for term, name in () if rows else constants:
             if is_float(term.dtype):
                 low, high = (self._literal(each(term.tables[0].data), term.dtype) for each in (np.min, np.max))
                 self._lines.append(f"(assert (<= {low} {name} {high}))")
+
+
+def _distinct_rows(tables: Sequence[Table]) -> list[tuple[Any, ...]] | None:
+    if not (fitted := tables and aligned(tables)):
+        return None
+    columns = np.broadcast_arrays(*(each.data for each in fitted))
+    if columns[0].size > _MOST_ROWS**2:
+        return None
+    rows = list(dict.fromkeys(zip(*(each.ravel().tolist() for each in columns), strict=True)))
+    return rows if len(rows) <= _MOST_ROWS else None

@@ -1,4 +1,4 @@
-"""Constants and coefficients, held without their repeats, each with a count of the roundings that it has been through."""
+"""Constants and coefficients, held without their repeats, and with a count of the roundings that went into them."""
 
 import math
 from collections.abc import Sequence
@@ -157,7 +157,7 @@ class Table:
         if not (self.is_finite and other.is_finite):
             return self.is_identical(other)
         first, second = (float(each.data.flat[0]) for each in (self, other))
-        if not isinstance(self.roundings + other.roundings, np.ndarray):
+        if not (np.ndim(self.roundings) or np.ndim(other.roundings)):
             most = (self.roundings + other.roundings + slack) * precision.epsilon
             if abs(first - second) > most * max(abs(first), abs(second), precision.smallest_normal):
                 return False

@@ -210,7 +210,7 @@ class Terms:
         if term.kind == "join" and move.cut and move.cut[2] == 1 and move.shape[0] == term.head:
             return self._part_of_join(term, move.cut[0] * move.shape[2], move.cut[1] * move.shape[2])
         if term.kind == "rows" and move.cut:
-            what, before, after = term.head
+            _, before, after = term.head
             if (inner := quotient(move.shape[2], after)) is not None:
                 source = Move.slicing((*move.shape[:2], known(inner * before)), 1, *move.cut)
                 return self.make("rows", term.head, [self.move(term.args[0], source)], term.dtype, move.size)

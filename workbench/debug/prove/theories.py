@@ -43,21 +43,23 @@ class Proof(NamedTuple):
         return self.outcome in ("proved", "equivalent")
 
 
-def exactly(before: IRModule, after: IRModule) -> Proof:
-    """For two typed modules whose `main`s have the same parameters."""
-    return _Attempt(before, after, Terms()).proof()
+def exactly(before: IRModule, after: IRModule, refutes: bool = True) -> Proof:
+    """For two typed modules whose `main`s have the same parameters. Unless it `refutes`, no values are looked for."""
+    return _Attempt(before, after, Terms(), refutes).proof()
 
 
-def over_the_reals(before: IRModule, after: IRModule) -> Proof:
+def over_the_reals(before: IRModule, after: IRModule, refutes: bool = True) -> Proof:
     main = before["main"]
     types = leaf_types([*(each.checked_type for each in main.params), main.body.checked_type])
     floats = [each.dtype for each in types if isinstance(each, TensorType) and is_float(each.dtype)]
     finest = min(floats, key=lambda each: element_type(each).epsilon, default="float64")
-    return _Attempt(before, after, LinearAlgebra(finest if element_type(finest).bits >= 16 else "float32")).proof()
+    terms = LinearAlgebra(finest if element_type(finest).bits >= 16 else "float32")
+    return _Attempt(before, after, terms, refutes).proof()
 
 
 class _Attempt:
-    def __init__(self, before: IRModule, after: IRModule, terms: Terms) -> None:
+    def __init__(self, before: IRModule, after: IRModule, terms: Terms, refutes: bool) -> None:
+        self._refutes = refutes
         self._modules, self._terms, self._calls = (before, after), terms, CallReader(terms)
         self._types = [each.checked_type for each in before["main"].params]
         self._args = [self._calls.opaque(("input", index), (), each, True) for index, each in enumerate(self._types)]
@@ -100,7 +102,7 @@ class _Attempt:
             return None
         if outcome != "sat":
             raise NoProof("the solver reached its limit")
-        for values, solved in self._candidates(query):
+        for values, solved in self._candidates(query) if self._refutes else ():
             if shows_difference(self._modules, values):
                 return Proof("refuted", "the solver found values of its inputs on which it differs", values, solved)
         raise NoProof(_mismatch(old, new))
@@ -149,9 +151,9 @@ def _ones(inputs: Sequence[Tensor]) -> list[Array] | None:
     names = [name for each in inputs for dim in each.shape for name in dim_names(dim)]
     for size in _SIZES_TRIED:
         shapes: list[Any] = [[substitute_dim(dim, dict.fromkeys(names, size)) for dim in each.shape] for each in inputs]
-        if all(isinstance(dim, int) and dim > 0 for shape in shapes for dim in shape):
-            if sum(np.prod(shape, dtype=float) for shape in shapes) <= _MOST_ELEMENTS:
-                return [np.ones(shape, each.type.dtype) for shape, each in zip(shapes, inputs, strict=True)]
+        fits = all(isinstance(dim, int) and dim > 0 for shape in shapes for dim in shape)
+        if fits and sum(np.prod(shape, dtype=float) for shape in shapes) <= _MOST_ELEMENTS:
+            return [np.ones(shape, each.type.dtype) for shape, each in zip(shapes, inputs, strict=True)]
     return None
 
 
