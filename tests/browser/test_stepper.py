@@ -24,7 +24,7 @@ stepper""",
     expect(stepper.locator(".wb-headline h3")).to_have_text("SimplifyInference")
     expect(stepper.locator("[data-pane=before] .wb-card.wb-current")).to_contain_text("nn.batch_norm")
     expect(stepper.locator(".wb-rule").first).to_contain_text("×94")
-    expect(stepper.locator(".wb-verdict")).to_contain_text("tested")
+    expect(stepper.locator(".wb-verdict")).to_contain_text("equivalent")
     notebook.screenshot("stepper-inception", stepper)
     expect(stepper.locator(".wb-change-name")).to_have_text(re.compile("^94 × batch_norm → "))
     press(stepper, "Next of these")

@@ -174,7 +174,8 @@ REAL = {
     ),
     "batch_norm": (
         "nn.batch_norm(nn.conv2d(%image, %K, padding=[1, 0]), %C, %D, %D * 2f, %E * %E, epsilon=0.001f).0",
-        f"nn.bias_add(nn.conv2d(%image, %K * expand_dims({_SCALE}, axis=1, num_newaxis=3), padding=[1, 0]), %D - %D * 2f * {_SCALE})",
+        f"nn.bias_add(nn.conv2d(%image, %K * expand_dims({_SCALE}, axis=1, num_newaxis=3),"
+        f" padding=[1, 0]), %D - %D * 2f * {_SCALE})",
     ),
     "scale_before": (
         f"nn.conv2d(%image * {_channels('%C')}, %K, padding=[1, 1])",
@@ -194,7 +195,8 @@ REAL = {
     ),
     "channels_last": (
         f"transpose(nn.conv2d(%image, %K) * {_channels('%C')}, axes=[0, 2, 3, 1])",
-        'nn.conv2d(transpose(%image, axes=[0, 2, 3, 1]), transpose(%K, axes=[2, 3, 1, 0]) * %C, data_layout="NHWC", kernel_layout="HWIO")',
+        "nn.conv2d(transpose(%image, axes=[0, 2, 3, 1]), transpose(%K, axes=[2, 3, 1, 0]) * %C,"
+        ' data_layout="NHWC", kernel_layout="HWIO")',
     ),
     "pad_into_convolution": (
         f"nn.conv2d({_padded('%image', _NO, _NO, (1, 0), (0, 2))}, %K, padding=[0, 1, 0, 0])",
@@ -202,7 +204,8 @@ REAL = {
     ),
     "padded_channels": (
         "nn.conv2d(nn.relu(nn.conv2d(%image, %K)), %L)",
-        f"nn.conv2d(nn.relu(nn.conv2d(%image, {_padded('%K', (0, 1), _NO, _NO, _NO)})), {_padded('%L', _NO, (0, 1), _NO, _NO)})",
+        f"nn.conv2d(nn.relu(nn.conv2d(%image, {_padded('%K', (0, 1), _NO, _NO, _NO)})),"
+        f" {_padded('%L', _NO, (0, 1), _NO, _NO)})",
     ),
     "merged_convolutions": ("nn.conv2d(%image, %K) - nn.conv2d(%image, %w)", "nn.conv2d(%image, %K - %w)"),
     "through_relu": (

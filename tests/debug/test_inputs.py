@@ -15,7 +15,7 @@ def test_a_discarded_value_may_lie_outside_its_domain():
     # As in T5's position buckets, every input takes the logarithm of zero and casts it to an integer.
     bucket = 'where(%x - %x < 1f, 0, cast(log(%x - %x), dtype="int32"))'
     before = f'cast({bucket}, dtype="float32") + %y'
-    assert wb.compare(floats(before), floats("%y")).kind == "tested"
+    assert wb.compare(floats(before), floats("%y")).kind == "equivalent"
     assert wb.compare(floats(before), floats("abs(%y)")).kind == "differs"
 
 
@@ -26,7 +26,7 @@ def test_a_guard_that_becomes_a_product_lets_nan_through():
 
 
 def test_a_meaningless_value_that_decides_a_comparison_proves_nothing():
-    assert wb.compare(floats("sqrt(%x) < 2f"), floats("logical_not(sqrt(%x) >= 2f)")).kind == "tested"
+    assert wb.compare(floats("sqrt(%x) < 2f"), floats("logical_not(sqrt(%x) >= 2f)")).kind == "equivalent"
 
 
 @pytest.mark.parametrize("through", ["float16", "float32", "float64"])

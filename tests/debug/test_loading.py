@@ -20,7 +20,7 @@ def test_the_first_saved_trace_opens_for_ever():
     trace = wb.load_trace(FIXTURE)
     assert kinds(trace) == [
         ("fold_pad_into_pool", "differs"),
-        ("SimplifyInference", "tested"),
+        ("SimplifyInference", "equivalent"),
         ("FuseOps", "proved"),
         ("give_up", "crashed"),
     ]
@@ -69,7 +69,7 @@ def test_a_folder_opens_in_natural_order(tmp_path):
         wb.save(floats(body), tmp_path / f"{name}.relay")
     (tmp_path / "11-cut.RELAY").write_text("def @main(")
     (tmp_path / "notes.txt").write_text("not a program")
-    assert kinds(wb.load_trace(tmp_path)) == [("2-swap", "tested"), ("10-last", "differs"), ("11-cut", "unchecked")]
+    assert kinds(wb.load_trace(tmp_path)) == [("2-swap", "proved"), ("10-last", "differs"), ("11-cut", "unchecked")]
     assert wb.load_trace(tmp_path, [np.ones((2, 3), "float32")] * 2).first_bad.verdict.counterexample["x"].sum() == 6
 
 
@@ -91,7 +91,7 @@ def test_a_log_of_every_pass(tmp_path):
     ]
     (tmp_path / "run.log").write_bytes(b"\xef\xbb\xbf" + "".join(log).replace("\n", "\r\n").encode())
     trace = wb.load_trace(tmp_path / "run.log")
-    assert kinds(trace) == [("FoldConstant", "tested"), ("SimplifyExpr", "differs")]
+    assert kinds(trace) == [("FoldConstant", "proved"), ("SimplifyExpr", "differs")]
     assert trace.notes[0].startswith("3 snapshots of scratch modules")
 
 
@@ -120,7 +120,7 @@ def test_a_log_that_is_cut_short_keeps_its_whole_steps_and_says_so(lost, tmp_pat
     log = report("sequential", "add(%x, add(1f, 2f))", "Before") + report("FoldConstant", "add(%x, 3f)")
     (tmp_path / "run.log").write_text(log + report("SimplifyExpr", "subtract(%x, 3f)")[:-lost])
     trace = wb.load_trace(tmp_path / "run.log")
-    assert kinds(trace) == [("FoldConstant", "tested"), ("SimplifyExpr", "unchecked")]
+    assert kinds(trace) == [("FoldConstant", "proved"), ("SimplifyExpr", "unchecked")]
     assert trace.steps[-1].verdict.reason.endswith("run.log is cut short")
 
 

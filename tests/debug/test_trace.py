@@ -24,7 +24,7 @@ def test_verdicts_are_lazy_and_kept():
 
 def test_a_crash_keeps_the_steps_before_it_and_its_traceback():
     trace = wb.trace(floats("tanh(%x + %y)"), [swap_add, choke_on_tanh, swap_add])
-    assert kinds(trace) == ["tested", "crashed"]
+    assert kinds(trace) == ["proved", "crashed"]
     assert 'raise KeyError("tanh")' in trace.first_bad.traceback
     assert trace.notes == ["The last 1 of the passes could not be run."]
 
@@ -36,7 +36,7 @@ def test_an_interrupt_keeps_the_steps_before_it(error):
         raise error
 
     trace = wb.trace(floats("%x + %y"), [swap_add, stop])
-    assert kinds(trace) == ["tested", "crashed"]
+    assert kinds(trace) == ["proved", "crashed"]
     assert trace.was_interrupted == (error is KeyboardInterrupt)
 
 
@@ -55,7 +55,7 @@ def test_later_edits_to_a_module_do_not_reach_the_trace():
     module = ints("%x + %y")
     trace = wb.trace(module, swap_add)
     module["main"] = trace.steps[0].before["main"] = ints("0")["main"]
-    assert kinds(trace) == ["tested"]
+    assert kinds(trace) == ["proved"]
 
 
 def test_change_and_run_time():
@@ -81,8 +81,8 @@ def test_retracing_reuses_the_common_start():
     assert trace.first_bad
     again = trace.retrace([swap_add, transform.FuseOps()])
     assert again.steps[0].verdict is trace.steps[0].verdict
-    assert kinds(again) == ["tested", "proved"]
-    assert kinds(trace.retrace(trace.passes[::-1])) == ["differs", "tested"]
+    assert kinds(again) == ["proved", "proved"]
+    assert kinds(trace.retrace(trace.passes[::-1])) == ["differs", "proved"]
 
 
 def test_the_guilty_rule_is_found_rewrite_by_rewrite():
@@ -99,7 +99,7 @@ def test_the_guilty_rule_is_found_rewrite_by_rewrite():
     step = wb.trace(floats("abs(negative(negative(%x)))"), transform.RulePass([cancel, drop_abs], "Tidy")).first_bad
     assert step.rules == {"cancel": 1, "drop_abs": 1}
     assert [(each.name, each.verdict.kind) for each in step.rewrites().steps] == [
-        ("cancel", "tested"),
+        ("cancel", "proved"),
         ("drop_abs", "differs"),
     ]
 

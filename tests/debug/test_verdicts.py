@@ -6,6 +6,7 @@ import workbench as wb
 from tests.debug.programs import LIST, floats, fold_pad_into_pool, ints, model, residual_net
 from workbench.debug.frontend import Frontend
 from workbench.debug.frontends.onnx.frontend import OnnxFrontend
+from workbench.debug.prove.provers import by_normal_form
 from workbench.debug.validate.verdict import Cause
 
 
@@ -17,9 +18,9 @@ def test_renamed_variables_are_alpha_equal():
     assert wb.compare(ints("let %a = %x; %a"), ints("let %b = %x; %b")).kind == "alpha_equal"
 
 
-def test_a_sound_rewrite_is_tested_and_shows_its_error():
+def test_a_sound_rewrite_is_equivalent_and_shows_its_error():
     verdict = wb.compare(floats("%x / 3f"), floats("%x * 0.33333334f"))
-    assert (verdict.kind, verdict.bad) == ("tested", False)
+    assert (verdict.kind, verdict.bad) == ("equivalent", False)
     assert 0 < verdict.largest_error < 1e-6
     assert verdict.trials > 50
 
@@ -111,12 +112,12 @@ def test_data_types_are_made_up():
     ids=["outside_domain", "cancellation", "overflow", "saturation", "ill_conditioned"],
 )
 def test_no_false_alarm(before, after):
-    assert wb.compare(floats(before), floats(after)).kind == "tested"
+    assert wb.compare(floats(before), floats(after)).kind in ("equivalent", "tested")
 
 
 def test_precision_may_be_gained_but_not_lost():
     absorbing, exact = floats("(%x + 1e8f) - 1e8f"), floats("%x")
-    assert wb.compare(absorbing, exact).kind == "tested"
+    assert wb.compare(absorbing, exact).kind == "equivalent"
     verdict = wb.compare(exact, absorbing)
     assert (verdict.kind, verdict.cause) == ("differs", Cause.ROUNDING)
 
@@ -137,7 +138,7 @@ def test_the_tolerance_can_be_set():
 
 def test_nan_inputs_and_signed_zeros_are_notes():
     verdict = wb.compare(floats("%x * 0f"), floats("zeros_like(%x)"))
-    assert verdict.kind == "tested"
+    assert verdict.kind == "equivalent"
     assert {"They differ in the sign of a zero.", "They differ on an input that holds NaN or infinity."} <= {
         *verdict.notes
     }
@@ -160,7 +161,7 @@ def test_token_ids_and_dynamic_sizes_are_valid():
     params = "%ids: Tensor[(batch, n), int64], %t: Tensor[(50, 2), float32]"
     text = f"def @main({params})" + '{{ take(%t, %ids, axis=0, mode="fast"){} }}'
     verdict = wb.compare(wb.parse(text.format(" * 2f / 2f")), wb.parse(text.format("")))
-    assert verdict.kind == "tested"
+    assert verdict.kind == "equivalent"
     assert verdict.trials > 100
 
 
@@ -210,12 +211,12 @@ def test_refining_a_size_is_no_change_of_signature():
     assert wb.compare(floats("%x * 1f", "(?, 3)"), floats("%x", "(7, 3)")).kind == "tested"
 
 
-def test_folded_batch_norms_are_tested_and_one_bad_pad_among_them_differs():
+def test_folded_batch_norms_are_equivalent_and_one_bad_pad_among_them_differs():
     passes = [wb.transform.SimplifyInference(), wb.transform.FoldConstant(), wb.transform.FoldScaleAxis()]
     sound, broken = (
         wb.trace(each, passes).modules[-1] for each in (residual_net(), fold_pad_into_pool(residual_net()))
     )
-    assert wb.compare(residual_net(), sound).kind == "tested"
+    assert wb.compare(residual_net(), sound).kind == "equivalent"
     verdict = wb.compare(residual_net(), broken)
     assert names(verdict) == ["nn.pad", "nn.max_pool2d"]
     parting = verdict.partings[-1]
@@ -246,7 +247,7 @@ def test_our_own_failure_to_run_is_no_accusation(monkeypatch):
 
 def test_both_sides_share_their_random_draws():
     text = "(float[8] x) => (float[8] y) {{ r = RandomNormalLike(x)  s = RandomNormalLike(x)  y = {} }}"
-    assert wb.compare(model(text.format("Add(x, r)")), model(text.format("Add(r, x)"))).kind == "tested"
+    assert wb.compare(model(text.format("Add(x, r)")), model(text.format("Add(r, x)"))).kind == "proved"
     assert wb.compare(model(text.format("Add(x, r)")), model(text.format("Sub(x, r)"))).kind == "differs"
     assert wb.compare(model(text.format("Add(r, s)")), model(text.format("Add(r, r)"))).kind == "differs"
 
@@ -268,6 +269,7 @@ def test_onnx_runtime_has_the_last_word(monkeypatch):
     monkeypatch.setattr(
         "workbench.interpreter.probes.apply_op", lambda call, args: plain(call, args) + (call.op_name == "maximum")
     )
+    monkeypatch.setattr("workbench.debug.prove.provers.PROVERS", [by_normal_form])
     verdict = wb.compare(model(RELU), same)
     assert verdict.kind == "tested"
     assert "On one input, our interpreter sees a difference that ONNX Runtime does not." in verdict.notes

@@ -14,8 +14,8 @@ CLAIMS = {
         *("renamed: True", "swapped: False", "alpha-equal: False", "proved:", "tested:", "ref_write", "differs:"),
     ],
     "4-write-a-pass.ipynb": [
-        *("axes=[1, 2, 0]", "tested:", "True", "Tidy", "differs"),
-        *("scale_before_relu    tested", "scale_before_relu    differs", "multiply(%0, -2f)", "tested:"),
+        *("axes=[1, 2, 0]", "proved:", "True", "Tidy", "differs"),
+        *("scale_before_relu    equivalent", "scale_before_relu    differs", "multiply(%0, -2f)", "equivalent:"),
     ],
     "5-outside-optimiser.ipynb": ["differs", "n_pad_28", "2 nodes", "nn.pad(", "nn.max_pool2d(", "repro.py"],
     "6-inside-the-vm.ipynb": ["tail_call", "fib(30) = 832040", "{'%n': '1'}", "'%n': '5'", "optimised: 12 kernels"],

@@ -52,7 +52,7 @@ class RegionProofs:
         failed = [region for region in regions if not self.of[region].holds]
         text = f"{len(regions) - len(failed)} of {count_text(len(regions), 'region')} proved"
         if failed and (nodes := failed[0].before or failed[0].after):
-            return f"{text}, but not the one at {name_node(nodes[-1])}: {failed[0].reason}"
+            return f"{text}; not the one at {name_node(nodes[-1])}: {failed[0].reason}"
         return f"{text}: {failed[0].reason}" if failed else text
 
     def _with_growth(self, region: Region) -> Proof:

@@ -28,6 +28,8 @@ def work_back(
         port, wanted = region.inputs[index], proof.values[index]
         if port.source in params and not port.path:
             position = params.index(port.source)
+            if roles[position].is_mask and not np.isin(wanted, (0, 1)).all():
+                return None
             values[position] = np.resize(wanted, values[position].shape)
         else:
             targets[index] = float(wanted.flat[0])

@@ -95,7 +95,7 @@ def solve(script: str, nudged: tuple[str, ...] = ()) -> Answer:
     import z3
 
     context = z3.Context()  # So that no earlier query, and no other thread, bears on this one.
-    solver = z3.Solver(ctx=context)
+    solver = z3.SimpleSolver(ctx=context)
     solver.set("rlimit", RESOURCE_LIMIT)
     goals = list(z3.parse_smt2_string(script, ctx=context))
     solver.add(goals)

@@ -138,7 +138,9 @@ class FunctionCheck:
     def _leads(self) -> Iterator[Sample]:
         """Inputs aimed by the solver. They are asked for after the others, which may have refined the regions."""
         self._prove_regions()
-        starts = islice(self._generator.typical(), MOST_FAILED_TRIALS if self._proofs.refuted else 0)
+        if not self._proofs.refuted or self._generator.stays_in_range:  # The solver knows nothing of that range.
+            return
+        starts = islice(self._generator.typical(), MOST_FAILED_TRIALS)
         if start := next((each for each in starts if self._test.values_of(each)), None):
             for region, proof in self._proofs.refuted[:_MOST_LEADS]:
                 if lead := work_back(self._pair, region, proof, start, self._generator.roles, self._test.budget(start)):
