@@ -81,6 +81,7 @@ if _typing.TYPE_CHECKING:
         reduce,
         trace,
     )
+    from workbench.debug.accuracy.report import accuracy
     from workbench.formats import parse
     from workbench.formats import parse as fromtext
     from workbench.formats.onnx import from_onnx, to_onnx
@@ -91,6 +92,7 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that `import workbench` loads neither numba, onnx nor ipywidgets.
 _LAZY = {
+    "accuracy": "debug.accuracy.report:accuracy",
     "backends": "backends:",
     "compare": "debug:compare",
     "compare_backends": "debug:compare_backends",
@@ -173,6 +175,7 @@ __all__ = [
     "TypeVisitor",
     "Var",
     "WorkbenchError",
+    "accuracy",
     "analysis",
     "assert_same_program",
     "backends",

@@ -53,6 +53,8 @@ class Limits:
     """Steps of a program that is run on the user's input to check a pass. A made-up input gets a hundredth."""
     check_bytes: int = 8 * GIB
     """All the tensors of dynamic shape or in loops that such a run makes. A made-up input gets a sixteenth."""
+    accuracy_work: int = 48 * GIB
+    """Roughly the bytes that runs may move to rank nodes by accuracy, and again to prune a repair."""
     layout_seconds: float = 20
     """The time that Graphviz may take over one picture."""
     tool_seconds: float = 3600

@@ -19,6 +19,7 @@ from workbench.ir.node import Node
 from workbench.transform import Pass
 
 if TYPE_CHECKING:
+    from workbench.debug.accuracy.pairing import Pairing
     from workbench.debug.reduction.repro import Script
     from workbench.debug.reduction.search import Case, Search
     from workbench.debug.snapshot import Snapshot
@@ -156,6 +157,12 @@ class Frontend:
     def computes_in(self, dtype: str) -> bool:
         """Whether `run` really computes in this dtype, and so may overrule what the interpreter finds in it."""
         return True
+
+    # Lower precision.
+
+    def pair_precisions(self, before: "Snapshot", after: "Snapshot") -> "Pairing":
+        """Which parts of `after`, a float16 or quantised version, stand for which of `before`."""
+        raise WorkbenchError(f"accuracy cannot be traced through a {self.name} program yet")
 
     # Fuzzing and reduction.
 

@@ -18,7 +18,7 @@ from workbench.numerics.comparison import tensors_in
 from workbench.numerics.dtypes import is_float
 
 _VALUES_KEPT = 32  # For each node, of a loop's many.
-_BYTES_PER_STEP = 30_000  # A step of the interpreter takes about as long as moving this much data.
+BYTES_PER_STEP = 30_000  # A step of the interpreter takes about as long as moving this much data.
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class Run:
     dynamic_bytes: int = 0
     work: int = 0
     """An estimate of the time taken that is the same on every machine, in bytes moved."""
+
+
+def bytes_moved(args: Sequence[Value], result: Value) -> int:
+    return sum(each.nbytes for each in (*args, result) if isinstance(each, np.ndarray))
 
 
 def is_random(node: Expr) -> bool:
@@ -77,7 +81,7 @@ class Probe(Interpreter):
             self.current.result = self.call(self.function("main"), bound)
         except ExecutionError as error:
             self.current.error = error.with_traceback(None)  # The frames hold every live tensor.
-        self.current.work += self.current.steps * _BYTES_PER_STEP
+        self.current.work += self.current.steps * BYTES_PER_STEP
         return self.current
 
     def observe(self, node: Expr, value: Value) -> None:
@@ -88,7 +92,7 @@ class Probe(Interpreter):
             self._charge(call, args)
         self._times_run[call] += 1
         result = self.evaluate(call, args)
-        self.current.work += sum(each.nbytes for each in (*args, result) if isinstance(each, np.ndarray))
+        self.current.work += bytes_moved(args, result)
         return self.tampering[call](result, args) if call in self.tampering else result
 
     def evaluate(self, call: Call, args: list[Value]) -> Value:

@@ -1,0 +1,1 @@
+"""What a lower precision costs a program, at which nodes and why, and which of them to put back."""

@@ -1,0 +1,296 @@
+"""`accuracy`, and the report that it gives."""
+
+import math
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tqdm import tqdm
+
+from workbench.debug.accuracy import repair, words
+from workbench.debug.accuracy.costs import MOST_SAMPLES, Costs, attempt
+from workbench.debug.accuracy.measures import Gauge, Loss, Metric, relative
+from workbench.debug.accuracy.mixtures import Mixer, Results
+from workbench.debug.accuracy.pairing import Exclusions
+from workbench.debug.accuracy.ranking import RankedNode, rank
+from workbench.debug.accuracy.repair import CurvePoint, Kept, Trials
+from workbench.debug.accuracy.samples import Data, Sample, SampleStore, read_data
+from workbench.debug.frontend import Subject
+from workbench.debug.snapshot import Snapshot
+from workbench.debug.tracing.running import Progress
+from workbench.debug.weights import WeightPool
+from workbench.errors import ExecutionError, WorkbenchError
+from workbench.interpreter import Interpreter
+from workbench.interpreter.values import Value
+from workbench.numerics.dtypes import element_type
+
+_MARGIN = 0.95  # Another runtime rounds a little differently, and should meet the target too.
+_HEALTHY_SHORTFALL = 0.01  # Of the user's metric.
+_CHECKS = 3
+
+
+def accuracy(
+    before: Subject, after: Subject, data: Data, *, metric: Metric | None = None, progress: Progress | None = None
+) -> "AccuracyReport":
+    """What `after`, a float16 or quantised version of `before`, loses on this data: how much, where and why.
+
+    `data` is read once, a sample at a time. `metric(expected, found)` scores one sample's results. An error is then how
+    far its mean is from that of exact results, so 93% agreement is an error of 0.07. `progress` is told what is under
+    way, in place of the line on stderr, and may raise `KeyboardInterrupt` to stop it.
+    """
+    pool = WeightPool()
+    old, new = Snapshot.open(before, pool), Snapshot.open(after, pool)
+    if old.frontend is not new.frontend:
+        raise WorkbenchError(f"the programs must be of one format, not {old.frontend.name} and {new.frontend.name}")
+    return AccuracyReport(old, new, data, metric, progress)
+
+
+def healthy_error(dtype: str) -> float:
+    """The relative error that rounding to this type may leave at a model's outputs without anything being amiss."""
+    entry = element_type(dtype)
+    return max(0.01, 4 * entry.epsilon) if entry.bits >= 16 else 0.05 if entry.bits == 8 else 0.1
+
+
+@dataclass(frozen=True)
+class Repair:
+    """`after` with some nodes put back in full precision. `str` says what that gains and costs."""
+
+    model: Subject = field(repr=False)
+    kept: Sequence[RankedNode] = field(repr=False)
+    error: float
+    """Of `model` itself, run on all the data. After an interrupt, it is that of the same nodes run one by one."""
+    added_bytes: int
+    exclusions: Exclusions | None = field(repr=False)
+    """The option and names with which the user's own tool gives the same result, if it can."""
+    target: float | None = None
+    was_interrupted: bool = False
+
+    @property
+    def is_reached(self) -> bool:
+        return self.target is None or self.error <= self.target
+
+    def __str__(self) -> str:
+        return words.repair_text(self)
+
+
+class AccuracyReport:
+    """The errors are measured at once. The ranking and all that needs it are worked out on first use."""
+
+    def __init__(
+        self, before: Snapshot, after: Snapshot, data: Data, metric: Metric | None, progress: Progress | None
+    ) -> None:
+        self.before, self.after, self.metric, self.progress = before, after, metric, progress
+        self._gauge, self._samples, self._losses = Gauge(metric), SampleStore(), list[Loss]()
+        self._pairing = before.frontend.pair_precisions(before, after)
+        self.last_repair: Repair | None = None
+        exact, lowered = Interpreter(before.module), Interpreter(after.module)
+        with self._working() as tell:
+            for number, inputs in enumerate(read_data(before.module, data)):
+                tell(f"Running sample {number + 1}")
+                try:
+                    sample = Sample(inputs, self._as_results(exact.run(inputs)))
+                except ExecutionError as error:
+                    raise WorkbenchError(f"`before` fails on sample {number}: {error}") from error
+                self._losses.append(self._loss(after, lowered, sample))
+                self._samples.append(sample)
+        if not self._losses:
+            raise WorkbenchError("the data has no samples")
+        self.error, self.l2_error = self._gauge.score(self._losses)
+        """Relative L2 over all outputs and samples, or by the metric. Infinite if only `after` is not finite."""
+        sums = sum(loss.squares for loss in self._losses)
+        self.output_errors = dict(zip(self._pairing.outputs, map(relative, sums), strict=True))  # type: ignore[call-overload]
+        """The relative L2 error of each output."""
+
+    @property
+    def sample_count(self) -> int:
+        return len(self._samples)
+
+    @cached_property
+    def dtypes(self) -> list[str]:
+        """The types that `after` lowers to, the narrowest first."""
+        encodings = [port.encoding for part in self._pairing.parts for port in part.ports]
+        found = {each.dtype for each in (*encodings, *self._pairing.retyped.values())} - {"int32"}  # That of biases.
+        return sorted(found, key=lambda dtype: (element_type(dtype).bits, dtype))
+
+    @property
+    def healthy_error(self) -> float:
+        """The most that is called healthy."""
+        return _HEALTHY_SHORTFALL if self.metric else max(map(healthy_error, self.dtypes or ["float16"]))
+
+    @property
+    def is_healthy(self) -> bool:
+        """Each output counts by itself, so that a large one hides no small one."""
+        return max([self.error] if self.metric else self.output_errors.values()) <= self.healthy_error
+
+    @cached_property
+    def ranking(self) -> list[RankedNode]:
+        """The nodes of `before` that were lowered, by what each costs the outputs. An interrupt leaves estimates."""
+        with self._working() as tell:
+            self._costs = Costs(self._trials.mixer, self._gauge, self._telling_samples(), tell)
+            self._costs.measure(tell)
+        return rank(self._costs)
+
+    @property
+    def ranked_samples(self) -> int:
+        """How many of the samples the ranking rests on."""
+        return len(self._costs.exact) if self.ranking else 0
+
+    @property
+    def was_interrupted(self) -> bool:
+        return "ranking" in vars(self) and self._costs.was_interrupted
+
+    @property
+    def is_spread_thin(self) -> bool:
+        """Whether rounding at many nodes is to blame, so that the `curve` is the answer and no one node is."""
+        worst = self.ranking[0] if self.ranking else None
+        return bool(worst and worst.cause == "rounding" and worst.cost < 0.7 * self.error)
+
+    def curve(self) -> list[CurvePoint]:
+        """The error against the size, as more and more of the ranking is put back."""
+        ranking = self.ranking
+        with self._working() as tell:
+            return repair.curve(self._trials, ranking, tell)
+
+    def error_with(self, names: Iterable[str]) -> float:
+        """The error with these nodes put back."""
+        with self._working() as tell:
+            return self._trials.error(self._named(names), tell)
+
+    def bytes_with(self, names: Iterable[str]) -> int:
+        """What putting these nodes back adds to the weights."""
+        return self._pairing.added_bytes(self._named(names))
+
+    def exclusions(self, names: Iterable[str]) -> Exclusions | None:
+        """How to have the user's own tool leave these nodes alone, if it then gives what `keep` does."""
+        return self._exclusions(self._named(names))
+
+    def keep(self, names: Iterable[str]) -> Repair:
+        """Put these nodes back, and check the result."""
+        with self._working() as tell:
+            return self._checked(self._named(names), None, tell)
+
+    def find_repair(self, target: float | None = None) -> Repair:
+        """As few nodes as it can find that bring the error down to `target`, by default the `healthy_error`.
+
+        If it cannot be reached, or after an interrupt, this is the best that was found. See `Repair.is_reached`.
+        """
+        aim = target = self.healthy_error if target is None else target
+        if not target >= 0:
+            raise WorkbenchError(f"the target is an error, so it must be 0 or more, not {target}")
+        with self._working() as tell:
+            try:
+                for _ in range(_CHECKS):
+                    self.last_repair = self._checked(self._search(aim, tell), target, tell)
+                    if self.last_repair.is_reached or len(self.last_repair.kept) == len(self.ranking):
+                        break
+                    aim /= 2
+            except KeyboardInterrupt:
+                kept = self._trials.best(target)
+                self.last_repair = self._repair(
+                    kept, self._pairing.splice(kept), self._trials.errors[kept], target, True
+                )
+        assert self.last_repair
+        return self.last_repair
+
+    def repair(self, target: float | None = None) -> Subject:
+        """The model of `find_repair`. It says on stderr what was put back, and raises if `target` cannot be reached."""
+        found = self.find_repair(target)
+        if not (found.is_reached or found.was_interrupted):
+            raise WorkbenchError(str(found))
+        print(found, file=sys.stderr)
+        return found.model
+
+    def summary(self) -> dict[str, Any]:
+        """For JSON, with null for an infinite error."""
+        return words.summary(self)
+
+    def __str__(self) -> str:
+        return words.report_text(self)
+
+    def __repr__(self) -> str:
+        return f"<AccuracyReport: {words.headline(self)}>"
+
+    def _repr_pretty_(self, printer: Any, _is_cycle: bool) -> None:
+        printer.text(str(self))
+
+    @cached_property
+    def _trials(self) -> Trials:
+        mixer = Mixer(self._pairing, self.before.convention.inputs)
+        return Trials(mixer, self._gauge, self._samples, self._losses)
+
+    def _telling_samples(self) -> list[Sample]:
+        """The most damaged, and others from all through the order of damage."""
+        order = sorted(range(len(self._losses)), key=lambda index: self._losses[index].damage, reverse=True)
+        worst, rest = order[: MOST_SAMPLES // 2], order[MOST_SAMPLES // 2 :]
+        return [self._samples[index] for index in (*worst, *rest[:: math.ceil(len(rest) / len(worst)) or 1])]
+
+    def _search(self, target: float, tell: Progress) -> Kept:
+        trials = self._trials
+        if self.error <= target:
+            return frozenset()
+        was_ranked, ranking = "ranking" in vars(self), self.ranking
+        if self.was_interrupted and not was_ranked:
+            raise KeyboardInterrupt
+        for aim in (target,) if self.metric else (_MARGIN * target, target):
+            repair.search(trials, ranking, aim, tell)
+            if trials.errors[kept := trials.best(aim)] <= aim:
+                break
+        return kept
+
+    def _checked(self, kept: Kept, target: float | None, tell: Progress) -> Repair:
+        model, error = self._pairing.splice(kept), self.error
+        if kept:
+            tell("Checking the repaired model")
+            snapshot, losses = Snapshot.open(model, WeightPool.holding(self.before.module)), []
+            interpreter = Interpreter(snapshot.module)
+            for index in range(len(self._samples)):
+                tell("Checking the repaired model")
+                losses.append(self._loss(snapshot, interpreter, self._samples[index]))
+            error = self._gauge.score(losses).error
+        return self._repair(kept, model, error, target)
+
+    def _repair(self, kept: Kept, model: Subject, error: float, target: float | None, is_cut: bool = False) -> Repair:
+        nodes = [node for node in self.ranking if node.part in kept] if kept else []
+        return Repair(model, nodes, error, self._pairing.added_bytes(kept), self._exclusions(kept), target, is_cut)
+
+    def _exclusions(self, kept: Kept) -> Exclusions | None:
+        return self._pairing.exclusions([part for part in self._pairing.parts if part in kept]) if kept else None
+
+    def _named(self, names: Iterable[str]) -> Kept:
+        parts = {name: part for part in self._pairing.parts if part.lowered for name in part.nodes}
+        try:
+            return frozenset(parts[name] for name in ([names] if isinstance(names, str) else names))
+        except KeyError as error:
+            raise WorkbenchError(f"{error} is not the name of a node that was lowered") from None
+
+    def _loss(self, snapshot: Snapshot, interpreter: Interpreter, sample: Sample) -> Loss:
+        """Of a program that is called as `after` is."""
+        retyped, convention = self._pairing.retyped, snapshot.convention
+
+        def run(inputs: Mapping[str, Value]) -> Results:
+            given = [retyped[x].encode(inputs[x]) if x in retyped else inputs[x] for x in convention.inputs]
+            results = self._as_results(interpreter.call(interpreter.function("main"), given))
+            found = dict(zip(convention.outputs, results, strict=True))
+            wanted = zip(self._pairing.outputs, sample.expected, strict=True)
+            return tuple(retyped[x].decode(found[x], old.dtype) if x in retyped else found[x] for x, old in wanted)
+
+        return self._gauge.loss(sample.expected, attempt(run, sample.inputs))
+
+    def _as_results(self, result: Value) -> Results:
+        return (result,) if len(self._pairing.outputs) == 1 else tuple(result)
+
+    @contextmanager
+    def _working(self) -> Iterator[Progress]:
+        if self.progress:
+            yield self.progress
+            return
+        with tqdm(bar_format="{desc} [{elapsed}]", delay=2, leave=False) as line:
+
+            def tell(text: str) -> None:
+                line.set_description_str(text, refresh=False)
+                line.update()
+
+            yield tell
