@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: lab test test-torch lint bench
+.PHONY: lab test test-torch install-openvino lint bench
 
 lab: $(READY)
 	$(BIN)/workbench lab $(LAB_ARGS)
@@ -15,6 +15,10 @@ test: $(READY)
 # Apart from the rest, since torch is large.
 test-torch: $(VENV)/.torch
 	OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist loadfile tests/torch $(TEST_ARGS)
+
+# `make test` skips OpenVINO's tests until this has been run.
+install-openvino: $(READY)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[openvino]"
 
 lint: $(READY) node_modules/.ready
 	$(BIN)/ruff check .
