@@ -42,6 +42,7 @@ CHOICES = [
     ["fast", "wrap", "clip"],
     ["constant", "edge", "reflect"],
     ["end", "size"],
+    ["DCR", "CRD"],
     ["nearest_neighbor", "bilinear"],
 ]
 BUDGET = Budget(2000, 2**22)

@@ -93,6 +93,18 @@ EXACT = {
         "repeat(repeat(%image, repeats=2, axis=2), repeats=2, axis=3)",
         "nn.upsampling(%image, scale_h=2f, scale_w=2f)",
     ),
+    "depth_to_space": (
+        'nn.depth_to_space(reshape(%w, newshape=[1, 8, 1, 2]), block_size=2, mode="CRD")',
+        "reshape(transpose(reshape(%w, newshape=[2, 2, 2, 2]), axes=[0, 1, 3, 2]), newshape=[1, 2, 2, 4])",
+    ),
+    "space_to_depth": (
+        'nn.depth_to_space(nn.space_to_depth(%w, block_size=2, mode="DCR"), block_size=2, mode="DCR")',
+        "%w",
+    ),
+    "named_image": (
+        "nn.upsampling(expand_dims(%r, axis=0), scale_h=2f, scale_w=1f)",
+        "repeat(expand_dims(%r, axis=0), repeats=2, axis=2)",
+    ),
     "relaid": ('layout_transform(%w, src_layout="NCHW", dst_layout="NHWC")', "transpose(%w, axes=[0, 2, 3, 1])"),
     "shape_arithmetic": (
         f"dyn.reshape(%r, concatenate(({_size('%r', 0)}, {_size('%q', 1)}, {_size('%r', 2)} / 3i64, {_vector(3)})))",
@@ -234,6 +246,16 @@ REAL = {
     "parallel_products": (
         "(nn.dense(%x, %A), nn.dense(%x, %B))",
         "let %u = split(nn.dense(%x, concatenate((%A, %B))), indices_or_sections=2, axis=1); (%u.0, %u.1)",
+    ),
+    "batched_products": (
+        "nn.relu(nn.dense(reshape(%r, newshape=[-1, 3]), %B) + %H)",
+        "let %u = reshape(%r, newshape=[-1, 3]); let %all = nn.batch_matmul(stack((%u, %u)), stack((%A, %B)),"
+        " transpose_b=True);"
+        'take(nn.relu(%all + expand_dims(stack((%G, %H)), axis=1)), 1, axis=0, mode="fast")',
+    ),
+    "channel_means": (
+        f"mean(%image * {_channels('%C')} + {_channels('%D')}, axis=[2, 3])",
+        "mean(%image, axis=[2, 3]) * %C + %D",
     ),
     "split_product": (
         "matmul(concatenate((%x, %y), axis=1), concatenate((%A, %B)))",

@@ -4,6 +4,7 @@ import numpy as np
 
 import workbench as wb
 from workbench import transform
+from workbench.debug.prove.theories import exactly, over_the_reals
 from workbench.ir import post_order
 
 EVERY_PASS = {
@@ -78,4 +79,11 @@ def checked(step, module, *inputs):
     assert_types_are_right(result)
     for args in inputs:
         assert_same(run(result, *args), run(module, *args), step.is_exact)
+    return result
+
+
+def proved(step, module, *inputs):
+    """As `checked`, and the provers must show it equal to the module for all inputs."""
+    module, result = transform.InferType()(module), checked(step, module, *inputs)
+    assert exactly(module, result).holds or (proof := over_the_reals(module, result)).holds, proof.reason
     return result

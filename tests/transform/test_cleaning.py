@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.transform.support import checked, nodes, noise, program, run
+from tests.transform.support import checked, nodes, noise, program, proved, run
 from workbench import transform
 from workbench.analysis import assert_alpha_equal, op_counts
 from workbench.analysis.specialize import specialize
@@ -14,6 +14,8 @@ X = "%x: Tensor[(2, 3), float32]"
 
 def assert_becomes(step, before, after, params="%n: int32"):
     assert_alpha_equal(step(program(before, params)), program(after, params))
+    if isinstance(step, transform.RulePass):
+        proved(step, program(before, params))
 
 
 @pytest.mark.parametrize(

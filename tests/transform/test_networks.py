@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from tests.transform.support import checked, nodes, noise, program
+from tests.transform.support import checked, nodes, noise, program, proved
 from workbench import transform
 from workbench.analysis import op_counts
 from workbench.ir import Provenance, building_from
@@ -26,7 +26,7 @@ def batch_norm(data, channels, axis=1):
 
 def simplified(build, data=IMAGE):
     step = transform.Sequential(transform.default_pipeline()[:-1])
-    return checked(step, build(wb.var("x", shape=data.shape)), [data])
+    return proved(step, build(wb.var("x", shape=data.shape)), [data])
 
 
 @pytest.mark.parametrize("options", [{}, {"center": False}, {"scale": False}])
@@ -37,7 +37,7 @@ def test_normalisations_are_spelled_out(name, options, axis):
     vectors = [weight(4), weight(4, seed=1), *([weight(4, seed=2), positive(4)] if name == "batch_norm" else [])]
     groups = {"num_groups": 2} if name == "group_norm" else {}
     layer = wb.op.get(f"nn.{name}")(x, *vectors, axis=axis, **options, **groups)
-    assert f"nn.{name}" not in op_counts(checked(transform.SimplifyInference(), layer, [data]))
+    assert f"nn.{name}" not in op_counts(proved(transform.SimplifyInference(), layer, [data]))
     assert op_counts(transform.SimplifyInference(keep=[f"nn.{name}"])(layer)) == {f"nn.{name}": 1}
 
 
@@ -105,7 +105,7 @@ def test_scale_that_cannot_fold_stays(build):
 def test_weights_that_are_inputs_are_scaled_only_on_request():
     x, w = wb.var("x", shape=(2, 3)), wb.var("w", shape=(4, 3))
     module = wb.IRModule.from_expr(wb.nn.dense(x, w) * weight(4))
-    assert checked(transform.FoldScaleAxis(), module, [noise(2, 3), noise(4, 3)])["main"].body.op_name == "nn.dense"
+    assert proved(transform.FoldScaleAxis(), module, [noise(2, 3), noise(4, 3)])["main"].body.op_name == "nn.dense"
     assert transform.FoldScaleAxis(constants_only=True)(module)["main"].body.op_name == "multiply"
 
 
@@ -153,7 +153,7 @@ def test_parallel_dense_layers_combine_with_what_follows(to_batch, product):
     x = wb.var("x", shape=("batch", 3))
     layers = [wb.nn.dense(x, weight(4, 3, seed=seed)) for seed in range(3)]
     body = wb.Tuple([wb.nn.relu(wb.nn.bias_add(each, weight(4, seed=seed))) for seed, each in enumerate(layers)])
-    counts = op_counts(checked(transform.CombineParallelDense(3, to_batch), body, [noise(2, 3)]))
+    counts = op_counts(proved(transform.CombineParallelDense(3, to_batch), body, [noise(2, 3)]))
     assert (counts[product], counts["add"], counts["nn.relu"]) == (1, 1, 1)
     assert op_counts(transform.CombineParallelDense(4, to_batch)(body))["nn.dense"] == 3
 

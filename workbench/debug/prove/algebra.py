@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from workbench.debug.prove.layouts import Move, Shape, size_of
+from workbench.debug.prove.layouts import Move, Shape, by_axis, size_of
 from workbench.debug.prove.tables import Table
 from workbench.debug.prove.terms import Term, Terms, holds
 from workbench.ir import Dim
@@ -256,9 +256,9 @@ class Algebra(Terms):
         smaller = [shape[axis] if axis in kept else 1 for axis in range(len(shape))]
         first = Move.transposing(shape, kept)
         if term.table is not None:
-            table = term.table.shaped(shape)
-            is_even = table and all(held == 1 or axis in kept for axis, held in enumerate(table.data.shape))
-            return self.move(term, first) if is_even else None
+            groups = by_axis(term.table.layout.runs, shape)
+            strides = (stride for axis, group in enumerate(groups or ()) if axis not in kept for _, stride in group)
+            return self.move(term, first) if groups is not None and all(each == 0 for each in strides) else None
         part = self.move(term, first)
         return part if self.are_equal(self.move(part, Move.broadcasting(smaller, shape)), term) else None
 
@@ -278,7 +278,9 @@ class Algebra(Terms):
         for monomial, table in self.expanded(term).items():
             outside, inside = self.factors(monomial, lambda each: self.narrowed(each, shape, [0]))
             even = self.narrowed(self.constant(table, REAL), shape, [0])
-            if not inside and (shaped := table.shaped(shape)):
+            if not inside and even:
+                part = even
+            elif not inside and (shaped := table.shaped(shape)):
                 part = self.constant(shaped.mean((1,)), REAL)
             else:
                 row = self.monomial(inside, Table.filled(size_of(shape), 1.0) if even else table)

@@ -80,6 +80,22 @@ class Move(NamedTuple):
     def repeats(self) -> bool:
         return any(axis is None and size != 1 for axis, size, _ in self.axes)
 
+    def split(self, groups: Sequence[Sequence[Run]]) -> "Move":
+        """The same, with each axis that it takes whole split into the sizes of its runs."""
+        whole = {axis for axis, *cut in self.axes if axis is not None and cut == [self.shape[axis], 1]}
+        shape: list[Dim] = []
+        starts: list[Dim] = []
+        parts: dict[int | None, list[tuple[int | None, Dim, int]]] = {}
+        for axis, (group, start) in enumerate(zip(groups, self.starts, strict=True)):
+            sizes = [size for size, _ in group] if axis in whole and start == 0 and group else [self.shape[axis]]
+            parts[axis] = [(index, size, 1) for index, size in enumerate(sizes, len(shape))]
+            shape, starts = shape + sizes, starts + [start] * len(sizes)
+        axes: list[tuple[int | None, Dim, int]] = []
+        for source, size, step in self.axes:
+            pieces = parts.get(source, [(None, size, step)])
+            axes += pieces if len(pieces) > 1 else [(pieces[0][0], size, step)]
+        return Move(tuple(shape), tuple(axes), tuple(starts))
+
     def of_rows(self, width: Dim) -> "Move":
         """The same, where each element is a row of this width."""
         return Move((*self.shape, width), (*self.axes, (len(self.shape), width, 1)), (*self.starts, 0))

@@ -17,19 +17,23 @@ from workbench.ir import (
     Constructor,
     Expr,
     Function,
+    FuncType,
     GlobalVar,
     If,
     IRModule,
     Let,
     Match,
     Op,
+    Pattern,
+    PatternVar,
     Schedule,
     Tuple,
     TupleGetItem,
+    Var,
     operands,
     scalar_type,
+    types_within,
 )
-from workbench.ir.adt import pattern_vars
 from workbench.numerics.dtypes import DTYPES
 
 _DEEPEST = 40  # Blocks within blocks.
@@ -51,6 +55,8 @@ class ProgramReader:
         """The result of `main`, and its obligations."""
         main = self._module["main"]
         schedule = Schedule(main)
+        for param in main.params:
+            _refuse_functions(param)
         return self._apart(
             lambda: self._block(schedule.body(main), schedule, dict(zip(main.params, args, strict=True)))
         )
@@ -151,7 +157,8 @@ class ProgramReader:
             return self._block(blocks[0 if subject.term.number else 1], schedule, values)
         cases = tuple(pattern_shape(each.lhs) for each in step.clauses) if isinstance(step, Match) else None
         for index, clause in enumerate(getattr(step, "clauses", ())):
-            for var, place in zip(pattern_vars(clause.lhs), _places(clause.lhs), strict=True):
+            for var, place in _places(clause.lhs):
+                _refuse_functions(var)
                 head = "field", its_head, pattern_shape(clause.lhs), index, place
                 values[var] = self._calls.opaque(head, its_parts, var.checked_type, trusts_names=False)
         outcomes = [self._apart(lambda block=block: self._block(block, schedule, values)) for block in blocks]  # type: ignore[misc]
@@ -193,10 +200,14 @@ def _flattened(value: Symbolic) -> tuple[Hashable, list[Term]]:
     return frame(value), [each.term for each in leaves(value)]
 
 
-def _places(pattern: Any, path: tuple[int, ...] = ()) -> list[tuple[int, ...]]:
-    """Where each variable is within a pattern, in order."""
-    if hasattr(pattern, "var"):
-        return [path]
-    return [
-        place for index, part in enumerate(getattr(pattern, "patterns", ())) for place in _places(part, (*path, index))
-    ]
+def _places(pattern: Pattern, path: tuple[int, ...] = ()) -> list[tuple[Var, tuple[int, ...]]]:
+    """Each variable of a pattern, and where it is."""
+    if isinstance(pattern, PatternVar):
+        return [(pattern.var, path)]
+    parts = enumerate(getattr(pattern, "patterns", ()))
+    return [each for index, part in parts for each in _places(part, (*path, index))]
+
+
+def _refuse_functions(var: Var) -> None:
+    if any(isinstance(each, FuncType) for each in types_within(var.checked_type)):
+        raise NoProof("it is given a function, which may have effects")

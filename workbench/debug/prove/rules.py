@@ -224,6 +224,23 @@ def _layout_transform(site: Site, data: Tensor) -> Term | None:
     return site.terms.move(plain.term, Move.transposing(shape, [new.index(letter) for letter in target]))
 
 
+@reads("nn.depth_to_space", "nn.space_to_depth")
+def _blocks(site: Site, data: Tensor) -> Term | None:
+    attrs, block, is_depth_last = site.attrs, site.attrs.block_size, site.attrs.mode == "DCR"
+    if attrs.layout != "NCHW":
+        return None
+    if site.name == "nn.space_to_depth":
+        (batch, depth, *_), (height, width) = data.shape, site.result.dims[2:]
+        order = (0, 3, 5, 1, 2, 4) if is_depth_last else (0, 1, 3, 5, 2, 4)
+        shape, is_whole = (batch, depth, height, block, width, block), data.shape[2:] == (height * block, width * block)
+    else:
+        (batch, _, *image), depth = data.shape, site.result.dims[1]
+        order = (0, 3, 4, 1, 5, 2) if is_depth_last else (0, 1, 4, 2, 5, 3)
+        shape = (batch, block, block, depth, *image) if is_depth_last else (batch, depth, block, block, *image)
+        is_whole = data.shape[1] == depth * block**2
+    return site.terms.move(data.term, Move.transposing(shape, order)) if is_whole else None
+
+
 @reads("strided_slice", "dyn.strided_slice")
 def _slice(site: Site, data: Tensor, *bounds: Tensor) -> Term | None:
     attrs, term, shape = site.attrs, data.term, list(data.shape)

@@ -74,6 +74,8 @@ class Table:
         return self._mapped(shape, lambda array: np.broadcast_to(array.reshape(held), spread).reshape(joined))
 
     def moved(self, move: Move) -> "Table | None":
+        if groups := by_axis(self.layout.runs, move.shape):
+            move = move.split(groups)
         if (table := self.shaped(move.shape)) is None:
             return None
         cuts = {axis: (size, step) for axis, size, step in move.axes if axis is not None}

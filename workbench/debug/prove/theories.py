@@ -81,11 +81,12 @@ class _Attempt:
             raise NoProof("the results were not shown to have one shape")
         theory = ALGEBRA if terms.is_real else EXACT
         for first, second in zip(olds, news, strict=True):
-            if first.term.size != 0 and not terms.are_equal(first.term, second.term):
+            is_empty = isinstance(first.type, TensorType) and first.term.size == 0
+            if not is_empty and not terms.are_equal(first.term, second.term):
                 if found := self._by_solver(first.term, second.term):
                     return found
                 theory = REALS if terms.is_real else BITS
-        if needed - granted:
+        if (needed | terms.obligations) - granted:
             raise NoProof("the new side may fail, or be undefined, where the old one is not")
         assumptions = f", if {' and '.join(sorted(terms.assumptions))}" if terms.assumptions else ""
         return Proof("equivalent" if terms.is_real else "proved", theory + assumptions)
