@@ -36,7 +36,7 @@ class Target:
         lanes = self.lanes(itemsize)
 
         def panel_cost(vectors: int, rows: int) -> float:
-            loads = vectors / rows + 1
+            loads = (1 + spare) * vectors / rows + 1  # Weights that need a spare register also need widening.
             return vectors + loads / 3
 
         def cost(vectors: int) -> float:

@@ -191,6 +191,8 @@ def multiply(
         block = bands.block(parts, max(_BANDS_TO_HIDE_A_FETCH, CACHED_BYTES // band_bytes))
         lookahead = ceil_div(width, block)
     tile = Tile.fitting(schedule.target, operands, width, bands.height, block if lookahead else width)
+    if operands.dtype != operands.data and lookahead and block > 1 and runs.shape[-1] % (2 * operands.group) == 0:
+        tile = replace(tile, unroll=2)  # Integer products take so many instructions that the loop's own count.
     streams = tile.streams(schedule.target) if bands.count == 1 and len(strips) >= 4 * schedule.threads else 1
     words: Words = {
         "left": left,

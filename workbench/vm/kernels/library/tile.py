@@ -6,6 +6,7 @@ stored densely. The sums stay in registers from the first product to the last.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -101,6 +102,7 @@ class Tile:
     vectors: int
     height: int
     prefetches: int  # Lines of the next panel to ask for at each step through this one.
+    unroll: int = 1  # Rows of a panel to a step. It must divide the depth.
 
     @staticmethod
     def fitting(target: Target, operands: Operands, width: int, height: int, uses_of_panel: int) -> Tile:
@@ -143,14 +145,14 @@ class Tile:
         if ahead:
             for _ in range(header):
                 ahead.advance(self.prefetches)
-        with depth.code.loop(0, depth) as step:
+        with depth.code.loop(0, depth, self.unroll) as step:
             if ahead:
-                ahead.advance(self.prefetches)
-            for stream in streams:
+                ahead.advance(self.prefetches, self.unroll)
+            for row, stream in itertools.product([step + at for at in range(self.unroll)], streams):
                 for at, weights in enumerate(
-                    self._weights(stream.panel, (step + header) * (stream.pitch or self.width))
+                    self._weights(stream.panel, (row + header) * (stream.pitch or self.width))
                 ):
-                    self._add(stream, step * self.operands.group + at, weights)
+                    self._add(stream, row * self.operands.group + at, weights)
 
     def _weights(self, panel: Address, offset: Value) -> Iterator[Sequence[Value]]:
         operands, width = self.operands, self.width
@@ -182,11 +184,11 @@ class Lookahead:
         self._start, self._step = next_panel, step
         self._offset = Variable(use * depth * step)
 
-    def advance(self, lines: int) -> None:
+    def advance(self, lines: int, rows: int = 1) -> None:
         offset = self._offset.get()
         for line in range(lines):
             (self._start + offset + line * CACHE_LINE // ITEMSIZE[self._start.dtype]).prefetch()
-        self._offset.set(offset + self._step)
+        self._offset.set(offset + self._step * rows)
 
 
 def column_lanes(tile: Tile, columns_left: Value, ragged: bool) -> Iterator[list[Lanes]]:
