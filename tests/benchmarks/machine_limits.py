@@ -34,7 +34,7 @@ def multiplying(code, lanes, integers):
         vectors = [(data + (step & 1) * lanes + at * lanes).load(Lanes(lanes)) for at in range(2 + SUMS // 2)]
         for at, total in enumerate(totals):
             factors = vectors[2 + at // 2], vectors[at % 2], total.get()
-            total.set(add_dot_products(integers, *factors) if integers else factors[0].multiply_add(*factors[1:]))
+            total.set(add_dot_products(*integers, *factors) if integers else factors[0].multiply_add(*factors[1:]))
     return totals
 
 
@@ -67,7 +67,8 @@ def measure(threads):
     target, data = current_target(), aligned_bytes(BYTES)
     data.view(np.float32)[:] = 1
     operations = threads * 2 * STEPS * SUMS * target.lanes(4)
-    narrow, group = ("uint8", 4) if target.has_vnni else ("int16", 2)
+    # The quickest exact product, which without VNNI needs weights of seven bits.
+    narrow, group = (("int7", "uint8"), 4) if target.has_vnni or target.adds_byte_pairs else (("int8", "int16"), 2)
     return Limits(
         operations / best_seconds(lambda code, lanes: multiplying(code, lanes, None), data, threads),
         operations * group / best_seconds(lambda code, lanes: multiplying(code, lanes, narrow), data, threads),

@@ -8,6 +8,7 @@ with zeros. The references undo the packing, and compute what the operator stand
 | `plain` | floats | one weight, of the data's dtype or float16 |
 | `bfloat16` | float32 | the high half of one float32, as a uint16 |
 | `int8` | int16 or uint8 | the weights of two or four neighbouring inputs, as an int16 or an int32 |
+| `int7` | uint8 | four weights as for `int8`, from -64 to 64, so that two products sum in sixteen bits |
 | `int16` | int16 | the weights of two neighbouring inputs, as an int32 |
 | `blocks2`, `blocks4`, `blocks8` | floats | codes of that many bits, lowest first, as a uint32 |
 
@@ -27,14 +28,16 @@ from workbench.op.linear import accumulating
 from workbench.op.relations import agree, listed_dims, require, require_dtype, require_rank
 from workbench.op.window import Window
 
-Encoding = Literal["plain", "bfloat16", "int8", "int16", "blocks2", "blocks4", "blocks8"]
+Encoding = Literal["plain", "bfloat16", "int7", "int8", "int16", "blocks2", "blocks4", "blocks8"]
 BLOCK_BITS = {"blocks2": 2, "blocks4": 4, "blocks8": 8}
+INTEGERS = {"int7": "int8", "int8": "int8", "int16": "int16"}
 HEADER_ROWS = 2
 
 _DTYPES = {  # Of the data and the panels.
     "plain": {*zip(FLOAT_DTYPES, FLOAT_DTYPES, strict=True), ("float32", "float16")},
     "bfloat16": {("float32", "uint16")},
     "int8": {("int16", "int16"), ("uint8", "int32")},
+    "int7": {("uint8", "int32")},
     "int16": {("int16", "int32")},
     **{name: {("float32", "uint32"), ("float16", "uint32")} for name in BLOCK_BITS},
 }
@@ -50,7 +53,7 @@ WINOGRAD_FILTER_TRANSFORMS = {
 def weights_per_word(encoding: str, stored: str) -> int:
     if encoding in BLOCK_BITS:
         return 32 // BLOCK_BITS[encoding]
-    return np.dtype(stored).itemsize // np.dtype(encoding).itemsize if encoding.startswith("int") else 1
+    return np.dtype(stored).itemsize // np.dtype(INTEGERS.get(encoding, stored)).itemsize
 
 
 def _result_dtype(data: TensorType, panels: TensorType, rank: int, count_axis: int, columns: int, encoding: str) -> str:
@@ -60,7 +63,7 @@ def _result_dtype(data: TensorType, panels: TensorType, rank: int, count_axis: i
     require(count == -(-columns // width), f"{count} panels of width {width} do not hold {columns} columns")
     suits = (data.dtype, panels.dtype) in _DTYPES[encoding]
     require(suits, f"{encoding} panels of {panels.dtype} do not suit data of {data.dtype}")
-    return "int32" if encoding.startswith("int") else data.dtype
+    return "int32" if encoding in INTEGERS else data.dtype
 
 
 def _agree_inputs(inputs: Dim, panels: TensorType, encoding: str, block: int = 0) -> None:
@@ -90,7 +93,7 @@ def _decoded(panels: Array, encoding: str, block: int = 0) -> Any:
         codes = (words >> np.arange(0, 32, bits, dtype=np.uint32)[:, None]) & (2**bits - 1)
         weights = (codes.astype(np.float32) - zero_points.view(np.float32)) * scales.view(np.float32)
     else:
-        weights = panels[..., None].view(encoding).swapaxes(-1, -2)
+        weights = panels[..., None].view(INTEGERS[encoding]).swapaxes(-1, -2)
     return weights.reshape(*outer, -1, width)
 
 

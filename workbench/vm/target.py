@@ -21,6 +21,11 @@ class Target:
     has_vnni: bool = False
     """Whether it adds four products of bytes to a 32-bit sum in one instruction."""
 
+    @property
+    def adds_byte_pairs(self) -> bool:
+        """Whether it has `pmaddubsw`, which sums two products of bytes, but saturates at sixteen bits."""
+        return self.is_x86 and self.vector_bytes >= 32
+
     def lanes(self, itemsize: int) -> int:
         return self.vector_bytes // itemsize
 

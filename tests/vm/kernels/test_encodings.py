@@ -1,5 +1,7 @@
 """Weights in fewer bits than their sums: integers, float16, bfloat16 and blocks of codes."""
 
+import dataclasses
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -47,13 +49,21 @@ def test_integer_products_are_exact(build, rng, dtype):
 def test_integer_convolutions_are_exact(build, rng, dtype):
     for rank in (1, 2) * ROUNDS:
         data, weight, attrs = random_convolution(rng, rank)
-        weight = wb.const(extremes(rng, weight.shape, "int8").astype("int32"))
+        weight = wb.const(extremes(rng, weight.shape, "int8").astype("int32") // rank)
 
         def layer(x, zero_point, weight=weight, attrs=attrs, rank=rank):
             return op(f"nn.conv{rank}d")(centred(x, zero_point), weight, **attrs)
 
         inputs = [extremes(rng, data.shape, dtype), extremes(rng, (), dtype)]
         check_lowered(rng, layer, inputs, f"packed.conv{rank}d")
+
+
+@pytest.mark.parametrize("largest", [64, 65])
+def test_sums_of_byte_pairs_never_saturate(build, rng, largest):
+    weight = wb.const(np.int8(np.repeat(rng.choice([-largest, largest, 3], (37, 20)), 2, axis=1)))
+    for rows in (1, 23):
+        inputs = [np.maximum(extremes(rng, (rows, 40), "uint8"), np.uint8(250))]
+        check_lowered(rng, lambda x: op("nn.dense")(x, weight, out_dtype="int32"), inputs, "packed.dense")
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
@@ -112,12 +122,22 @@ def test_blocks_of_codes(build, rng, bits):
 
 
 @pytest.mark.skipif(not target.current_target().is_x86, reason="needs LLVM's x86 target")
-def test_the_avx512_build_compiles_to_vnni(rng, monkeypatch):
-    monkeypatch.setattr(target, "_target", lambda _: target.AVX512)
-    weight = wb.const(extremes(rng, (64, 64), "int8"))
+@pytest.mark.parametrize(
+    ("changes", "largest", "instruction", "register"),
+    [
+        ({}, 127, "vpdpbusd", "zmm"),
+        ({}, 300, "vpdpwssd", "zmm"),
+        ({"features": "", "has_vnni": False}, 127, "vpmaddwd", "zmm"),
+        ({"features": "", "has_vnni": False}, 64, "vpmaddubsw", "zmm"),
+        ({"cpu": "alderlake", "features": "", "vector_bytes": 32, "registers": 16}, 127, "vpdpbusd", "ymm"),
+    ],
+)
+def test_builds_for_other_processors_compile(rng, monkeypatch, changes, largest, instruction, register):
+    build, weight = dataclasses.replace(target.AVX512, **changes), wb.const(np.full((64, 64), largest, np.int16))
+    monkeypatch.setattr(target, "_target", lambda _: build)
     module = module_of(lambda x: op("nn.dense")(x, weight, out_dtype="int32"), [extremes(rng, (12, 64), "uint8")])
-    planner = Planner()
-    planner.plan(next(term for term in post_order(PackWeights()(module)["main"]) if isinstance(term, wb.Call)))
+    planner, terms = Planner(), post_order(PackWeights()(module)["main"])
+    planner.plan(next(term for term in terms if getattr(term, "op_name", None) == "packed.dense"))
     (text,) = planner._unlinked
-    assembly = jit._new_machine(target.AVX512).emit_assembly(binding.parse_assembly(text))
-    assert any("vpdpbusd" in line and "zmm" in line for line in assembly.splitlines())
+    assembly = jit._new_machine(build).emit_assembly(binding.parse_assembly(text))
+    assert any(instruction in line and register in line for line in assembly.splitlines())

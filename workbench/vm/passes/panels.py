@@ -3,6 +3,7 @@
 import numpy as np
 
 from workbench.ir import Array
+from workbench.op import packed
 from workbench.vm.kernels.library.product import cut_into_panels
 from workbench.vm.kernels.library.tile import Operands
 from workbench.vm.target import current_target
@@ -42,10 +43,15 @@ def integer_words(weight: Array, has_byte_data: bool) -> tuple[Array, Operands] 
         operands = Operands("int16", "int32", "int16")
     elif has_byte_data and current_target().has_vnni:
         operands = Operands("uint8", "int32", "int8")
+    elif has_byte_data and current_target().adds_byte_pairs and max(-lowest, highest) <= 64:
+        operands = Operands("uint8", "int32", "int7")
     else:
         operands = Operands("int16", "int16", "int8")
     *outer, inputs, outputs = weight.shape
-    filled = np.pad(weight.astype(operands.encoding), [(0, 0)] * len(outer) + [(0, -inputs % operands.group), (0, 0)])
+    filled = np.pad(
+        weight.astype(packed.INTEGERS[operands.encoding]),
+        [(0, 0)] * len(outer) + [(0, -inputs % operands.group), (0, 0)],
+    )
     grouped = filled.reshape(*outer, -1, operands.group, outputs).swapaxes(-1, -2)
     return np.ascontiguousarray(grouped).view(operands.stored)[..., 0], operands
 

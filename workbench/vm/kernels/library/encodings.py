@@ -32,12 +32,16 @@ def dequantized(words: Address, header: Address, width: int, lanes: int, count: 
         yield (code.bits_as("int32").convert("sitofp", "float32") - zero_point) * scale
 
 
-def add_dot_products(data: str, left: Value, weights: Value, totals: Value) -> Value:
+def add_dot_products(encoding: str, data: str, left: Value, weights: Value, totals: Value) -> Value:
     """Each int32 lane holds two int16 on both sides, or four uint8 of `data` and four int8 weights."""
     code, lanes, bits = left.code, left.lanes, 32 * left.lanes
     if bits >= 128 and code.target.has_vnni:
         name = "vpdpwssd" if data == "int16" else "vpdpbusd"
         return code.call(f"llvm.x86.avx512.{name}.{bits}", "int32", lanes, [totals, left, weights])
+    if bits >= 128 and code.target.adds_byte_pairs and encoding == "int7":
+        name = {128: "ssse3.pmadd.ub.sw.128", 256: "avx2.pmadd.ub.sw", 512: "avx512.pmaddubs.w.512"}[bits]
+        pairs = code.call(f"llvm.x86.{name}", "int16", 2 * lanes, [each.regrouped("int8") for each in (left, weights)])
+        return add_dot_products("int16", "int16", pairs.regrouped("int32"), left.like(0x10001), totals)
     if bits >= 128 and code.target.is_x86 and data == "int16":
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
         return totals + code.call(

@@ -73,7 +73,9 @@ class Operands:
         return packed.HEADER_ROWS * (self.encoding in packed.BLOCK_BITS)
 
     def spare_registers(self, target: Target) -> int:
-        return int(self.header > 0 or (self.dtype != self.data and not target.has_vnni))
+        if self.dtype == self.data:
+            return int(self.header > 0)
+        return 0 if target.has_vnni else 1 + (self.encoding == "int7")
 
     def lanes(self, target: Target, width: int) -> int:
         """The widest vectors that divide a panel, which may have been packed for another processor."""
@@ -174,7 +176,7 @@ class Tile:
                 if data == self.dtype:
                     total.set(value.multiply_add(weight, total.get()))
                 else:
-                    total.set(encodings.add_dot_products(data, value, weight, total.get()))
+                    total.set(encodings.add_dot_products(self.operands.encoding, data, value, weight, total.get()))
 
 
 class Lookahead:
