@@ -20,6 +20,7 @@ import numpy as np
 import workbench as wb
 from tests.benchmarks import machine_limits
 from tests.benchmarks.networks import DOWNLOADED, MODELS, decoder
+from workbench.backends.open_vino import _core as openvino_core  # A plain import of OpenVINO sends telemetry.
 
 ROUNDS, THREADS = 6, (1, 2)
 PRODUCTS = ("packed.dense", "conv", "matmul", "lstm")
@@ -27,8 +28,7 @@ HEADINGS = ("threads", "ours, ms", "ONNX Runtime", "OpenVINO", "ratio", "arithme
 
 
 def onnx_runtime(model, inputs, threads):
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    import onnxruntime
+    import onnxruntime  # After the workbench, which turns its telemetry off.
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 4
@@ -38,12 +38,9 @@ def onnx_runtime(model, inputs, threads):
 
 def open_vino(model, inputs, threads):
     """None if it is not installed, or refuses the model."""
-    sys.modules["openvino_telemetry"] = None  # Without this package, importing OpenVINO reports to nobody.
     if not importlib.util.find_spec("openvino"):
         return None
-    import openvino
-
-    core, options = openvino.Core(), {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    core, options = openvino_core(), {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
     try:
         compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", options)
     except RuntimeError:

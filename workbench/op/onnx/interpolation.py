@@ -142,7 +142,7 @@ def resize(
     """ONNX's Resize. `target` holds scales if it is of floats, and otherwise sizes."""
     attrs, dtype = SimpleNamespace(**locals()), data.dtype
     for axis, sources, weights, outside in resize_taps(data.shape, target, roi, attrs):
-        rows = np.moveaxis(data, axis, -1)
+        rows: Any = np.moveaxis(data, axis, -1)
         if weights is None:
             rows = rows[..., sources[:, 0]]
         else:

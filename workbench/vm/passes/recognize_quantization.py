@@ -90,7 +90,7 @@ def _recognized(old: Any, new: Any) -> Expr | None:
     by_output = (
         np.moveaxis(np.broadcast_to(each, codes.shape), output_axis, 0) for each in (codes, zero_points, scales)
     )
-    return _in_integers(new, weight, scales, output_axis, 0) or _in_blocks(new.args[0], *by_output, dtype=type_.dtype)
+    return _in_integers(new, weight, scales, output_axis, 0) or _in_blocks(new.args[0], type_.dtype, *by_output)
 
 
 def _in_integers(call: Any, weight: _Quantized, scales: Array, output_axis: int, trailing_axes: int) -> Expr | None:
@@ -115,7 +115,7 @@ def _in_integers(call: Any, weight: _Quantized, scales: Array, output_axis: int,
     return get_op("cast")(sums, dtype="float32") * Constant(factors.reshape(-1, *[1] * trailing_axes))
 
 
-def _in_blocks(data: Expr, codes: Array, zero_points: Array, scales: Array, dtype: str) -> Expr | None:
+def _in_blocks(data: Expr, dtype: str, codes: Array, zero_points: Array, scales: Array) -> Expr | None:
     """The arrays are (output, input)."""
     (units, depth), element = codes.shape, element_type(codes.dtype)
     for block in (each for each in _BLOCKS if each < 2 * depth):
