@@ -1,37 +1,39 @@
-"""The public interface, as lines of text. `python -m tests.interface` adds what is new to the list, for a release."""
+"""The public interface, as lines of text. At a release, `python -m tests.interface` lists what the manual now shows."""
 
 import ast
 import importlib
 import inspect
+import json
 import re
 import textwrap
 from enum import Enum
 from pathlib import Path
 
 import workbench as wb
+from tests.examples import PAGES, ROOT
 from workbench.cli import main
 from workbench.widgets.builder.editor import Editor
 
 RELEASED = Path(__file__).with_name("released_interface.txt")
 PACKAGES = """
-    workbench workbench.analysis workbench.backends workbench.debug workbench.debug.optimizers workbench.draw
-    workbench.formats workbench.formats.onnx workbench.op workbench.prelude workbench.reflection workbench.testing
-    workbench.transform workbench.vm workbench.vm.passes workbench.widgets
+    workbench workbench.transform workbench.analysis workbench.debug workbench.debug.optimizers workbench.vm
+    workbench.vm.passes workbench.backends workbench.draw workbench.widgets workbench.formats workbench.formats.onnx
+    workbench.op workbench.prelude workbench.reflection workbench.testing
 """
 # Users get objects of these classes from us, so their constructors are free to change.
 MADE_BY_US = """
-    Change Editor Executable KernelProfile Op Parting Profile ReducedCase Rewrite Session Size Step Trace Verdict
+    Change Editor Executable KernelProfile Op Parting Profile ReducedCase Region Rewrite Session Size Step Trace Verdict
 """
-# Members that one part of the package, or the browser, needs of another.
-INTERNAL = """
-    atexit carry check_pins child_fields color_pane contents declared_fields definition digest draft
-    equality_token event fields_declared finish_opening fits flows fold_pane from_global_key has_identity is_scope
-    is_variable map_parts mark_typed names notify observed_fallbacks of_passes open_with pages part_fields parts
-    picture picture_state program_for provenance receive_piece reporting rewrite_function rich_display scene script
-    search_pane search_state select_id select_in_pane selected selection_state sequence_fields settings snapshots
-    start_checking styles take_over text_state toggle_id toggle_in_pane typed_source unfold_pane uploaded working
-    Profile.of Type.depth
-"""
+
+
+def words_in_code(pages, notebooks):
+    """The names and flags in the examples and code spans of a manual."""
+    prose = [page.read_text("utf-8") for page in pages]
+    code = []
+    for cell in (cell for notebook in notebooks for cell in json.loads(notebook.read_text("utf-8"))["cells"]):
+        (code if cell["cell_type"] == "code" else prose).append("".join(cell["source"]))
+    code += [span for text in prose for span in re.findall(r"(?s:```.*?```)|`[^`]+`", text)]
+    return {word for text in code for word in re.findall(r"\w+", text) + re.findall(r"(?<!\w)--?[\w-]+", text)}
 
 
 def parameters(subject):
@@ -51,27 +53,34 @@ def parameters(subject):
     return str(inspect.Signature([plain(each) for each in listed if each.name != "self"])).replace("Ellipsis", "...")
 
 
+def signature(subject):
+    """The parameters that users call it with, or "" if they do not call it."""
+    if inspect.isclass(subject):
+        return "" if issubclass(subject, Enum) or subject.__name__ in MADE_BY_US.split() else parameters(subject)
+    return parameters(subject) if inspect.isroutine(subject) and callable(subject) else ""
+
+
 def members(cls, exported):
     """Its methods, its fields and what its constructor sets, less those that an exported base has."""
-    inherited = {base for each in cls.__mro__[1:] if each in exported for base in each.__mro__}
-    ours = [each for each in cls.__mro__ if each.__module__.startswith("workbench.") and each not in inherited]
+    bases = [each for each in cls.__mro__[1:] if each in exported]
+    ours = [each for each in cls.__mro__ if each.__module__.startswith("workbench.")]
     names = {name for each in ours for name in (*vars(each), *inspect.get_annotations(each))}
     for method in (vars(each).get("__init__") for each in ours):
         if inspect.isfunction(method) and method.__code__.co_filename.endswith(".py"):
             nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(method))))
             names.update(each.attr for each in nodes if isinstance(each, ast.Attribute) and type(each.ctx) is ast.Store)
-    internal = {each.removeprefix(f"{cls.__name__}.") for each in INTERNAL.split()}
-    return sorted(name for name in names - internal if not name.startswith("_"))
+    inherited = {name for base in bases for name in members(base, ())}
+    return sorted(name for name in names - inherited if not name.startswith("_"))
 
 
 def exports():
-    found = {"workbench.widgets.Builder.editor": Editor}
+    found = {}
     for package in map(importlib.import_module, PACKAGES.split()):
         found.update((f"{package.__name__}.{name}", getattr(package, name)) for name in package.__all__)
     for name, network in list(found.items()):
         if name.startswith("workbench.testing.") and inspect.ismodule(network):
             found.update((f"{name}.{each}", getattr(network, each)) for each in network.__all__)
-    return found
+    return found | {"workbench.widgets.Builder.editor": Editor}
 
 
 def current():
@@ -79,13 +88,10 @@ def current():
     found, exported = {}, exports()
     classes = [each for each in exported.values() if inspect.isclass(each)]
     for name, subject in exported.items():
-        is_made_by_users = subject in classes and subject.__name__ not in MADE_BY_US.split()
-        is_called = inspect.isfunction(subject) or (is_made_by_users and not issubclass(subject, Enum))
-        found[name] = parameters(subject) if is_called else ""
+        found[name] = signature(subject)
         cls = type(subject) if subject is wb.limits else subject
         for each in members(cls, classes) if inspect.isclass(cls) else ():
-            member = getattr(cls, each, None)
-            found[f"{name}.{each}"] = parameters(member) if inspect.isroutine(member) else ""
+            found[f"{name}.{each}"] = signature(getattr(cls, each, None))
     for op in wb.op.all_ops():
         if op.definition.is_built_in:
             found[f"operator {op.name}"] = parameters(op.definition.reference)
@@ -127,6 +133,8 @@ def parsed(text):
 
 
 if __name__ == "__main__":
-    kept = released()
-    kept |= {name: new for name, new in current().items() if accepts_every_call_of(new, kept.get(name, ""))}
+    kept, shown = released(), words_in_code(PAGES, (ROOT / "notebooks").glob("*.ipynb"))
+    for name, new in current().items():
+        if re.split(r"[ .]", name)[-1] in shown and accepts_every_call_of(new, kept.get(name, "")):
+            kept[name] = new
     RELEASED.write_text("".join(f"{name}{kept[name]}\n" for name in sorted(kept)), "utf-8")
