@@ -27,6 +27,7 @@ def bound_vars(expr: Expr) -> list[Var]:
 
 
 def all_vars(expr: Expr) -> list[Var]:
+    """The free and the bound variables, in order of first appearance."""
     return VariableScan(expr).all
 
 
@@ -88,5 +89,6 @@ def bound_type_vars(subject: Expr | Type, module: IRModule | None = None) -> lis
 
 
 def free_type_vars(subject: Expr | Type, module: IRModule | None = None) -> list[TypeVar]:
+    """The type variables that nothing in `subject` binds, in order of first appearance."""
     bound = set(bound_type_vars(subject, module))
     return [var for var in all_type_vars(subject, module) if var not in bound]

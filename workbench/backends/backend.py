@@ -44,9 +44,11 @@ class Backend:
         raise NotImplementedError(f"{type(self).__name__} names formats, so it must override load")
 
     def to_device(self, array: Array) -> Any:
+        """Copy a NumPy array to this backend's memory. The default returns it as it is."""
         return array
 
     def to_host(self, tensor: Any) -> Array:
+        """One of this backend's tensors as a NumPy array."""
         return np.asarray(tensor)
 
     def create_tensor(self, dtype: str, shape: Sequence[int]) -> Any:

@@ -30,6 +30,7 @@ class Hybrid(Backend):
 
     @property
     def backends(self) -> list[Backend]:
+        """The backends, in order of priority."""
         return list(self._placement.backends.values())
 
     def supports(self, call: Call) -> bool:

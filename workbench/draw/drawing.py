@@ -65,10 +65,12 @@ class Drawing:
 
     @property
     def module(self) -> IRModule:
+        """The program that is drawn."""
         return self.graph.module
 
     @property
     def color_by(self) -> str:
+        """What the nodes' colours show."""
         return self._color_by
 
     @color_by.setter
@@ -87,6 +89,7 @@ class Drawing:
         self.select(node)
 
     def select(self, node: Expr | None) -> None:
+        """Select a node and unfold the layers around it. None clears the selection."""
         if node is not None:
             self.reveal(node)
         self._selected, self._clicked = node, None
@@ -157,6 +160,7 @@ class Drawing:
         return labelled_dot(self.scene, self._paint())
 
     def png(self) -> bytes:
+        """The visible part of the graph as a PNG image."""
         return run_graphviz(self.dot(), "png")
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -51,27 +51,35 @@ class Pattern(_WithCheckedParts):
 
 @node("relay.PatternWildcard")
 class PatternWildcard(Pattern):
-    pass
+    """Matches any value, and binds nothing."""
 
 
 @node("relay.PatternVar")
 class PatternVar(Pattern):
+    """Matches any value, and binds it to `var`."""
+
     var: Var = binder()
 
 
 @node("relay.PatternConstructor")
 class PatternConstructor(Pattern):
+    """Matches a value made by `constructor`, whose fields match `patterns`."""
+
     constructor: Constructor
     patterns: Sequence[Pattern] = ()
 
 
 @node("relay.PatternTuple")
 class PatternTuple(Pattern):
+    """Matches a tuple whose fields match `patterns`."""
+
     patterns: Sequence[Pattern] = ()
 
 
 @node("relay.Clause")
 class Clause(_WithCheckedParts):
+    """One case of a `Match`: if the pattern `lhs` matches, evaluate `rhs`."""
+
     lhs: Pattern
     rhs: Expr
 

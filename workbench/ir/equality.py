@@ -146,11 +146,13 @@ def explain_difference(left: Node, right: Node, pair_free_vars: bool = False) ->
 
 
 def assert_alpha_equal(left: Node, right: Node) -> None:
+    """Unless they are `alpha_equal`, raise an `AssertionError` that locates the first difference."""
     if (difference := explain_difference(left, right)) is not None:
         raise NotEqualError(f"not alpha-equal: {difference}")
 
 
 def assert_graph_equal(left: Node, right: Node) -> None:
+    """Unless they are `graph_equal`, raise an `AssertionError` that locates the first difference."""
     if (difference := explain_difference(left, right, pair_free_vars=True)) is not None:
         raise NotEqualError(f"not graph-equal: {difference}")
 

@@ -27,6 +27,7 @@ class Syntax(Term):
 
     @property
     def span(self) -> Span | None:
+        """Its location in the source text, or None."""
         return self.provenance.span if self.provenance else None
 
     @property
@@ -47,6 +48,8 @@ class Syntax(Term):
 
 @node("relay.Expr")
 class Expr(Syntax):
+    """The base class of expressions. They are immutable, and `==` compares them by identity."""
+
     known_type: Type | None = derived(default=None, kw_only=True)
     """What inference last found, or None. A rewritten node keeps it until types are inferred again."""
 
@@ -58,6 +61,7 @@ class Expr(Syntax):
 
     @property
     def checked_type(self) -> Type:
+        """The inferred type. It is an error to ask before type inference."""
         if self.known_type is None:
             raise WorkbenchError(f"{self!r} has no type yet: run transform.InferType() and use its result")
         return self.known_type
@@ -67,6 +71,7 @@ class Expr(Syntax):
         return True
 
     def astext(self, show_meta_data: bool = True) -> str:
+        """Relay text. The metadata section holds the tensor data."""
         from workbench.ir.printer import astext
 
         return astext(self, show_meta_data)
@@ -75,6 +80,7 @@ class Expr(Syntax):
         return self.astext(show_meta_data=False)
 
     def astype(self, dtype: str) -> "Expr":
+        """A `cast` of this expression."""
         return _apply("cast", self, dtype=dtype)
 
     def __call__(self, *args: Any) -> "Call":
@@ -202,6 +208,8 @@ class MissingConstant(Atom):
 
 @node("relay.Tuple")
 class Tuple(Expr):
+    """A tuple of the values of `fields`."""
+
     fields: Sequence[Expr]
 
     @property
@@ -211,6 +219,8 @@ class Tuple(Expr):
 
 @node("relay.TupleGetItem")
 class TupleGetItem(Expr):
+    """Projection: field `index` of `tuple_value`."""
+
     tuple_value: Expr
     index: int
 
@@ -288,6 +298,8 @@ class Let(Expr):
 
 @node("relay.If")
 class If(Expr):
+    """Evaluate one of two branches. `cond` is a boolean scalar."""
+
     cond: Expr
     true_branch: Expr
     false_branch: Expr
@@ -295,16 +307,22 @@ class If(Expr):
 
 @node("relay.RefCreate")
 class RefCreate(Expr):
+    """Allocate a mutable reference cell that holds `value`."""
+
     value: Expr
 
 
 @node("relay.RefRead")
 class RefRead(Expr):
+    """The value that the cell `ref` holds now."""
+
     ref: Expr
 
 
 @node("relay.RefWrite")
 class RefWrite(Expr):
+    """Store `value` in the cell `ref`. The result is the empty tuple."""
+
     ref: Expr
     value: Expr
 

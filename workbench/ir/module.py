@@ -114,6 +114,7 @@ class IRModule(Node):
         return (definition.header, *definition.constructors)
 
     def functions_items(self) -> list[tuple[GlobalVar, Function]]:
+        """Each `GlobalVar` with its function, sorted by name."""
         return [(GlobalVar(name), self.functions[name]) for name in sorted(self.functions)]
 
     update_func = __setitem__

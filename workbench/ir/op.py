@@ -81,6 +81,7 @@ class Op(Atom):
 
     @property
     def fusion(self) -> Fusion:
+        """Its fusion pattern, which says what `FuseOps` may group it with."""
         return self.definition.fusion
 
     @property

@@ -22,6 +22,7 @@ def list_attr_names(node: Node) -> list[str]:
 
 
 def get_attr(node: Node, name: str) -> Any:
+    """The value of the node's field `name`."""
     names = list_attr_names(node)
     if name not in names:
         raise WorkbenchError(f"{type_key(node)} has no field {name}; its fields are {', '.join(names) or 'none'}")

@@ -41,10 +41,12 @@ class ScopeBuilder:
         return var
 
     def ret(self, value: Any) -> None:
+        """Set the result of the current block."""
         self._open_frame().result = as_expr(value)
 
     @contextmanager
     def if_scope(self, cond: Expr) -> Iterator[None]:
+        """A `with` block for the true branch of an `if`. An `else_scope` must follow."""
         outer = self._open_frame()
         with self._branch() as branch:
             yield
@@ -52,6 +54,7 @@ class ScopeBuilder:
 
     @contextmanager
     def else_scope(self) -> Iterator[None]:
+        """A `with` block for the false branch of the `if_scope` just before it."""
         outer = self._frames[-1]
         if outer.open_if is None:
             raise WorkbenchError("an else_scope must follow an if_scope")
@@ -60,6 +63,7 @@ class ScopeBuilder:
         outer.result, outer.open_if = If(*outer.open_if, branch.close()), None
 
     def get(self) -> Expr:
+        """The finished expression."""
         if len(self._frames) > 1:
             raise WorkbenchError("get() cannot be called inside an if_scope or an else_scope")
         return self._frames[0].close()

@@ -18,6 +18,8 @@ MAX_TRACKED_ELEMENTS = 64
 
 
 class TypeKind(IntEnum):
+    """The kind of a type: what a type variable may stand for."""
+
     Type = 0
     ShapeVar = 1
     BaseType = 2
@@ -28,6 +30,8 @@ class TypeKind(IntEnum):
 
 
 class Type(Node):
+    """The base class of types. They are immutable, and `==` compares them by structure."""
+
     depth: ClassVar[int] = 0
     part_fields: ClassVar[tuple[tuple[str, bool], ...]] = ()  # Each name, and whether it holds a sequence.
 
@@ -95,6 +99,7 @@ class TensorType(Type):
 
     @classmethod
     def of(cls, array: Array, with_value: bool = False) -> "TensorType":
+        """The type of an array. `with_value` also records the contents of a small one."""
         dtype = dtype_name(array.dtype)
         is_small = array.size <= MAX_TRACKED_ELEMENTS and (array.dtype.kind != "f" or array.ndim <= 1)
         is_tracked = with_value and is_small and dtype in DTYPES
@@ -163,6 +168,8 @@ class TensorType(Type):
 
 @node("relay.TupleType", by_value=True)
 class TupleType(Type):
+    """The type of a tuple. With no fields, it is the unit type."""
+
     fields: Sequence[Type]
 
     def __str__(self) -> str:
@@ -238,6 +245,8 @@ class TypeRelation(TypeConstraint):
 
 @node("relay.FuncType")
 class FuncType(Type):
+    """The type of a function. It is polymorphic in `type_params`, subject to `type_constraints`."""
+
     arg_types: Sequence[Type]
     ret_type: Type
     type_params: Sequence[TypeVar] = binder(default=())
@@ -262,6 +271,8 @@ class FuncType(Type):
 
 @node("relay.RefType", by_value=True)
 class RefType(Type):
+    """The type of a reference cell that holds a `value`."""
+
     value: Type
 
     def __str__(self) -> str:
@@ -293,6 +304,7 @@ UNKNOWN_TENSOR = TensorType(None, UNKNOWN_DTYPE)
 
 
 def scalar_type(dtype: str) -> TensorType:
+    """The type of a tensor of rank 0."""
     return TensorType((), dtype)
 
 

@@ -35,6 +35,7 @@ class ExprFunctor:
         self.memo_map: dict[Expr, Any] = {}
 
     def visit(self, expr: Expr) -> Any:
+        """The result of the method for this node's class, memoised."""
         if expr not in self.memo_map:
             self.memo_map[expr] = self._dispatch(expr)
         return self.memo_map[expr]
@@ -47,6 +48,7 @@ class ExprFunctor:
         return getattr(self, _method_name(type(expr).__name__), self.visit_default)(expr)
 
     def _by_default(self, expr: Any) -> Any:
+        """Override this to handle one class of node. By default it calls `visit_default`."""
         return self.visit_default(expr)
 
     visit_var = visit_global_var = visit_constant = visit_op = visit_constructor = _by_default
@@ -118,6 +120,7 @@ class TypeFunctor:
     """Calls `visit_tensor_type`, `visit_func_type` and so on, by the type's class."""
 
     def visit(self, type_: Type) -> Any:
+        """The result of the method for this type's class."""
         return getattr(self, _method_name(type(type_).__name__), self.visit_default)(type_)
 
     def visit_default(self, type_: Type) -> Any:

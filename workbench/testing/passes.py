@@ -11,4 +11,5 @@ def run_opt_pass(expr: Expr, opt_pass: Pass) -> Expr:
 
 
 def run_infer_type(expr: Expr) -> Expr:
+    """A typed copy of `expr`."""
     return run_opt_pass(expr, InferType())

@@ -80,6 +80,7 @@ class Pass:
 
     @property
     def name(self) -> str:
+        """What traces and `PassContext` call it. The default is the name of its class."""
         return str(vars(self).get("name", type(self).__name__))
 
     @name.setter
@@ -92,6 +93,7 @@ class Pass:
         return self
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
+        """Override this to return the transformed module."""
         raise NotImplementedError(f"{self.name} must override transform_module")
 
     def unchecked(self, program: Program) -> IRModule:
@@ -129,6 +131,7 @@ class FunctionPass(Pass):
     """A pass that rewrites each of a module's functions by itself. Fused and external ones are left alone."""
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
+        """Override this to return the replacement for one global function."""
         raise NotImplementedError(f"{self.name} must override transform_function")
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:

@@ -66,15 +66,19 @@ class ExprPattern:
         return _Named(self, name)
 
     def where(self, test: Callable[[Any], object]) -> "ExprPattern":
+        """Matches only a node for which `test(node)` is true."""
         return _Where(self, test)
 
     def has_attr(self, attrs: Mapping[str, Any] | None = None, /, **more: Any) -> "ExprPattern":
+        """Matches only a call with these attribute values."""
         return self.where(partial(_has_attrs, {**(attrs or {}), **more}))
 
     def has_type(self, type_: Type) -> "ExprPattern":
+        """Matches only a node of this type."""
         return self.where(partial(_has_type, type_))
 
     def has_dtype(self, *dtypes: str) -> "ExprPattern":
+        """Matches only a tensor of one of these dtypes."""
         return self.where(partial(_has_dtype, tuple(map(dtype_name, dtypes))))
 
     def has_shape(self, shape: Sequence[Dim | str | None]) -> "ExprPattern":
@@ -82,6 +86,7 @@ class ExprPattern:
         return self.where(partial(_has_shape, TensorType(shape).dims, [dim is None for dim in shape]))
 
     def has_uses(self, count: int) -> "ExprPattern":
+        """Matches only a node with exactly this many uses."""
         return _Used(self, count)
 
     def used_once(self) -> "ExprPattern":
@@ -239,14 +244,17 @@ def is_constant(name: str | None = None, value: float | None = None) -> ExprPatt
 
 
 def is_var(name: str | None = None) -> ExprPattern:
+    """Any local variable. `name` names the match, not the variable."""
     return wildcard(name).where(_is_var)
 
 
 def is_tuple(fields: Sequence[ExprPattern] | None = None) -> ExprPattern:
+    """A tuple. With `fields`, one whose fields match those patterns."""
     return _Compound(Tuple, None if fields is None else tuple(map(_checked, fields)))
 
 
 def is_tuple_get_item(tuple_value: ExprPattern, index: int | None = None) -> ExprPattern:
+    """A projection from a tuple that matches `tuple_value`. With `index`, of that field only."""
     pattern = _Compound(TupleGetItem, (_checked(tuple_value),))
     return pattern if index is None else pattern.where(partial(_has_index, index))
 

@@ -70,6 +70,7 @@ class Executable:
         return sorted({site.name for site in sites if site.is_fallback} | self.observed_fallbacks)
 
     def disassemble(self) -> str:
+        """The bytecode of `program`, as text."""
         return self.program.disassemble()
 
     def typed_source(self, name: str) -> IRModule:

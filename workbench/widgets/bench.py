@@ -47,6 +47,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def module(self) -> IRModule:
+        """The current program, with the edits made under Build."""
         self._take_edits()
         return self._project.module.snapshot()
 
@@ -61,6 +62,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
     @property
     def tab(self) -> str:
+        """The name of the open tab."""
         return self._tab
 
     @tab.setter
@@ -84,6 +86,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._open(project)
 
     def close(self) -> None:
+        """Close the widget and all its tabs."""
         for widget in [*self._views.values(), self._bar] if self.comm else ():
             widget.close()
         super().close()

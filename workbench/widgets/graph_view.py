@@ -53,6 +53,7 @@ class GraphView(Widget):
 
     @property
     def module(self) -> IRModule:
+        """The program that is shown."""
         return self.drawing.module
 
     @module.setter
@@ -63,6 +64,7 @@ class GraphView(Widget):
 
     @property
     def color_by(self) -> str:
+        """What the nodes' colours show."""
         return self.drawing.color_by
 
     @color_by.setter

@@ -80,10 +80,12 @@ class PassStepper(Widget):
 
     @property
     def step(self) -> Step:
+        """The `Step` that is shown."""
         return self._stepping.step
 
     @property
     def view(self) -> StepView:
+        """The `StepView` of the step that is shown."""
         return self._stepping.view
 
     @property
@@ -98,6 +100,7 @@ class PassStepper(Widget):
 
     @action
     def go_to(self, index: int) -> None:
+        """Show the step with this index."""
         with self._changing() as stepping:
             stepping.go_to(index)
 
@@ -109,6 +112,7 @@ class PassStepper(Widget):
 
     @action
     def go_to_change(self, index: int) -> None:
+        """Show one of the current step's changes."""
         with self._changing() as stepping:
             stepping.select("before", None)
             stepping.view.go_to_change(index)
@@ -122,6 +126,7 @@ class PassStepper(Widget):
 
     @action(busy="Checking the passes…")
     def go_to_first_bad(self) -> Step | None:
+        """Check the steps in order, and show the first bad one. Returns it, or None."""
         with self._changing() as stepping:
             bad = stepping.go_to_first_bad()
             if bad is None:
@@ -137,6 +142,7 @@ class PassStepper(Widget):
 
     @action(busy="Timing both programs…")
     def measure(self) -> None:
+        """Time the current step's two programs in the VM, and show the times."""
         self.require_seen("before")
         with self._changing() as stepping:
             stepping.measure()
@@ -150,6 +156,7 @@ class PassStepper(Widget):
 
     @action(busy="Running the passes…")
     def move_pass(self, index: int, to: int) -> None:
+        """Move the pass at `index` to the position `to`, and trace again."""
         entries = self._entries(index)
         entries.insert(to, entries.pop(index))
         self._retrace(entries)
@@ -193,6 +200,7 @@ class PassStepper(Widget):
 
     @action
     def go_back(self) -> None:
+        """Leave a step's rewrites or a reduced case, and return to the trace that it came from."""
         with self._changing():
             del self._levels[max(len(self._levels) - 1, 1) :]
 
@@ -214,6 +222,7 @@ class PassStepper(Widget):
 
     @action(busy="Checking every pass for the report…")
     def report(self) -> str:
+        """The current trace as one HTML page."""
         with self._changing() as stepping:
             return html_report(stepping.trace)
 
@@ -240,6 +249,7 @@ class PassStepper(Widget):
         self._is_watched = False
 
     def close(self) -> None:
+        """Close the widget, and stop checking steps in the background."""
         self._is_watched = False
         super().close()
 

@@ -81,6 +81,7 @@ class Region:
 
     @cached_property
     def after(self) -> tuple[Expr, ...]:
+        """The nodes of `after` that replaced them, in order."""
         pair, cuts = self._pair, self._partition.cuts
         if cuts is None:
             return _without_functions(pair.diff.edited[1])

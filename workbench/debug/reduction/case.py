@@ -44,6 +44,7 @@ class ReducedCase:
 
     @property
     def module(self) -> IRModule:
+        """The reduced program."""
         return self._case.first.module.snapshot()
 
     @property
@@ -53,6 +54,7 @@ class ReducedCase:
 
     @cached_property
     def trace(self) -> Trace:
+        """The trace of the reduced program, whose last step is the bad one."""
         case = self._case
         settings = Settings([] if case.inputs is None else [case.inputs], case.tolerance)
         if case.backends:  # All that is left of the program is at fault, so there is nothing more to cut.
@@ -63,10 +65,12 @@ class ReducedCase:
 
     @property
     def verdict(self) -> Verdict:
+        """The verdict of the bad step on the reduced program."""
         return self.trace.steps[-1].verdict
 
     @property
     def summary(self) -> str:
+        """One line: the size of the case, and what goes wrong in it."""
         culprit = self.passes[-1].name if self.passes else "the step"
         culprit = self.trace.steps[-1].name if self._case.backends else culprit
         return f"{self._case.describe_size()}: {culprit} {_VERBS.get(self.verdict.kind, 'is sound')}"

@@ -34,6 +34,8 @@ class Size(NamedTuple):
 
 
 class Change(NamedTuple):
+    """What a step did to the operator counts, and the program's size before and after it."""
+
     ops: dict[str, int]
     """For each operator whose count changed, by how much."""
     before: Size
@@ -41,6 +43,8 @@ class Change(NamedTuple):
 
 
 class Step:
+    """One run of one pass in a `Trace`. Its `name` is the pass's, and `seconds` is the time that the pass took."""
+
     def __init__(self, trace: "Trace", index: int, end: int, event: Event) -> None:
         self.trace, self.index, self._end, self.event = trace, index, end, event
         self.name, self.seconds = event.name, event.seconds
@@ -50,6 +54,7 @@ class Step:
 
     @property
     def before(self) -> IRModule:
+        """The module that the pass was given."""
         return self.snapshots[0].module.snapshot()
 
     @property
@@ -86,6 +91,7 @@ class Step:
 
     @cached_property
     def diff(self) -> Diff:
+        """The nodes that were added, removed and changed."""
         return Diff(*(snapshot.flow for snapshot in self.snapshots))
 
     def carry(self, nodes: list[Expr], is_forward: bool) -> list[Expr]:
@@ -103,6 +109,7 @@ class Step:
 
     @property
     def verdict(self) -> Verdict:
+        """The result of translation validation. It is computed on first use."""
         with self._lock:
             if self._verdict is None:
                 run = self.trace.tool_runs.get(self.index) if self._end == self.index + 1 else None
@@ -120,6 +127,7 @@ class Step:
 
     @cached_property
     def change(self) -> Change:
+        """The change in operator counts, FLOPs and bytes."""
         counts = op_counts(self.before), op_counts(self.after)
         deltas = {name: counts[1][name] - counts[0][name] for name in sorted(counts[0] | counts[1])}
         sizes = (_size(snapshot, each) for snapshot, each in zip(self.snapshots, counts, strict=True))

@@ -56,6 +56,8 @@ class Parting:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Verdict:
+    """Whether a step kept the program's meaning, with the evidence. docs/debugging.md lists the kinds and fields."""
+
     kind: Kind
     reason: str
     notes: list[str] = field(default_factory=list)
@@ -82,6 +84,7 @@ class Verdict:
 
     @property
     def bad(self) -> bool:
+        """Whether the kind is `differs`, `invalid` or `crashed`."""
         return self.kind in ("differs", "invalid", "crashed")
 
     @property

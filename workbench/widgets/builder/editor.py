@@ -111,6 +111,7 @@ class Editor:
         return self._position < len(self._history) - 1
 
     def undo(self) -> None:
+        """Undo the last edit, if there is one."""
         self._position -= self.can_undo
 
     def redo(self) -> None:
@@ -179,11 +180,13 @@ class Editor:
         return unused[0] if unused else next(name for name in numbered if name not in self.draft.names)
 
     def add_input(self, name: str, shape: Shape, dtype: str = "float32") -> Var:
+        """Add a parameter to the open function, and return its variable."""
         new = var(self._new_name(name), shape=shape, dtype=dtype)
         self._commit(replace(self.draft, inputs=(*self.draft.inputs, new), outputs=self.draft.outputs or (new,)))
         return new
 
     def add_constant(self, name: str, value: Any) -> Var:
+        """Bind a constant to a name, and return its variable."""
         new = Var(self._new_name(name))
         draft = self.draft
         self._commit(replace(draft, lets=(*draft.lets, (new, const(value))), outputs=draft.outputs or (new,)))
@@ -210,6 +213,7 @@ class Editor:
         return self._add(If(inputs[0], inputs[1], inputs[2]), inputs)
 
     def add_tuple(self, *fields: Expr) -> Tuple:
+        """Add a tuple of these nodes, and return it."""
         inputs = [self._operand(each) for each in fields]
         return self._add(Tuple(inputs), inputs)
 

@@ -89,6 +89,7 @@ class Builder(Widget):
 
     @action
     def undo(self) -> None:
+        """Undo the last edit."""
         self.editor.undo()
         self.refresh()
 

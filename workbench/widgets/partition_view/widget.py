@@ -61,14 +61,17 @@ class PartitionView(Widget):
 
     @property
     def hybrid(self) -> Hybrid:
+        """The `Hybrid` backend for the operators that are ticked."""
         return self.assignment.hybrid
 
     @property
     def regions(self) -> list[Region]:
+        """The subgraphs that each run on one backend."""
         return self.assignment.layout.regions
 
     @property
     def transfers(self) -> list[Transfer]:
+        """The copies of tensors between backends."""
         return self.assignment.layout.transfers
 
     @action

@@ -80,6 +80,7 @@ class VMPanel(UploadingWidget):
 
     @property
     def machine(self) -> vm.VirtualMachine:
+        """The `VirtualMachine` that the panel runs. It waits for compilation."""
         self._wait_for_code()
         return self._machine(self._is_optimised)
 
@@ -91,6 +92,7 @@ class VMPanel(UploadingWidget):
         return self._code
 
     def run(self) -> Value:
+        """Run `main` on the chosen inputs, and return its result."""
         self._perform("run")
         return self.result
 
@@ -121,6 +123,7 @@ class VMPanel(UploadingWidget):
 
     @action
     def toggle_breakpoint(self, address: int) -> None:
+        """Set or clear a breakpoint at an instruction's address."""
         code = self._code or self.bytecode
         with self._lock:
             self.require_seen()
@@ -134,6 +137,7 @@ class VMPanel(UploadingWidget):
         self._halt()
 
     def close(self) -> None:
+        """Close the widget, and stop any run."""
         if self.comm:
             self._halt()
         super().close()
