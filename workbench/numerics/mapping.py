@@ -6,8 +6,9 @@ Reading past the end of a mapped file kills the process, so whatever is about to
 import hashlib
 import mmap
 import os
+import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -28,6 +29,7 @@ class MappedFile(mmap.mmap):
     """A whole file, read-only. It stays mapped while any array of it lives, even if it is deleted or replaced."""
 
     path: Path
+    is_temporary = False
     _descriptor: int
     _stamp: tuple[int, ...]
     _digests: dict[tuple[int, int], bytes]
@@ -42,6 +44,20 @@ class MappedFile(mmap.mmap):
             mapped.path, mapped._stamp, mapped._descriptor = Path(file.name), stamp, os.dup(file.fileno())
             mapped._digests, mapped._arrays = {}, weakref.WeakValueDictionary()
             weakref.finalize(mapped, os.close, mapped._descriptor)
+        return mapped
+
+    @classmethod
+    def at(cls, path: Path) -> "MappedFile | None":
+        """The mapping of the file that is now at `path`, if there is one."""
+        return next((each for each in list(_mapped.values()) if each.path == path and each.is_in_place), None)
+
+    @classmethod
+    def of_temporary(cls, path: Path) -> "MappedFile":
+        """The file is deleted with the last array of it."""
+        with path.open("rb") as file:
+            mapped = cls.of(file)
+        mapped.is_temporary = True
+        weakref.finalize(mapped, path.unlink, missing_ok=True)
         return mapped
 
     def array(self, offset: int, dtype: Any, shape: tuple[int, ...]) -> NDArray[Any]:
@@ -64,7 +80,8 @@ class MappedFile(mmap.mmap):
         """The bytes of a dense array, read from the file so that they take up none of this process's memory."""
         start = self.offset_of(array)
         for offset in range(start, start + array.nbytes, _CHUNK_BYTES):
-            yield os.pread(self._descriptor, min(_CHUNK_BYTES, start + array.nbytes - offset), offset)
+            length = min(_CHUNK_BYTES, start + array.nbytes - offset)
+            yield os.pread(self._descriptor, length, offset) if hasattr(os, "pread") else self[offset : offset + length]
         self.check()
 
     def digest(self, array: NDArray[Any]) -> bytes:
@@ -82,6 +99,31 @@ def mapped_file(value: object) -> MappedFile | None:
     while isinstance(value, np.ndarray):
         value = value.base
     return value if isinstance(value, MappedFile) else None
+
+
+def in_temporary_file(arrays: Sequence[tuple[NDArray[Any], bytes]], prefix: str) -> list[NDArray[Any]]:
+    """Mapped copies of dense arrays, for another program to read. Each is given with its digest."""
+    offsets = []
+    descriptor, name = tempfile.mkstemp(prefix=prefix)
+    try:
+        with open(descriptor, "wb") as file:
+            for array, _ in arrays:
+                offsets.append(file.seek(file.tell() + -file.tell() % mmap.PAGESIZE))
+                file.writelines(chunks_of(array))
+    except BaseException as error:
+        os.unlink(name)
+        if isinstance(error, OSError):
+            raise FormatError(f"cannot write weights to {name}: {error.strerror}; TMPDIR moves them") from error
+        raise
+    mapped, placed = MappedFile.of_temporary(Path(name).resolve()), list(zip(offsets, arrays, strict=True))
+    mapped._digests = {(offset, array.nbytes): digest for offset, (array, digest) in placed}
+    return [mapped.array(offset, array.dtype, array.shape) for offset, (array, _) in placed]
+
+
+def chunks_of(array: NDArray[Any]) -> Iterable[Any]:
+    """The bytes of a dense array, with no copy of the whole."""
+    file = mapped_file(array)
+    return file.chunks(array) if file else [array.reshape(-1).view(np.uint8).data]
 
 
 def check_unchanged(values: Iterable[object]) -> None:

@@ -14,7 +14,7 @@ from workbench.formats.onnx.graphs import stored_tensors
 from workbench.formats.onnx.types import data_bytes, plain_dtype, require_loaded
 from workbench.ir import Array
 from workbench.numerics.dtypes import array_digest
-from workbench.numerics.mapping import mapped_file
+from workbench.numerics.mapping import chunks_of
 
 LARGEST_INLINE = 2**31 - 2**27
 """The bytes of weights that fit in one file beside the graph: protobuf stops at 2 GiB."""
@@ -79,10 +79,7 @@ class SplitModel:
 
 
 def _chunks(weight: Array | TensorProto) -> Iterable[Any]:
-    if not isinstance(weight, np.ndarray):
-        return [weight.raw_data]
-    file = mapped_file(weight)
-    return file.chunks(weight) if file else [weight.reshape(-1).view(np.uint8).data]
+    return chunks_of(weight) if isinstance(weight, np.ndarray) else [weight.raw_data]
 
 
 def _copy_fields(source: Any, target: Any, without: str) -> None:

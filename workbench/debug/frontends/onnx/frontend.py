@@ -20,12 +20,13 @@ from workbench.debug.reduction.search import Case, Search
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.verdict import Verdict
 from workbench.debug.weights import WeightPool
-from workbench.formats.atomic import atomic_write
+from workbench.formats.atomic import FilePath, atomic_write
 from workbench.formats.files import is_onnx_file
 from workbench.inputs.literals import Literal
 from workbench.interpreter.values import Value
 from workbench.ir import Expr, IRModule, leaf_types
 from workbench.numerics.dtypes import NARROW_DTYPES, element_type
+from workbench.numerics.mapping import check_unchanged
 from workbench.wording import first_line, reason_of
 
 if TYPE_CHECKING:
@@ -47,16 +48,22 @@ class OnnxFrontend(Frontend):
         return "onnx" in sys.modules and isinstance(subject, sys.modules["onnx"].ModelProto)
 
     def open(self, subject: Subject, pool: WeightPool, previous: Snapshot | None) -> Snapshot:
+        from workbench.debug.frontends.onnx.references import Received, folder_of
         from workbench.formats.onnx import from_onnx, read_model
 
-        model = read_model(subject) if isinstance(subject, Path) else copy.deepcopy(subject)
+        model_file: FilePath | None = None
+        if isinstance(subject, Path):
+            model, model_file = read_model(subject, mapped=True), subject
+        else:
+            model = subject.model if isinstance(subject, Received) else copy.deepcopy(subject)
         try:
-            module = infer_types(from_onnx(model))
+            model_file = model_file or folder_of(model)
+            module = infer_types(from_onnx(model, model_file=model_file))
         except Exception as error:
             if previous is None:
                 raise
-            return previous.unreadable(reason_of(error), StoredModel.of(model, pool))
-        stored = StoredModel.of(model, pool)
+            return previous.unreadable(reason_of(error), StoredModel.of(model, pool, model_file))
+        stored = StoredModel.of(model, pool, model_file)
         return Snapshot(pool.share(module), stored, name=model.graph.name)
 
     def export(self, module: IRModule) -> "ModelProto":
@@ -86,14 +93,15 @@ class OnnxFrontend(Frontend):
         return Convention(inputs, outputs, [name for name in defaults if name in used], is_by_name=True)
 
     def with_defaults_as_inputs(self, snapshot: Snapshot, names: Collection[str]) -> tuple[Snapshot, dict[str, Value]]:
-        from workbench.formats.onnx import from_onnx, input_defaults
+        from workbench.debug.frontends.onnx.references import folder_of, imported
+        from workbench.formats.onnx import input_defaults
 
-        model = self.restore(snapshot)
-        defaults = input_defaults(model)
+        model = stored_model(snapshot).lent()
+        defaults = input_defaults(model, folder_of(model))
         for index in reversed(range(len(model.graph.input))):
             if (name := model.graph.input[index].name) in defaults and name not in names:
                 del model.graph.input[index], defaults[name]
-        return Snapshot(infer_types(from_onnx(model, defaults_as_params=True)), snapshot.artefact), defaults
+        return Snapshot(infer_types(imported(model, defaults_as_params=True)), snapshot.artefact), defaults
 
     def literals(self, snapshot: Snapshot) -> Iterator[Literal]:
         from onnx import numpy_helper
@@ -110,23 +118,28 @@ class OnnxFrontend(Frontend):
                             yield from numpy_helper.to_array(attribute.t).ravel().tolist()
 
     def complaint(self, snapshot: Snapshot) -> str | None:
+        from workbench.debug.frontends.onnx.standalone.lending import place_of
         from workbench.debug.frontends.onnx.standalone.reproduce import checker_complaint
 
-        stored = stored_model(snapshot)
-        complaint = None if stored.is_too_large else checker_complaint(stored.restore())
+        model = stored_model(snapshot).lent()
+        for tensor in filter(place_of, model.graph.initializer):
+            tensor.external_data[0].value = "#lent"  # ONNX's mark for data that the checker is not to look for.
+        complaint = checker_complaint(model)
         return complaint and first_line(complaint)
 
     def run(self, snapshot: Snapshot, inputs: Mapping[str, Value] | None) -> NativeRun:
         stored, main = stored_model(snapshot), snapshot.module["main"]
         ends = leaf_types(each.checked_type for each in (*main.params, main.body))
         is_passable = inputs is None or not any(getattr(each, "dtype", None) in NARROW_DTYPES for each in ends)
-        if stored.is_too_large or not is_passable or importlib.util.find_spec("onnxruntime") is None:
+        if not is_passable or importlib.util.find_spec("onnxruntime") is None:
             return NativeRun(Outcome.NO_RUNTIME)
         try:
             reply = call_script("serve", "run_kept", stored.key, None, inputs)
-            reply = reply or call_script("serve", "run_kept", stored.key, stored.restore().SerializeToString(), inputs)
+            reply = reply or call_script("serve", "run_kept", stored.key, stored.serialised(), inputs)
         except ChildError as error:
             return NativeRun(Outcome.DOES_NOT_LOAD if inputs is None else Outcome.FAILS, reason=str(error))
+        finally:
+            check_unchanged(each.data for each in stored.weights)  # The runtime maps the same files.
         if (outcome := _OUTCOMES[reply[0]]) is not Outcome.RETURNS:
             return NativeRun(outcome, reason=reply[1])
         return NativeRun(outcome, reply[1][0] if len(reply[1]) == 1 else reply[1])
@@ -165,8 +178,14 @@ class OnnxFrontend(Frontend):
         shrink_pair(search, verdict)
 
     def save(self, snapshot: Snapshot, path: Path) -> None:
+        from workbench.debug.frontends.onnx.references import folder_of
+        from workbench.formats.onnx.files import write_model
+
+        model = stored_model(snapshot).lent()
+        if folder := folder_of(model):
+            return write_model(model, path, folder)
         with atomic_write(path) as file:
-            file.write(self.restore(snapshot).SerializeToString())
+            file.write(model.SerializeToString())
 
     def script(self, case: Case, verdict: Verdict) -> Script | None:
         return onnx_script(case, verdict)

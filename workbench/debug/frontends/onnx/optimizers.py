@@ -7,7 +7,7 @@ ones, and the tool's own options.
 import hashlib
 import importlib.util
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from workbench.child_process import ChildError
@@ -20,9 +20,6 @@ from workbench.debug.snapshot import Snapshot
 from workbench.errors import PassError
 from workbench.extras import import_extra
 from workbench.transform import Pass
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 _digests: "WeakKeyDictionary[StoredModel, bytes]" = WeakKeyDictionary()
 
@@ -63,18 +60,18 @@ class OptimizerRun(OnnxPass):
     def prepare(self, before: Snapshot) -> Callable[[], Subject | None]:
         return self.prepare_against(before, before)
 
-    def prepare_against(self, given: Snapshot, before: Snapshot) -> Callable[[], "ModelProto | None"]:
+    def prepare_against(self, given: Snapshot, before: Snapshot) -> Callable[[], Subject | None]:
         """Its function gives None if the run on `given` makes `before`."""
-        import onnx
+        from workbench.debug.frontends.onnx.references import received
 
         key, stored, call = stored_model(given).key, stored_model(before), self._call()
         if stored not in _digests:
             _digests[stored] = hashlib.sha256(serialised(before)).digest()
 
-        def work() -> "ModelProto | None":
+        def work() -> Subject | None:
             result = call_script("serve", "optimise", key, None, *call, _digests[stored])
             result = result or call_script("serve", "optimise", key, serialised(given), *call, _digests[stored])
-            return None if result is True else onnx.load_from_string(result)
+            return None if result is True else received(result)
 
         return work
 

@@ -23,7 +23,7 @@ def shrink_pair(search: Search, verdict: Verdict) -> None:
     """First the outputs move up to the fault, and then the inputs move down to it."""
     assert search.case.second is not None
     old, new = (
-        _Graph(stored_model(each).restore(), search.case.inputs) for each in (search.case.first, search.case.second)
+        _Graph(stored_model(each).lent(), search.case.inputs) for each in (search.case.first, search.case.second)
     )
     shared, inputs = _shared_values(old, new), search.case.inputs
 

@@ -4,12 +4,12 @@ import pickle
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from workbench.debug.frontend import NativePass, NotApplicable
+from workbench.debug.frontend import NativePass, NotApplicable, Subject
 from workbench.debug.frontends.onnx.stored_model import stored_model
 from workbench.debug.frontends.onnx.worker import call_script
 from workbench.debug.reduction.repro import ScriptWriter
 from workbench.debug.snapshot import Snapshot
-from workbench.errors import PassError
+from workbench.errors import FormatError, PassError
 from workbench.transform import Pass
 
 if TYPE_CHECKING:
@@ -26,28 +26,27 @@ class OnnxPass(NativePass):
 
 def serialised(snapshot: Snapshot) -> bytes:
     """So that no pass can change a model that someone else holds."""
-    stored = stored_model(snapshot)
-    if stored.is_too_large:
-        raise NotApplicable("a ModelProto of over 2 GiB cannot be handed to it")
-    return stored.restore().SerializeToString()
+    try:
+        return stored_model(snapshot).serialised()
+    except FormatError as error:
+        raise NotApplicable(str(error)) from error
 
 
 class FunctionOnModel(OnnxPass):
     def __init__(self, fn: Callable[["ModelProto"], Any], name: str, isolate: bool) -> None:
         self.fn, self.name, self.isolate = fn, name, isolate
 
-    def prepare(self, before: Snapshot) -> Callable[[], "ModelProto | None"]:
-        import onnx
-
-        from workbench.debug.frontends.onnx.standalone.serve import on_model
+    def prepare(self, before: Snapshot) -> Callable[[], Subject | None]:
+        from workbench.debug.frontends.onnx.references import received
+        from workbench.debug.frontends.onnx.standalone.lending import through
 
         given = serialised(before)
 
-        def work() -> "ModelProto | None":
-            result = call_script("serve", "on_model", self.fn, given) if self.isolate else on_model(self.fn, given)
+        def work() -> Subject | None:
+            result = call_script("lending", "through", self.fn, given) if self.isolate else through(self.fn, given)
             if not isinstance(result, bytes):
                 raise PassError(f"{self.name} must return a ModelProto, not {type(result).__name__}")
-            return None if result == given else onnx.load_from_string(result)
+            return None if result == given else received(result)
 
         return work
 

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from workbench.debug.frontends.onnx.references import imported
+from workbench.debug.frontends.onnx.standalone.lending import ROOT, place_of
 from workbench.debug.frontends.onnx.stored_model import stored_model
 from workbench.debug.reduction.search import (
     NamedInputs,
@@ -17,7 +19,8 @@ from workbench.debug.reduction.search import (
     resizings,
 )
 from workbench.errors import WorkbenchError
-from workbench.formats.onnx import from_onnx, node_names
+from workbench.formats.onnx import node_names
+from workbench.formats.onnx.external import external_array
 from workbench.formats.onnx.graphs import used_names
 from workbench.formats.onnx.types import tensor_proto
 from workbench.interpreter.probes import Budget, Probe
@@ -64,7 +67,7 @@ def _shrink_shapes(search: Search) -> None:
 
 
 def _model_of(search: Search) -> onnx.ModelProto:
-    return stored_model(search.case.first).restore()
+    return stored_model(search.case.first).lent()
 
 
 class _Cutter:
@@ -146,7 +149,7 @@ def values_of(model: onnx.ModelProto, names: list[str], inputs: NamedInputs | No
     del exposed.graph.output[:]
     exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
     try:
-        module = from_onnx(exposed)
+        module = imported(exposed)
     except WorkbenchError:
         return {}
     main = module["main"]
@@ -185,7 +188,12 @@ def _resized(
     shaping = {node.input[1] for node in graph.node if node.op_type in ("Reshape", "Expand") and len(node.input) > 1}
     arrays = {}
     for tensor in source.graph.initializer:
-        array = numpy_helper.to_array(tensor)
+        array = external_array(tensor, ROOT) if place_of(tensor) else numpy_helper.to_array(tensor)
+        assert array is not None
+        if place_of(tensor) and resize(tensor.name, array.shape) == array.shape:
+            arrays[tensor.name] = array
+            graph.initializer.append(tensor)
+            continue
         if _is_weight(tensor):
             array = cropped(array, resize(tensor.name, array.shape))
         elif tensor.name in shaping:

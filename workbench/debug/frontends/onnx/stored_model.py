@@ -1,18 +1,17 @@
 """ONNX models kept so that many versions, and the modules made from them, hold one copy of each weight."""
 
-import math
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from workbench.debug.frontend import Artefact
 from workbench.debug.weights import WORTH_SHARING, WeightPool
 from workbench.errors import FormatError
+from workbench.formats.atomic import FilePath
 from workbench.ir import DTYPES, Constant
 from workbench.ir.node import node
+from workbench.numerics.mapping import chunks_of
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -33,33 +32,31 @@ class StoredModel(Artefact):
     frontend = "ONNX"
 
     @classmethod
-    def of(cls, model: "ModelProto", pool: WeightPool) -> "StoredModel":
-        """This takes the weights out of `model`."""
-        from onnx import helper, numpy_helper
+    def of(cls, model: "ModelProto", pool: WeightPool, model_file: FilePath | None = None) -> "StoredModel":
+        """This takes the weights out of `model`. Those that are external are mapped from beside `model_file`."""
+        from onnx import helper
 
+        from workbench.formats.onnx.external import external_array, is_external
         from workbench.formats.onnx.graphs import stored_tensors
+        from workbench.formats.onnx.types import data_bytes, plain_dtype
 
-        dtypes = {helper.np_dtype_to_tensor_dtype(np.dtype(name)) for name in DTYPES}
         weights, listed = {}, []
         for position, tensor in enumerate(stored_tensors(model)):
-            if tensor.data_type not in dtypes or tensor.data_location == tensor.EXTERNAL:
+            is_listed = not (tensor.HasField("raw_data") or is_external(tensor))
+            if not (dtype := plain_dtype(tensor)) or (is_listed and dtype not in DTYPES):
                 continue
-            if math.prod(tensor.dims) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize < WORTH_SHARING:
+            if data_bytes(tensor) < WORTH_SHARING and not is_external(tensor):
                 continue
             try:
-                weights[position] = pool.shared(Constant(numpy_helper.to_array(tensor)))
-            except ValueError:
+                weights[position] = pool.shared(Constant(external_array(tensor, model_file)))
+            except FormatError:
                 continue  # A pass made it so, and the verdict will say that.
-            listed += [] if tensor.HasField("raw_data") else [position]
-            tensor.ClearField(
-                "raw_data" if tensor.HasField("raw_data") else helper.tensor_dtype_to_field(tensor.data_type)
-            )
+            if is_external(tensor):
+                tensor.ClearField("external_data")
+                tensor.ClearField("data_location")
+            listed += [position] if is_listed else []
+            tensor.ClearField(helper.tensor_dtype_to_field(tensor.data_type) if is_listed else "raw_data")
         return cls(model.SerializeToString(), list(weights), list(weights.values()), listed)
-
-    @property
-    def is_too_large(self) -> bool:
-        """For Protocol Buffers, and so for any tool that takes it in one piece."""
-        return len(self.skeleton) + sum(weight.data.nbytes + 16 for weight in self.weights) >= 2**31
 
     def outline(self) -> "ModelProto":
         """A fresh copy with no data in its large tensors."""
@@ -68,21 +65,43 @@ class StoredModel(Artefact):
         return onnx.load_from_string(self.skeleton)
 
     def restore(self) -> "ModelProto":
-        """A fresh copy of the model, exactly as it was given."""
+        """A fresh copy of the model, exactly as it was given, with all its weights inside it."""
+        return self._filled(self.outline(), dict(zip(self.positions, self.weights, strict=True)))
+
+    def lent(self) -> "ModelProto":
+        """As `restore`, but weights that lie in files, or are too many to copy, are references. See `lending`."""
+        from workbench.debug.frontends.onnx.references import places_of
+        from workbench.debug.frontends.onnx.standalone.lending import lend
+
+        model, weights = self.outline(), dict(zip(self.positions, self.weights, strict=True))
+        lendable = [each for each in weights if each < len(model.graph.initializer) and each not in self.listed]
+        for position, place in zip(lendable, places_of([weights[each] for each in lendable]), strict=True):
+            if place:
+                lend(model.graph.initializer[position], place)
+                del weights[position]
+        return self._filled(model, weights)
+
+    def serialised(self) -> bytes:
+        """How a model of any size travels to a pass or a runtime."""
+        from workbench.debug.frontends.onnx.standalone.lending import serialise
+
+        data: bytes = serialise(self.lent())
+        return data
+
+    def _filled(self, model: "ModelProto", weights: Mapping[int, Constant]) -> "ModelProto":
         from onnx import helper
 
         from workbench.formats.onnx.graphs import stored_tensors
 
-        model, listed = self.outline(), set(self.listed)
-        tensors = list(stored_tensors(model))
-        for position, weight in zip(self.positions, self.weights, strict=True):
+        tensors, listed = list(stored_tensors(model)), set(self.listed)
+        for position, weight in weights.items():
             tensor = tensors[position]
             if position in listed:
                 field = helper.tensor_dtype_to_field(tensor.data_type)
                 made = helper.make_tensor("", tensor.data_type, weight.data.shape, weight.data)
                 getattr(tensor, field).MergeFrom(getattr(made, field))
             else:
-                tensor.raw_data = weight.data.tobytes()
+                tensor.raw_data = b"".join(chunks_of(weight.data))
         return model
 
     @cached_property
@@ -97,7 +116,10 @@ class StoredModel(Artefact):
         from workbench.formats.onnx.graphs import stored_tensors
 
         try:
-            tensors = list(stored_tensors(self.restore()))
+            weights = dict(zip(self.positions, self.weights, strict=True))
+            tensors = list(stored_tensors(self._filled(self.outline(), {each: weights[each] for each in self.listed})))
+            if not all(0 <= position < len(tensors) for position in weights):
+                raise IndexError("a weight has no tensor")
         except (DecodeError, IndexError, KeyError, TypeError, ValueError) as error:
             raise FormatError(f"a stored ONNX model is damaged: {error}") from error
         for tensor in tensors:

@@ -67,4 +67,4 @@ def run_onnxruntime(model: onnx.ModelProto, **options: Any) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         settings.optimized_model_filepath = f"{folder}/optimized.onnx"
         onnxruntime.InferenceSession(model.SerializeToString(), settings, providers, disabled_optimizers=disabled)
-        return onnx.load(settings.optimized_model_filepath)
+        return onnx.load(settings.optimized_model_filepath, load_external_data=False)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 
-def open_session(model: bytes) -> Any:
+def open_session(model: bytes, config: dict[str, str] | None = None) -> Any:
     """A session, or the text of the reason why there is none."""
     import onnxruntime
 
@@ -13,6 +13,8 @@ def open_session(model: bytes) -> Any:
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
+    for key, value in (config or {}).items():
+        options.add_session_config_entry(key, value)
     try:
         return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:

@@ -14,12 +14,8 @@ _sessions: dict[str, Any] = {}
 _SESSIONS_KEPT = 2  # The two sides of a step.
 
 
-def on_model(function: Any, data: bytes) -> Any:
-    model = onnx.load_from_string(data)
-    result = function(model)
-    if result is not None and not isinstance(result, onnx.ModelProto):
-        return result
-    return (model if result is None else result).SerializeToString()
+def _sibling(name: str) -> dict[str, Any]:
+    return _script(str(Path(__file__).with_name(f"{name}.py")))
 
 
 def optimise(key: str, data: bytes | None, name: str, options: dict[str, Any], known: bytes) -> bytes | bool:
@@ -29,22 +25,29 @@ def optimise(key: str, data: bytes | None, name: str, options: dict[str, Any], k
         _given[key] = data
     if key not in _given:
         return False
-    entry_point = _script(str(Path(__file__).with_name("entry_points.py")))[name]
-    result = entry_point(onnx.load_from_string(_given[key]), **options)
-    if not isinstance(result, onnx.ModelProto):
-        raise TypeError("the optimiser returned no model")
-    changed = result.SerializeToString()
+    lending, is_runtime = _sibling("lending"), name == "run_onnxruntime"
+    if is_runtime:
+        options = {**options, "config": {**options.get("config", {}), **lending["session_config"](_given[key])}}
+
+    def call(model: onnx.ModelProto) -> onnx.ModelProto:
+        if not isinstance(result := _sibling("entry_points")[name](model, **options), onnx.ModelProto):
+            raise TypeError("the optimiser returned no model")
+        return result
+
+    changed: bytes = lending["through"](call, _given[key], as_loaded=not is_runtime)
     return hashlib.sha256(changed).digest() == known or changed
 
 
 def run_kept(key: str, data: bytes | None, inputs: dict[str, Any] | None) -> tuple[str, Any] | None:
     """As `run_model` does. None if the model is not known by this key, and so must be sent."""
-    judge = _script(str(Path(__file__).with_name("judge.py")))
+    judge = _sibling("judge")
     if key not in _sessions and data is None:
         return None
     session = _sessions.pop(key, None)
     for stale in list(_sessions)[: 1 - _SESSIONS_KEPT]:
         del _sessions[stale]
-    _sessions[key] = judge["open_session"](data) if session is None else session
+    if session is None:
+        session = judge["open_session"](data, _sibling("lending")["session_config"](data))
+    _sessions[key] = session
     outcome: tuple[str, Any] = judge["run_session"](_sessions[key], inputs)
     return outcome

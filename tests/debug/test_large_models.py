@@ -1,0 +1,181 @@
+"""Models whose weights stay in their files. The thresholds are lowered, so that small ones count as large."""
+
+import copy
+import gc
+import hashlib
+import os
+import tempfile
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+import workbench as wb
+from workbench.debug.frontends.onnx.standalone import lending
+from workbench.formats.onnx import external
+from workbench.numerics.mapping import mapped_file
+
+WIDTH, LAYERS = 32, 4
+X = {"x": np.random.default_rng(1).standard_normal((2, WIDTH), dtype=np.float32)}
+
+
+def stack():
+    rng, nodes, weights, x = np.random.default_rng(0), [], [], "x"
+    for layer in range(LAYERS):
+        weights.append(numpy_helper.from_array(rng.standard_normal((WIDTH, WIDTH), dtype=np.float32), f"w{layer}"))
+        nodes.append(helper.make_node("MatMul", [x, f"w{layer}"], [f"product{layer}"], f"product{layer}"))
+        nodes.append(helper.make_node("Identity", [f"product{layer}"], [f"same{layer}"], f"same{layer}"))
+        nodes.append(helper.make_node("Softmax", [f"same{layer}"], [x := f"softmax{layer}"], x, axis=1))
+    ends = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, [2, WIDTH])] for name in ("x", x))
+    graph = helper.make_graph(nodes, "stack", *ends, weights)
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setattr(external, "SMALLEST_MAPPED_FILE", 0)
+    (tmp_path / "model").mkdir()
+    onnx.save(stack(), file := tmp_path / "model/net.onnx", save_as_external_data=True, location="net.data")
+    return file
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """Where temporary files go. No weight may travel inside a model."""
+    (folder := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setattr(lending, "LARGEST_LOOSE", 0)
+    return folder
+
+
+def files_of(snapshot):
+    return [file and file.path.name for file in (mapped_file(each.data) for each in snapshot.artefact.weights)]
+
+
+def wrong_axis(model):
+    for node in model.graph.node:
+        if node.name == "softmax2":
+            node.attribute[0].i = 0
+
+
+def doubled_by_helper(model):
+    for tensor in (each for each in model.graph.initializer if each.name == "w1"):
+        tensor.CopyFrom(numpy_helper.from_array(2 * numpy_helper.to_array(tensor), tensor.name))
+
+
+def doubled_by_raw_data(model):
+    tensor = model.graph.initializer[1]
+    tensor.raw_data = (2 * np.frombuffer(tensor.raw_data, np.float32)).tobytes()
+
+
+def doubled_as_a_list(model):
+    model = copy.deepcopy(model)
+    tensor = model.graph.initializer[1]
+    tensor.float_data.extend(2 * np.frombuffer(tensor.raw_data, np.float32))
+    tensor.ClearField("raw_data")
+    return model
+
+
+def doubled_after_inference(model):
+    model = onnx.shape_inference.infer_shapes(model)
+    doubled_by_helper(model)
+    return model
+
+
+@pytest.mark.parametrize("isolate", [False, True])
+@pytest.mark.parametrize("edit", [doubled_by_helper, doubled_by_raw_data, doubled_as_a_list, doubled_after_inference])
+def test_a_pass_reads_and_replaces_a_weight_in_any_usual_way(path, edit, isolate):
+    stored = path.with_name("net.data").read_bytes()
+    trace = wb.trace(path, wb.onnx_pass(edit, isolate=isolate), X)
+    after, expected = trace.snapshots[1], [numpy_helper.to_array(each) for each in stack().graph.initializer]
+    found = map(numpy_helper.to_array, after.frontend.restore(after).graph.initializer)
+    assert all((a == b * factor).all() for a, b, factor in zip(found, expected, [1, 2, 1, 1], strict=True))
+    assert files_of(after) == ["net.data", None, "net.data", "net.data"]
+    assert (trace.steps[0].verdict.kind, trace.steps[0].verdict.is_confirmed) == ("differs", True)
+    assert path.with_name("net.data").read_bytes() == stored
+
+
+def test_a_pass_that_saves_and_runs_its_model_sees_all_of_it(path, tmp_path):
+    def look(model):
+        assert model.ByteSize() > 4 * LAYERS * WIDTH**2
+        assert onnx.load_from_string(model.SerializeToString()) == stack()
+        onnxruntime.InferenceSession(model.SerializeToString()).run(None, X)
+        onnx.save(copy.deepcopy(model), tmp_path / "copy.onnx", save_as_external_data=True, location="copy.data")
+
+    assert wb.trace(path, wb.onnx_pass(look)).steps[0].is_noop
+    saved = map(numpy_helper.to_array, onnx.load(tmp_path / "copy.onnx").graph.initializer)
+    assert [each.tobytes() for each in saved] == [each.raw_data for each in stack().graph.initializer]
+    assert "__getattribute__" not in vars(TensorProto)
+
+
+def test_a_weight_may_move_into_a_node(path):
+    def to_node(model):
+        tensor = model.graph.initializer.pop(0)
+        model.graph.node.insert(0, helper.make_node("Constant", [], [tensor.name], value=tensor))
+
+    trace = wb.trace(path, wb.onnx_pass(to_node))
+    assert trace.steps[0].verdict.kind == "alpha_equal"
+    assert files_of(trace.snapshots[1]) == ["net.data"] * LAYERS
+
+
+def test_no_native_tool_is_given_references_unawares(path, monkeypatch):
+    monkeypatch.setattr(lending, "LARGEST_MESSAGE", 1000)
+    verdict = wb.trace(path, wb.onnx_pass(lambda model: model.SerializeToString())).steps[0].verdict
+    assert "past protobuf's 2 GiB" in verdict.reason
+
+
+def test_unchanged_weights_are_hashed_once_and_never_copied(path, monkeypatch):
+    def touch(model):
+        model.doc_string += "."
+
+    reads, pread = [], os.pread
+    monkeypatch.setattr(os, "pread", lambda file, length, offset: reads.append(length) or pread(file, length, offset))
+    monkeypatch.setattr(lending, "_read", None)
+    trace = wb.trace(path, [wb.onnx_pass(touch)] * 3 + [wb.onnx_pass(wrong_axis)], X)
+    assert (trace.first_bad.index, trace.first_bad.verdict.is_confirmed) == (3, True)
+    assert sum(reads) == path.with_name("net.data").stat().st_size
+    assert all(files_of(each) == ["net.data"] * LAYERS for each in trace.snapshots)
+
+
+@pytest.mark.parametrize("tool", ["onnxoptimizer", "onnxscript", "onnxslim", "onnxruntime"])
+def test_an_optimiser_does_the_same_as_to_a_loaded_model(path, tool):
+    lent, loaded = (wb.trace(each, getattr(wb.optimizers, tool)(), X) for each in (path, stack()))
+    assert [step.verdict.kind for step in lent.steps] == [step.verdict.kind for step in loaded.steps]
+    assert not all(step.is_noop for step in lent.steps)
+    assert wb.analysis.alpha_equal(lent.modules[-1], loaded.modules[-1])
+    assert files_of(lent.snapshots[-1]) == ["net.data"] * LAYERS
+
+
+def test_weights_with_no_file_travel_by_one_that_goes_with_the_trace(path, scratch):
+    trace = wb.trace(stack(), [wb.onnx_pass(doubled_by_raw_data)], X)
+    assert len(trace.snapshots[1].artefact.serialised()) < 2000
+    assert trace.first_bad.verdict.is_confirmed
+    assert len(list(scratch.iterdir())) == 2
+    del trace
+    gc.collect()
+    assert not list(scratch.iterdir())
+
+
+def test_a_trace_outlives_the_weight_file(path, scratch):
+    trace = wb.trace(path, [], X)
+    path.with_name("net.data").unlink()
+    assert trace.retrace(wb.onnx_pass(wrong_axis)).first_bad.verdict.is_confirmed
+
+
+@pytest.mark.parametrize("fault", [wrong_axis, doubled_by_helper])
+def test_a_reduced_case_stands_alone(path, tmp_path, fault):
+    wb.reduce(wb.trace(path, wb.onnx_pass(fault), X)).save(tmp_path / "case")
+    path.with_name("net.data").unlink()
+    assert len(onnx.load(tmp_path / "case/model.onnx").graph.node) == 1
+    assert wb.trace(tmp_path / "case/model.onnx", wb.onnx_pass(fault)).first_bad
+
+
+def test_a_file_that_changes_is_not_laid_to_the_pass(path):
+    def rewrite_file(model):
+        path.with_name("net.data").write_bytes(hashlib.sha256().digest())
+        wrong_axis(model)
+
+    verdict = wb.trace(path, wb.onnx_pass(rewrite_file)).steps[0].verdict
+    assert (verdict.kind, "net.data was changed or cut short" in verdict.reason) == ("unchecked", True)

@@ -1,0 +1,83 @@
+"""Our side of lending: models whose large weights are references to files that are mapped here."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import onnx
+
+from workbench.debug.frontend import NotApplicable
+from workbench.debug.frontends.onnx.standalone import lending
+from workbench.errors import FormatError
+from workbench.formats.onnx import from_onnx
+from workbench.formats.onnx.external import is_external, load_weights
+from workbench.formats.onnx.graphs import stored_tensors
+from workbench.ir import Array, Constant, IRModule
+from workbench.numerics.mapping import MappedFile, in_temporary_file, mapped_file
+
+_spilled: "WeakKeyDictionary[Constant, Array]" = WeakKeyDictionary()
+
+
+class Received(NamedTuple):
+    """A pass's result, and the files that must last until it has been opened."""
+
+    model: onnx.ModelProto
+    files: list[MappedFile]
+
+
+def received(data: bytes) -> Received:
+    """Of what `lending.through` gave. A temporary file that it made is ours from here on."""
+    model, files = onnx.load_from_string(data), []
+    for path in _lent_files(model):
+        is_spill = path.name.startswith(lending.SPILLED) and path.parent == Path(tempfile.gettempdir()).resolve()
+        if not (file := MappedFile.at(path) or (is_spill and MappedFile.of_temporary(path))):
+            raise NotApplicable(f"{path} was changed or cut short while the pass ran; open the model again")
+        files.append(file)
+    return Received(model, files)
+
+
+def places_of(weights: Sequence[Constant]) -> list[lending.Place | None]:
+    """Where another program finds each. None for those that are to travel inside the model."""
+
+    def place(weight: Constant) -> lending.Place | None:
+        for array in (weight.data, _spilled.get(weight)):
+            if (
+                array is not None
+                and (file := mapped_file(array))
+                and file.is_in_place
+                and file.path.anchor == lending.ROOT
+            ):
+                return str(file.path), file.offset_of(array), array.nbytes
+        return None
+
+    loose = list(dict.fromkeys(each for each in weights if not place(each)))
+    if sum(each.data.nbytes for each in loose) > lending.LARGEST_LOOSE:
+        copies = in_temporary_file([(each.data, each.digest[2]) for each in loose], lending.SPILLED)
+        _spilled.update(zip(loose, copies, strict=True))
+    return list(map(place, weights))
+
+
+def folder_of(model: onnx.ModelProto) -> str | None:
+    """The `model_file` of a model with lent weights. Those that are not large initializers are read into it.
+
+    A reference to a file that is not mapped here is never followed.
+    """
+    external = [each for each in stored_tensors(model) if is_external(each)]
+    if not external or not all(map(lending.place_of, external)):
+        return None
+    for path in _lent_files(model):
+        if not MappedFile.at(path):
+            raise FormatError(f"{path} was changed or cut short after its model was opened; open the model again")
+    load_weights(model, lending.ROOT, mapped=True)
+    return lending.ROOT
+
+
+def imported(model: onnx.ModelProto, **options: Any) -> IRModule:
+    """As `from_onnx`, of a model that may have lent weights."""
+    return from_onnx(model, model_file=folder_of(model), **options)
+
+
+def _lent_files(model: onnx.ModelProto) -> set[Path]:
+    return {Path(place[0]) for each in stored_tensors(model) if (place := lending.place_of(each))}
