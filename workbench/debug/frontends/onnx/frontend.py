@@ -32,6 +32,8 @@ from workbench.wording import first_line, reason_of
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from workbench.debug.accuracy.pairing import Pairing
+
 _OUTCOMES = {"returns": Outcome.RETURNS, "fails": Outcome.FAILS, "does not load": Outcome.DOES_NOT_LOAD}
 _LARGEST_TABLE = 2**16  # Bytes of a tensor in an attribute.
 
@@ -146,6 +148,11 @@ class OnnxFrontend(Frontend):
 
     def computes_in(self, dtype: str) -> bool:
         return element_type(dtype).bits >= 32  # Its CPU provider widens the others.
+
+    def pair_precisions(self, before: Snapshot, after: Snapshot) -> "Pairing":
+        from workbench.debug.frontends.onnx.precision.pairing import OnnxPairing
+
+        return OnnxPairing(before, after)
 
     def random_program(self, seed: int) -> "ModelProto":
         from workbench.debug.frontends.onnx.programs import random_model
