@@ -31,3 +31,13 @@ class Dies(Interpreter):
     def compile(self, module):
         run = super().compile(module)
         return (lambda *args: os.kill(os.getpid(), signal.SIGKILL)) if "exp" in wb.analysis.op_counts(module) else run
+
+
+class Refuses(Interpreter):
+    name, isolate = "refuses", True
+
+    def supports(self, call):
+        return call.checked_type.dtype == "float32"
+
+    def compile(self, module):
+        raise ValueError("out of registers")

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 import workbench as wb
-from tests.debug.backends import Dies, FusesWrongly
+from tests.debug.backends import Dies, FusesWrongly, Refuses
 from tests.debug.programs import model
 from workbench import extras
 from workbench.backends import Interpreter, OnnxRuntime
@@ -44,6 +44,13 @@ def test_a_fault_of_fusion_is_cut_down_to_its_two_nodes(tmp_path):
 def test_a_runtime_that_dies_is_a_verdict():
     verdict = wb.compare_backends(wb.parse("def @main(%x: float32) { exp(-%x) }"), "interpreter", Dies())
     assert (verdict.kind, [node.op_name for node in verdict.culprits]) == ("crashed", ["exp"])
+
+
+@pytest.mark.parametrize(("dtype", "kind"), [("float32", "crashed"), ("float64", "unchecked")])
+def test_failing_to_load_is_a_fault_only_if_every_call_is_supported(dtype, kind):
+    verdict = wb.compare_backends(wb.parse(f"def @main(%x: {dtype}) {{ -%x }}"), "interpreter", Refuses())
+    assert verdict.kind == kind
+    assert ("out of registers" in verdict.reason) == verdict.bad
 
 
 def test_what_a_backend_does_not_support_is_unchecked():

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from workbench.analysis import infer_types
 from workbench.analysis.cost import op_calls
 from workbench.backends import Backend
 from workbench.child_process import ChildCrash, ChildError, ChildProcess, ChildTimeout
@@ -80,13 +81,14 @@ class Runner:
 
 
 def _unsupported(backend: Backend, module: IRModule) -> str | None:
-    return next((call.op_name for call in op_calls(module) if not backend.supports(call)), None)
+    calls = op_calls(infer_types(module))  # Pickling drops the types.
+    return next((call.op_name for call in calls if not backend.supports(call)), None)
 
 
 def _load(backend: Backend, module: IRModule, artefact: Artefact | None) -> Callable[[Sequence[Value]], Value]:
     snapshot = Snapshot(module, artefact)
     is_whole = artefact is not None and artefact.frontend in backend.formats
-    compiled = backend.load(snapshot.frontend.restore(snapshot)) if is_whole else backend.compile(module.snapshot())
+    compiled = backend.load(snapshot.frontend.restore(snapshot)) if is_whole else backend.compile(infer_types(module))
 
     def to_device(leaf: Any) -> Any:
         return backend.to_device(np.array(leaf)) if isinstance(leaf, np.ndarray) else leaf

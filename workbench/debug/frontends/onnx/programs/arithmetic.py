@@ -58,7 +58,9 @@ def twins(g: GraphBuilder) -> None:
     """Nodes and constants that are the same, or all but the same."""
     x, kind = g.tensor((2, 3), NUMBERS), g.random.randrange(5)
     weights = g.weights(x.shape[-1:], x.dtype)
-    twin = g.one_of(weights, weights, weights.reshape(1, -1), weights.reshape(-1, 1, 1), weights + weights / 2**20)
+    twin = g.one_of(
+        weights, weights, weights.reshape(1, -1), weights.reshape(-1, 1, 1), weights * np.float64(1 + 2**-20)
+    )
 
     def made(is_second: bool) -> Tensor:
         if kind == 0:
