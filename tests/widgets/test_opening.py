@@ -1,3 +1,4 @@
+import comm
 import pytest
 
 import workbench as wb
@@ -30,3 +31,15 @@ def test_a_large_program_is_partitioned_for_its_latest_ticks():
     assert [region.label for region in view.regions] == ["interpreter#2"]
     view._jobs.wait()
     assert [region["label"] for region in view._partition["regions"]] == ["interpreter#2"]
+
+
+def test_the_browser_is_first_told_of_a_widget_when_it_is_whole(monkeypatch):
+    states, create = [], comm.create_comm
+
+    def note(**args):
+        states.append(args["data"]["state"])
+        return create(**args)
+
+    monkeypatch.setattr(comm, "create_comm", note)
+    panel = VMPanel(wb.const(1))
+    assert states[-1]["_id"] == panel.model_id and states[-1]["_status"]["text"] == "Ready"
