@@ -8,7 +8,7 @@ import time
 from collections import Counter
 
 import workbench as wb
-from tests.benchmarks.bench_models import minilm
+from tests.benchmarks.networks import minilm
 from workbench.debug.prove.composition import RegionProofs
 
 OPTIMIZERS = ["default_pipeline", "onnxoptimizer", "onnxscript", "onnxslim", "onnxruntime"]
@@ -45,6 +45,6 @@ if __name__ == "__main__":
     if "resnet" in asked:
         report("ResNet-50", wb.testing.with_weights(wb.testing.resnet.get_net(num_layers=50)), "default_pipeline")
     if tools := [each for each in OPTIMIZERS if each in asked or "minilm" in asked]:
-        model, _ = minilm()
+        model, _ = minilm("model")
         for tool in tools:
             report("MiniLM", model, tool)

@@ -24,6 +24,10 @@ CLAIMS = {
         *("value 8.0, slope 12.0", "ref_write", "Gradient", "unchecked", "PartialEvaluate", "tested"),
         *("DeadCodeElimination", "tested", "references left: 0", "slope 80.0", "differs", "agree: True"),
     ],
+    "9-proofs.ipynb": [
+        *("left_shift(%row, 3)", "proved: 1 of 1 region proved", "Z3", "equivalent:", "differs:"),
+        *("keys agree: True", "differs:", "which wraps to 100", "FoldScaleAxis            equivalent"),
+    ],
 }
 WITHOUT_EXTRA = {
     "1-tour.ipynb": CLAIMS["1-tour.ipynb"],

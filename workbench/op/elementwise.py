@@ -17,6 +17,7 @@ from workbench.ir import (
     Attrs,
     DType,
     DynamicDim,
+    Expr,
     Fusion,
     Op,
     TensorType,
@@ -24,6 +25,8 @@ from workbench.ir import (
     dim_min,
 )
 from workbench.op.define import register
+from workbench.op.expansion import call
+from workbench.op.formulas import formula as real_formula
 from workbench.op.relations import (
     NUMBER_DTYPES,
     broadcast_type,
@@ -200,6 +203,16 @@ unary("sigmoid", logistic)
 unary("isnan", np.isnan, gives="bool")
 unary("isinf", np.isinf, gives="bool")
 unary("nn.relu", lambda data: np.maximum(data, data.dtype.type(0)), NUMBER_DTYPES)
+
+
+@real_formula("rsqrt")
+def _rsqrt_formula(data: Expr) -> Expr:
+    return call("divide", 1, call("sqrt", data))
+
+
+@real_formula("sigmoid")
+def _sigmoid_formula(data: Expr) -> Expr:
+    return call("divide", 1, call("add", call("exp", call("negative", data)), 1))
 
 
 def convert(data: Array, dtype: Any) -> Array:

@@ -1,11 +1,15 @@
 """Activations, normalisations and the other layers of `nn` that keep their input's shape."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from workbench.ir import FLOAT_DTYPES, Array, Attrs, Dim, Fusion, TensorType, TupleType, Type
+from workbench.ir import FLOAT_DTYPES, Array, Attrs, Dim, Expr, Fusion, TensorType, TupleType, Type
+from workbench.op import expansion
 from workbench.op.define import register
+from workbench.op.expansion import NotKnownYet, call, chain, sizes, type_of
+from workbench.op.formulas import formula, rounded_like, widened
 from workbench.op.linear import accumulating
 from workbench.op.relations import agree, axis_of, like_first_float, require, require_dtype, require_rank, same_dtype
 
@@ -44,15 +48,36 @@ def bias_add(data: Array, bias: Array, *, axis: int = 1) -> Any:
     return data + along(bias, axis, data.ndim)
 
 
+def _channel_vectors(data: Expr, axis: int, *vectors: Expr) -> list[Expr]:
+    if any(type_of(each).dims != (type_of(data).dims[axis],) for each in vectors):
+        raise NotKnownYet  # The layer would refuse a length of 1, which broadcasts.
+    return [expansion.along(widened(each), axis, type_of(data).rank) for each in vectors]
+
+
+def _leaky_formula(data: Expr, slope: Expr | float) -> Expr:
+    positive = call("nn.relu", widened(data))
+    return rounded_like(chain(widened(data), ("subtract", positive), ("multiply", slope), ("add", positive)), data)
+
+
 @register("nn.leaky_relu", like_first_float, fusion=Fusion.ELEMENTWISE)
 def leaky_relu(data: Array, *, alpha: float = 0.25) -> Array:
     (data,) = accumulating(None, data)
     return np.where(data > 0, data, data * alpha)
 
 
+@formula("nn.leaky_relu")
+def _leaky_relu_formula(data: Expr, *, alpha: float) -> Expr:
+    return _leaky_formula(data, alpha)
+
+
 @register("nn.prelu", _per_channel_type, fusion=Fusion.BROADCAST, weight_shape=_one_per_channel)
 def prelu(data: Array, alpha: Array, *, axis: int = 1) -> Array:
     return np.where(data > 0, data, data * along(alpha, axis, data.ndim))
+
+
+@formula("nn.prelu")
+def _prelu_formula(data: Expr, alpha: Expr, *, axis: int) -> Expr:
+    return _leaky_formula(data, *_channel_vectors(data, axis, alpha))
 
 
 def _below_maximum(data: Array, axis: int) -> Any:
@@ -66,10 +91,21 @@ def softmax(data: Array, *, axis: int = -1) -> Any:
     return weights / weights.sum(axis, keepdims=True)
 
 
+@formula("nn.softmax")
+def _softmax_formula(data: Expr, *, axis: int) -> Expr:
+    weights = call("exp", data)
+    return call("divide", weights, call("sum", weights, axis=axis, keepdims=True))
+
+
 @register("nn.log_softmax", _float_per_channel_type, fusion=Fusion.OUT_ELEMENTWISE_FUSABLE, flops=_flops_per_element(5))
 def log_softmax(data: Array, *, axis: int = -1) -> Any:
     shifted = _below_maximum(data, axis)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+@formula("nn.log_softmax")
+def _log_softmax_formula(data: Expr, *, axis: int) -> Expr:
+    return call("log", call("nn.softmax", data, axis=axis))
 
 
 @register("nn.dropout", lambda attrs, data: TupleType([data, data]), flops=_flops_per_element(0))
@@ -88,6 +124,18 @@ def standardised(data: Array, axes: tuple[int, ...], epsilon: float) -> Any:
     (data,) = accumulating(None, data)
     centred = data - data.mean(axes, np.float64, keepdims=True).astype(data.dtype)
     return centred / np.sqrt(np.square(centred).mean(axes, np.float64, keepdims=True).astype(data.dtype) + epsilon)
+
+
+def _affine_formula(standard: Expr, data: Expr, gamma: Expr, beta: Expr, axis: int, center: bool, scale: bool) -> Expr:
+    gamma, beta = _channel_vectors(data, axis, gamma, beta)
+    scaled = call("multiply", standard, gamma) if scale else standard
+    return rounded_like(call("add", scaled, beta) if center else scaled, data)
+
+
+def _standardised_formula(data: Expr, axes: Sequence[int], epsilon: float) -> Expr:
+    centred = call("subtract", widened(data), call("mean", widened(data), axis=axes, keepdims=True))
+    variance = call("mean", call("multiply", centred, centred), axis=axes, keepdims=True)
+    return call("divide", centred, call("sqrt", call("add", variance, epsilon)))
 
 
 @register(
@@ -116,6 +164,15 @@ def batch_norm(
     return _affine(normalised, gamma, beta, axis, center, scale), moving_mean, moving_var
 
 
+@formula("nn.batch_norm")
+def _batch_norm_formula(
+    data: Expr, gamma: Expr, beta: Expr, mean: Expr, var: Expr, *, axis: int, epsilon: float, center: bool, scale: bool
+) -> tuple[Expr, ...]:
+    middle, spread = _channel_vectors(data, axis, mean, var)
+    standard = call("divide", call("subtract", widened(data), middle), call("sqrt", call("add", spread, epsilon)))
+    return _affine_formula(standard, data, gamma, beta, axis, center, scale), mean, var
+
+
 @register("nn.layer_norm", _float_per_channel_type, flops=_flops_per_element(8), weight_shape=_one_per_channel)
 def layer_norm(
     data: Array,
@@ -128,6 +185,13 @@ def layer_norm(
     scale: bool = True,
 ) -> Array:
     return _affine(standardised(data, (axis,), epsilon), gamma, beta, axis, center, scale)
+
+
+@formula("nn.layer_norm")
+def _layer_norm_formula(
+    data: Expr, gamma: Expr, beta: Expr, *, axis: int, epsilon: float, center: bool, scale: bool
+) -> Expr:
+    return _affine_formula(_standardised_formula(data, [axis], epsilon), data, gamma, beta, axis, center, scale)
 
 
 @register("nn.instance_norm", _float_per_channel_type, flops=_flops_per_element(8), weight_shape=_one_per_channel)
@@ -143,6 +207,15 @@ def instance_norm(
 ) -> Array:
     spatial = tuple(each for each in range(1, data.ndim) if each != axis % data.ndim)
     return _affine(standardised(data, spatial, epsilon), gamma, beta, axis, center, scale)
+
+
+@formula("nn.instance_norm")
+def _instance_norm_formula(
+    data: Expr, gamma: Expr, beta: Expr, *, axis: int, epsilon: float, center: bool, scale: bool
+) -> Expr:
+    rank = type_of(data).rank
+    spatial = [each for each in range(1, rank) if each != axis % rank]
+    return _affine_formula(_standardised_formula(data, spatial, epsilon), data, gamma, beta, axis, center, scale)
 
 
 def _group_norm_type(attrs: Attrs, data: TensorType, *vectors: TensorType) -> TensorType:
@@ -168,6 +241,18 @@ def group_norm(
     grouped = data.reshape(*data.shape[:axis], num_groups, data.shape[axis] // num_groups, *data.shape[axis + 1 :])
     within = tuple(each for each in range(1, grouped.ndim) if each != axis)
     return _affine(standardised(grouped, within, epsilon).reshape(data.shape), gamma, beta, axis, center, scale)
+
+
+@formula("nn.group_norm")
+def _group_norm_formula(
+    data: Expr, gamma: Expr, beta: Expr, *, num_groups: int, axis: int, epsilon: float, center: bool, scale: bool
+) -> Expr:
+    axis %= type_of(data).rank
+    [channels] = sizes([type_of(data).dims[axis]])
+    grouped = call("reshape", data, newshape=[*[0] * axis, -4, num_groups, channels // num_groups, -2])
+    within = [each for each in range(1, type_of(grouped).rank) if each != axis]
+    standard = call("reshape_like", _standardised_formula(grouped, within, epsilon), data)
+    return _affine_formula(standard, data, gamma, beta, axis, center, scale)
 
 
 def _lrn_type(attrs: Attrs, data: TensorType) -> TensorType:

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.ir import Array, Attrs, Dim, Fusion, Ints, TensorType, product
+from workbench.ir import Array, Attrs, Dim, Expr, Fusion, Ints, TensorType, product
 from workbench.numerics.dtypes import is_float
 from workbench.op.define import register
+from workbench.op.expansion import call
+from workbench.op.formulas import formula
 from workbench.op.linear import accumulating
 from workbench.op.reductions import extremes, widest
 from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis, rearranged
@@ -102,6 +104,12 @@ def _whole_image(name: str, output_shape: Callable[[Attrs, list[Dim]], list[Dim]
 @_whole_image("nn.global_avg_pool2d", lambda attrs, spatial: [1, 1])
 def global_avg_pool2d(data: Array, *, layout: str = "NCHW", out_layout: str = "") -> Any:
     return _in_layout(lambda image: image.mean((2, 3), np.float64, keepdims=True), data, layout, out_layout)
+
+
+@formula("nn.global_avg_pool2d")
+def _global_avg_pool2d_formula(data: Expr, *, layout: str, out_layout: str) -> Expr:
+    pooled = call("mean", data, axis=layout_order(layout, "NCHW")[2:], keepdims=True)
+    return call("transpose", pooled, axes=layout_order(layout, out_layout or layout))
 
 
 @_whole_image("nn.global_max_pool2d", lambda attrs, spatial: [1, 1])

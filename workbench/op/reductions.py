@@ -12,6 +12,7 @@ from workbench.ir import (
     Attrs,
     Dim,
     DType,
+    Expr,
     Fusion,
     Ints,
     Op,
@@ -23,6 +24,8 @@ from workbench.ir import (
 )
 from workbench.numerics.dtypes import is_float
 from workbench.op.define import register
+from workbench.op.expansion import NotKnownYet, call, sizes, type_of
+from workbench.op.formulas import formula, rounded_like, widened
 from workbench.op.linear import accumulating, working_dtype
 from workbench.op.relations import NUMBER_DTYPES, axes_of, axis_of, require, require_dtype, same_dtype, with_dim
 
@@ -117,6 +120,20 @@ def variance(
     axes = reduced_axes(axis, exclude, data.ndim)
     data, mean = accumulating(None, data, mean)
     return _sum(np.square(data - mean), axes, keepdims) / (int(np.prod([data.shape[each] for each in axes])) - unbiased)
+
+
+@formula("variance")
+def _variance_formula(
+    data: Expr, mean: Expr, *, axis: Ints | None, keepdims: bool, exclude: bool, unbiased: bool
+) -> Expr:
+    axes, centred = reduced_axes(axis, exclude, type_of(data).rank), call("subtract", data, mean)
+    if type_of(centred).dims != type_of(data).dims:
+        raise NotKnownYet
+    squares = call("multiply", centred, centred)
+    if not unbiased:
+        return call("mean", squares, axis=axes, keepdims=keepdims)
+    [count] = sizes([product(type_of(data).dims[each] for each in axes)])
+    return rounded_like(call("divide", widened(call("sum", squares, axis=axes, keepdims=keepdims)), count - 1), data)
 
 
 def _arg_reduction(name: str, fn: Callable[..., Any]) -> Op:
