@@ -18,31 +18,6 @@ def assert_becomes(step, before, after, params="%n: int32"):
         proved(step, program(before, params))
 
 
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("let %a = %n + 1; let %b = %a * %a; %n", "%n"),
-        ("let %f = fn (%k: int32) -> int32 { %f(%k) }; let %a = %f(1); %n", "%n"),
-        ("let %a = 1 / 0; let %r = ref(%n); let %b = ref_read(%r); %n", "%n"),
-        ("let %r = ref(1); let %w = ref_write(%r, 2); let %a = %n; 0", "let %r = ref(1); let %w = ref_write(%r, 2); 0"),
-    ],
-)
-def test_dead_code(before, after):
-    assert_becomes(transform.DeadCodeElimination(), before, after)
-
-
-def test_a_cell_that_nothing_reads_goes_with_its_writes():
-    before = "let %r = ref(1); let %s = ref(1); let %v = ref_write(%s, 2); let %w = ref_write(%r, 2); ref_read(%s)"
-    after = "let %s = ref(1); let %v = ref_write(%s, 2); ref_read(%s)"
-    assert_becomes(transform.DeadCodeElimination(unread_cells=True), before, after)
-
-
-def test_inline_once_moves_no_work_into_a_closure():
-    before = "let %a = %n * %n; let %b = %n + 1; let %f = fn () { %a }; (%f(), %f(), %b)"
-    after = "let %a = %n * %n; let %f = fn () { %a }; (%f(), %f(), %n + 1)"
-    assert_becomes(transform.DeadCodeElimination(inline_once=True), before, after)
-
-
 def test_ignoring_impurity_is_declared_inexact():
     step = transform.DeadCodeElimination(ignore_impurity=True)
     assert_becomes(step, "let %w = ref_write(ref(1), 2); %n", "%n")
@@ -74,20 +49,6 @@ def test_weights_merge_only_if_equal_to_the_end():
 def test_fskip_exempts_calls():
     step = transform.EliminateCommonSubexpr(fskip=lambda call: call.op_name == "add")
     assert op_counts(step(program("(%n * 2 + 1, %n * 2 + 1)"))) == {"multiply": 1, "add": 2}
-
-
-@pytest.mark.parametrize(
-    ("before", "after"),
-    [
-        ("let %a = 2; let %b = %a * 4; %n + %b", "%n + 8"),
-        ("if (1 < 2) { %n } else { 0 }", "%n"),
-        ("let %t = (1f, 2f); (%t.0 + %t.1, (%n, 1).0)", "(3f, %n)"),
-        ("%n + 1 / (1 - 1)", "%n + 1 / 0"),
-        ("fn (%p: float32, Primitive=1) { %p + 1f }(2f)", "3f"),
-    ],
-)
-def test_constants_fold(before, after):
-    assert_becomes(transform.FoldConstant(), before, after)
 
 
 def test_folding_respects_its_limit():

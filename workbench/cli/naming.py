@@ -1,8 +1,6 @@
 """The passes and backends that a command names, and the user's own code that defines passes and operators."""
 
-import ast
 import importlib
-import re
 import runpy
 import sys
 from functools import cache
@@ -17,17 +15,17 @@ from workbench.debug.tracing.trace import flat_passes
 from workbench.errors import PassError, WorkbenchError
 from workbench.formats.atomic import note_input
 from workbench.transform.catalogue import find_pass, is_pass, with_options
+from workbench.transform.pipeline_text import name_and_options, split_pipeline
 
 
 def find_passes(names: str, file: Path | None = None) -> list[transform.Pass]:
     """`file` holds the program, whose format says what a plain function works on."""
-    texts = re.split(r",(?![^{}]*\})", names)  # Not at the commas between a pass's options.
-    return flat_passes([_find_pass(text.strip(), file) for text in texts if text.strip()])
+    return flat_passes([_find_pass(text, file) for text in split_pipeline(names)])
 
 
 def find_backend(text: str) -> Backend:
     """By its name, or a class or object of the user's own as FILE.py:NAME, with options as for a pass."""
-    name, options = _name_and_options(text)
+    name, options = name_and_options(text)
     if ":" not in name:
         return create(name, **options)
     place, _, name = name.rpartition(":")
@@ -60,15 +58,8 @@ def _run_once(file: Path) -> dict[str, Any]:
     return runpy.run_path(str(file))
 
 
-def _name_and_options(text: str) -> tuple[str, dict[str, Any]]:
-    written = re.fullmatch(r"([^{}]+?)\s*(?:\{([^{}]*)\})?", text)
-    if not written:
-        raise PassError(f"cannot read {text}; write it as NAME or as NAME{{option=value}}")
-    return written[1], _parse_options(written[1], written[2] or "")
-
-
 def _find_pass(text: str, file: Path | None) -> Any:
-    name, options = _name_and_options(text)
+    name, options = name_and_options(text)
     tool, _, step = name.partition(".")
     if tool in optimizers.NAMES and ":" not in name:
         return optimizers.NAMES[tool](step or None, **options)
@@ -94,24 +85,3 @@ def _users_pass(place: str, name: str, file: Path | None) -> Any:
     if is_pass(found) or not callable(found):
         return found
     return (file and frontend_for(file).as_pass(found)) or debug.onnx_pass(found)
-
-
-def _parse_options(name: str, text: str) -> dict[str, Any]:
-    """With spaces between them, as MLIR and xDSL write them, or with commas."""
-    options = {}
-    for option in filter(None, re.split(r"[\s,]+(?=[\w-]+\s*=)", text.strip())):
-        key, _, value = map(str.strip, option.partition("="))
-        if not value:
-            raise PassError(f"write an option of {name} as NAME=VALUE, not as {option}")
-        options[key.replace("-", "_")] = _parse_value(value)
-    return options
-
-
-def _parse_value(text: str) -> Any:
-    """A Python literal, `true`, `false`, a bare word, or a list of them with commas between."""
-    try:
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-    except (ValueError, SyntaxError, TypeError):
-        if "," in text or text.startswith("["):
-            return [_parse_value(each.strip()) for each in text.strip("[]").split(",") if each.strip()]
-        return text
