@@ -296,7 +296,7 @@ _EXPONENTS = frozenset([0.5, -0.5, *range(1, _HIGHEST_POWER + 1), *range(-_HIGHE
 def sole_factor(monomials: Sequence[Monomial]) -> Term | None:
     match monomials:
         case [[(factor, 1)]]:
-            return factor  # type: ignore[no-any-return]
+            return factor
     return None
 
 

@@ -72,7 +72,7 @@ class CallReader:
         self.terms = terms
         self._equal_sizes: dict[Dim, Dim] = {}
 
-    def rely_on(self, obligations: Iterable[Hashable]) -> None:
+    def rely_on(self, obligations: Iterable[Any]) -> None:
         """On those of `before`, which returned."""
         for obligation in obligations:
             match obligation:
@@ -153,7 +153,7 @@ class CallReader:
         if not isinstance(value, Tensor) or not _is_plain(value.type):
             return value
         dtype, contents = value.type.dtype, getattr(result, "value", None)
-        if value.term.table is not None and value.type.is_static and value.term.size <= MAX_TRACKED_ELEMENTS:
+        if value.term.table is not None and value.type.is_static and value.type.size <= MAX_TRACKED_ELEMENTS:
             return Tensor(value.term, TensorType.of(self._array(value), with_value=True))
         if contents is None or is_float(dtype) or not all(_is_exact(each, dtype) for each in contents):
             return Tensor(value.term, TensorType(value.shape, dtype))

@@ -77,7 +77,7 @@ class LinearAlgebra(Algebra):
         return self.times(outside, self._weighted(how, *operands, weight))
 
     def _weighted(self, how: Contraction, left: Term, right: Term, weight: Table) -> Term:
-        size, depth, table = size_of(how.shape(_RESULT)), how.size("k"), weight.shaped(how.shape(_RIGHT))
+        size, table = size_of(how.shape(_RESULT)), weight.shaped(how.shape(_RIGHT))
         if not weight.data.any():
             self.note_dropped([(left, 1), (right, 1)])
             return self.filled(size, 0, REAL)
@@ -88,7 +88,10 @@ class LinearAlgebra(Algebra):
                 return found
             axis = how.letters[_RIGHT].index("k")
             if table.data.shape[axis] > 1 and not table.data.take(-1, axis).any():  # Channels that only pad.
-                used = int(np.flatnonzero(np.moveaxis(table.data, axis, 0).reshape(depth, -1).any(1))[-1]) + 1
+                used = (
+                    int(np.flatnonzero(np.moveaxis(table.data, axis, 0).reshape(table.data.shape[axis], -1).any(1))[-1])
+                    + 1
+                )
                 self.note_dropped([(left, 1)])
                 return self._part(how, left, self.constant(weight, REAL), "k", (0, used, 1))
         if left.kind == "join" and (widths := self._joined_depths(how, left)):
@@ -119,7 +122,7 @@ class LinearAlgebra(Algebra):
         first, second = left.tables[0].shaped(shapes[0]), weight.shaped(shapes[1])
         if not (first and second and isinstance(work := size_of((*shapes[0], shapes[1][1])), int) and work <= 2**32):
             return None
-        return self._weighted(inner.resized("n", how.size("n")), *left.args, first.matmul(second))
+        return self._weighted(inner.resized("n", how.size("n")), left.args[0], left.args[1], first.matmul(second))
 
     def _joined_depths(self, how: Contraction, left: Term) -> list[int] | None:
         """How much of the summed axis each part takes, if that is where `left` is joined."""
@@ -165,9 +168,9 @@ class LinearAlgebra(Algebra):
                 weight = weight.plus(other)
             product = _product_in(factor)
             assert product is not None
-            is_same = weight is product.tables[0]
+            is_same, (left, right) = weight is product.tables[0], product.args
             parts.append(
-                factor if is_same else self._seen_as(factor, self._weighted(product.head, *product.args, weight))
+                factor if is_same else self._seen_as(factor, self._weighted(product.head, left, right, weight))
             )
         return self.expanded(self.total(parts, size)) if groups else polynomial
 

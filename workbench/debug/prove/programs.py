@@ -86,7 +86,7 @@ class ProgramReader:
         if isinstance(expr, Constant):
             return values.setdefault(expr, self._calls.constant(expr.data))
         if isinstance(expr, Op | Constructor):
-            return self._named((type(expr), expr if isinstance(expr, Op) else expr.name_hint))
+            return self._named(("callee", expr if isinstance(expr, Op) else expr.name_hint))
         if not isinstance(expr, GlobalVar):
             raise NoProof("it uses a value that is not known")
         if expr.name_hint in self._entered:
@@ -159,8 +159,8 @@ class ProgramReader:
         for index, clause in enumerate(getattr(step, "clauses", ())):
             for var, place in _places(clause.lhs):
                 _refuse_functions(var)
-                head = "field", its_head, pattern_shape(clause.lhs), index, place
-                values[var] = self._calls.opaque(head, its_parts, var.checked_type, trusts_names=False)
+                field = "field", its_head, pattern_shape(clause.lhs), index, place
+                values[var] = self._calls.opaque(field, its_parts, var.checked_type, trusts_names=False)
         outcomes = [self._apart(lambda block=block: self._block(block, schedule, values)) for block in blocks]  # type: ignore[misc]
         obligations = tuple(frozenset(each) for _, each in outcomes)
         if any(obligations) or not is_total:

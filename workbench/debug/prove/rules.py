@@ -229,6 +229,7 @@ def _blocks(site: Site, data: Tensor) -> Term | None:
     attrs, block, is_depth_last = site.attrs, site.attrs.block_size, site.attrs.mode == "DCR"
     if attrs.layout != "NCHW":
         return None
+    shape: Shape
     if site.name == "nn.space_to_depth":
         (batch, depth, *_), (height, width) = data.shape, site.result.dims[2:]
         order = (0, 3, 5, 1, 2, 4) if is_depth_last else (0, 1, 3, 5, 2, 4)

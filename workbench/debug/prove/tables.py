@@ -89,7 +89,7 @@ class Table:
             else:
                 return None
         order = [*cuts, *(axis for axis in range(len(picks)) if axis not in cuts)]
-        held_shape = [1 if axis is None or table.data.shape[axis] == 1 else size for axis, size, _ in move.axes]
+        held_shape: Any = [1 if axis is None or table.data.shape[axis] == 1 else size for axis, size, _ in move.axes]
         shape = tuple(size for _, size, _ in move.axes)
         return table._mapped(shape, lambda array: np.transpose(array[tuple(picks)], order).reshape(held_shape))
 

@@ -203,7 +203,7 @@ class Terms:
     def _pushed(self, term: Term, move: Move) -> Term | None:
         """The move, made on the operands."""
         if term.kind == "constant":
-            return (table := term.tables[0].moved(move)) and self.constant(table, term.dtype)
+            return self.constant(table, term.dtype) if (table := term.tables[0].moved(move)) else None
         if term.kind == "pointwise":
             args = [self.move(each, move) for each in term.args]
             return self.pointwise(term.head, args, [*(each.dtype for each in args), term.dtype])

@@ -117,7 +117,9 @@ class _Attempt:
             for term, name in query.variables.items()
             if (base := term.args[0] if term.kind == "view" else term) in places
         ]
-        for model in query.plain_models() if read and (ones := _ones(inputs)) else ():
+        if not (read and (ones := _ones(inputs))):
+            return
+        for model in query.plain_models():
             arrays, solved = [each.copy() for each in ones], []
             for index, offset, name in (each for each in read if each[2] in model):
                 value = _element(model[name], arrays[index].dtype)
