@@ -28,7 +28,8 @@ from workbench.numerics.dtypes import is_float
 
 _MEETING_UNITS = 32
 _OUTLIERS = 0.02  # Of a tensor's elements: sums that cancel are off by more than their own size explains.
-_SLIGHT = 0.25
+_SLIGHT = 0.25  # Of a tensor's largest element.
+_SPARSE = 0.1  # Of its elements.
 _MOST_ASSUMPTIONS = 48
 _HORIZON = 64  # Nodes evaluated to see whether an assumption holds.
 _UNCHANGED_RUN = 4  # So many unchanged nodes in a row show that a rewrite has ended.
@@ -152,6 +153,7 @@ class Sweep:
         self._old, self._budget, self._earlier = values, budget, earlier
         self._probe = Probe(pair.after.flow.module, pair.draws)
         self._assumed: dict[Port, Port] = {}
+        self._near: set[Port] = set()
 
     def run(self) -> CutPoints:
         cuts = CutPoints(self._numbering.of_params(self._after))
@@ -187,6 +189,7 @@ class Sweep:
         for port in numbers:
             cuts.claims.pop(port, None)
             cuts.doubtful.discard(port)
+            self._near.discard(port)
         if not self._old or all(number in self._numbering.port_of for number in numbers.values()):
             return False
         result = self._evaluate(cuts, node)
@@ -195,8 +198,7 @@ class Sweep:
             if node not in self._after.derived and (old := self._assumed.get(port) or self._match(cuts, port, value)):
                 cuts.claims[port], cuts.numbers[port] = old, self._numbering.old[old]
                 del cuts.values[port]
-                may_differ = port in self._assumed or self._pair.ends_a_rewrite(port)
-                if may_differ and not values_meet(self._old_value(old), value):
+                if port in self._assumed or port in self._near:
                     cuts.doubtful.add(port)
         return True
 
@@ -230,8 +232,12 @@ class Sweep:
             old = self._earlier.claims.get(port) or self._numbering.port_of.get(self._earlier.numbers[port])
             return old if old and self._meets(port, self._old_value(old), value) else None
         for old in self._likely(port, value):
-            if self._meets(port, self._old_value(old), value):
+            if values_meet(self._old_value(old), value):
                 return old
+        near = (old for old in self._likely(port, value) if self._meets(port, self._old_value(old), value))
+        return self._equal_elsewhere(value) or next(near, None)
+
+    def _equal_elsewhere(self, value: Array) -> Port | None:
         if not is_telling(value):
             return None
         ports, fingerprints = self._by_shape.get((value.shape, value.dtype), ([], np.zeros(0)))
@@ -243,8 +249,21 @@ class Sweep:
 
     def _meets(self, port: Port, old: Value, new: Array) -> bool:
         """A slight fault is cut where it happens, and not where unchanged nodes have damped it."""
-        is_near = self._pair.ends_a_rewrite(port) and is_float(new.dtype) and relative_error(old, new) < _SLIGHT
-        return is_near or values_meet(old, new)
+        if values_meet(old, new):
+            return True
+        if is_near := self._is_near(port, old, new):
+            self._near.add(port)
+        return is_near
+
+    def _is_near(self, port: Port, old: Value, new: Array) -> bool:
+        if not (is_float(new.dtype) and isinstance(old, np.ndarray) and old.shape == new.shape):
+            return False
+        if self._pair.ends_a_rewrite(port) and relative_error(old, new) < _SLIGHT:
+            return True
+        is_same_operator = getattr(self._pair.diff.inverse.get(port.source), "op", None) is getattr(
+            port.source, "op", 0
+        )
+        return is_same_operator and is_telling(new) and unequal(old, new).sum() < _SPARSE * np.count_nonzero(new)
 
     def _likely(self, port: Port, value: Value) -> Iterator[Port]:
         for old in dict.fromkeys(self._pair.likely_counterparts(port)):

@@ -113,6 +113,12 @@ class Region:
         """Of `excerpts`."""
         return self._pair.diff if self.is_whole else Diff(*(each.module for each in self.excerpts))
 
+    def overlaps(self, other: "Region") -> bool:
+        """Whether the two share an output, or a changed node that computes on the inputs."""
+        nodes = {*self.before, *self.after} - self._pair.before.derived - self._pair.after.derived
+        shares_output = not {new for _, new in self.outputs}.isdisjoint(new for _, new in other.outputs)
+        return shares_output or not nodes.isdisjoint((*other.before, *other.after))
+
     def values_on(self, inputs: Sequence[Value]) -> list[Value]:
         """Of `inputs`, when `before` runs on these inputs of its own."""
         top = self._pair.before

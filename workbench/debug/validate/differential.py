@@ -161,12 +161,7 @@ class DifferentialTest:
         """Those of today's regions in which a fault was found."""
         found: dict[Region, Finding] = {}
         for finding in self.findings.faults:
-            ends = {new for region in finding.regions for _, new in region.outputs}
-            nodes = {node for region in finding.regions for node in (*region.before, *region.after)}
-            for region in self.regions.tests:
-                shares_nodes = not (nodes - self._pair.before.derived).isdisjoint((*region.before, *region.after))
-                if region in finding.regions or shares_nodes or any(new in ends for _, new in region.outputs):
-                    found.setdefault(region, finding)
+            found |= {region: finding for region in finding.regions if region not in found}
         return found
 
     def _settled(self) -> set[Region]:
@@ -262,8 +257,19 @@ class DifferentialTest:
         if not self.regions.refine(values, budget):
             return values, leads
         self._refinements += 1
+        for finding in self.findings.faults:
+            if not self.regions.tests.keys() >= set(finding.regions):
+                self._blame_anew(finding, budget)
         kept = {region: each for region, each in leads.items() if region in self.regions.tests}
         return values, kept | self.regions.leads(sample, values, budget, earlier)
+
+    def _blame_anew(self, finding: Finding, budget: Budget) -> None:
+        """Among the regions that those of an earlier finding were cut into."""
+        heirs = [region for region in self.regions.tests if any(map(region.overlaps, finding.regions))]
+        leads = self.regions.leads(
+            finding.sample, self.values_of(finding.sample), budget, self.regions.tests.keys() - heirs
+        )
+        finding.regions = [region for region, each in leads.items() if each.cause] or heirs
 
     def _quiet_fault(
         self, sample: Sample, old: Value, new: Value, values: Values, regions: list[Region], budget: Budget
