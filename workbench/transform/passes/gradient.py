@@ -47,6 +47,7 @@ class FirstOrderGradient(Gradient):
 def gradient(expr: Expr, mod: IRModule | None = None, mode: Mode = "higher_order") -> Function:
     """A function of the same parameters that gives `(result, gradients)`, where the gradients are of the result's sum.
 
+    Of a tuple result, the higher-order mode differentiates only the first field, as Relay does.
     `expr` is a function, or a global of `mod`. As in Relay, the new globals that the result calls are added to `mod`.
     """
     module = IRModule() if mod is None else mod.snapshot()
