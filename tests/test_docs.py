@@ -7,6 +7,8 @@ import pytest
 from tests.examples import EXAMPLE, PAGES, matches, refreshed
 
 PAGES_WITH_EXAMPLES = [page for page in PAGES if EXAMPLE.search(page.read_text(encoding="utf-8"))]
+TORCH_PAGES = [page for page in PAGES_WITH_EXAMPLES if "\nimport torch\n" in page.read_text(encoding="utf-8")]
+"""`make test-torch` runs their examples."""
 
 
 def prose(page):
@@ -19,7 +21,9 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES_WITH_EXAMPLES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES_WITH_EXAMPLES if page not in TORCH_PAGES], ids=lambda page: page.name
+)
 def test_examples_print_what_the_page_shows(page):
     text = page.read_text(encoding="utf-8")
     assert text == refreshed(text), f"if the new output is right, run: python -m tests.examples {page}"

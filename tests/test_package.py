@@ -12,6 +12,23 @@ def test_importing_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
+def test_the_debugger_and_the_widgets_leave_torch_alone():
+    script = """
+import sys, workbench as wb, workbench.cli, workbench.widgets
+wb.fx_pass(print), wb.from_torch, wb.optimizers.inductor
+x = wb.var("x", shape=[2])
+wb.widgets.PassStepper(wb.Function([x], x + x)).close()
+print("torch" in sys.modules)"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"
+
+
+def test_pytorch_programs_say_how_to_install_torch(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    for attempt in (wb.optimizers.inductor, lambda: wb.load("model.pt2"), lambda: wb.trace("model.pt2", [])):
+        with pytest.raises(wb.WorkbenchError, match=r'pip install "\.\[torch\]"'):
+            attempt()
+
+
 def test_every_listed_name_exists():
     assert [name for name in dir(wb) if not hasattr(wb, name)] == []
     assert not hasattr(wb, "no_such_name")

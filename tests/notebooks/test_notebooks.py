@@ -40,6 +40,7 @@ WITHOUT_EXTRA = {
     ],
     "7-backends.ipynb": ["in place of ONNX Runtime", "region 2 on interpreter", "disagrees"],
 }
+TORCH_NOTEBOOK = "10-pytorch.ipynb"  # `make test-torch` runs it with torch.
 LINK = re.compile(r"\]\((.*?)\)")
 HIDE_EXTRA = "import sys; sys.modules.update(dict.fromkeys(['onnxruntime', 'onnxoptimizer', 'onnxslim', 'onnxscript']))"
 CHECK_WIDGETS = """
@@ -63,7 +64,12 @@ def assert_tells_its_story(notebook, claims):
     assert widgets and all("image/svg+xml" in data for data in widgets)
 
 
-@pytest.mark.parametrize("name", NAMES)
+def test_it_says_how_to_install_torch(tmp_path):
+    notebook = run_notebook(TORCH_NOTEBOOK, tmp_path, first="import sys; sys.modules['torch'] = None")
+    assert 'pip install ".[torch]"' in printed(notebook.cells)
+
+
+@pytest.mark.parametrize("name", [name for name in NAMES if name != TORCH_NOTEBOOK])
 def test_it_runs_and_shows_what_it_says(name, tmp_path):
     assert_tells_its_story(run_notebook(name, tmp_path, last=CHECK_WIDGETS), CLAIMS[name])
 

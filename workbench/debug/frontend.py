@@ -102,6 +102,10 @@ class Frontend:
         """The first snapshot must be a sound program. What is wrong with a later one is for the verdict to say."""
         raise NotImplementedError
 
+    def with_example(self, subject: Subject, inputs: Any) -> Subject:
+        """What to `open`, for a program that takes its types from the user's first sample."""
+        return subject
+
     def is_log(self, path: Path) -> bool:
         """Whether the file holds many versions of a program, as its compiler prints them."""
         return False

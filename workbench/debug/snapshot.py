@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from workbench.analysis import alpha_equal, infer_types
 from workbench.analysis.dataflow import Dataflow
@@ -51,12 +51,17 @@ class Snapshot:
             return cls(module.snapshot(), type_error=error.with_traceback(None))
 
     @classmethod
-    def open(cls, subject: Subject, pool: WeightPool | None = None, previous: "Snapshot | None" = None) -> "Snapshot":
-        """The first snapshot must be a sound program. A later one may be ill-typed."""
+    def open(
+        cls, subject: Subject, pool: WeightPool | None = None, previous: "Snapshot | None" = None, inputs: Any = None
+    ) -> "Snapshot":
+        """The first snapshot must be a sound program. A later one may be ill-typed. `inputs` are the user's."""
         if isinstance(subject, Snapshot):
             return subject
         subject = as_subject(subject)
-        opened = frontend_for(subject).open(subject, pool or WeightPool(), previous)
+        frontend = frontend_for(subject)
+        opened = frontend.open(
+            subject if inputs is None else frontend.with_example(subject, inputs), pool or WeightPool(), previous
+        )
         opened.name = subject.name if isinstance(subject, Path) else opened.name
         return opened
 

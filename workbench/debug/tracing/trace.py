@@ -53,9 +53,9 @@ class Trace:
     ) -> "Trace":
         """A trace whose one step leads from `before` to `after`."""
         pool = WeightPool()
-        first = Snapshot.open(before, pool)
+        first = Snapshot.open(before, pool, inputs=inputs)
         settings = settings_for(first, inputs, tolerance)
-        second = Snapshot.open(after, pool, first)
+        second = Snapshot.open(after, pool, first, inputs)
         event = Event(f"{first.name or 'before'} → {second.name or 'after'}")
         return cls(first.name or "program", [first, second], [event], settings)
 
@@ -215,7 +215,7 @@ def trace(
     to accept, relative to the size of the result. `progress` is called with the name of each pass as it starts.
     """
     flat, pool = flat_passes(passes), WeightPool()
-    first = Snapshot.open(program, pool)
+    first = Snapshot.open(program, pool, inputs=inputs)
     settings = settings_for(first, inputs, tolerance)
     return Trace.of_passes(first.name or "program", first, flat, settings, progress, pool)
 
@@ -234,7 +234,7 @@ def compare_backends(
     tolerance: float | None = None,
 ) -> Verdict:
     """Whether the program gives on `suspect` what it gives on `reference`. Each is a backend or the name of one."""
-    first = Snapshot.open(program)
+    first = Snapshot.open(program, inputs=inputs)
     settings = settings_for(first, inputs, tolerance)
     return Trace.of_backends(first.name or "program", first, reference, suspect, settings).steps[0].verdict
 

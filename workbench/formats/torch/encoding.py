@@ -33,7 +33,7 @@ _HIGHER_ORDER = frozenset(
 )
 # PyTorch's own operators that reach outside their arguments: to files, other processes or compiled code.
 _UNSAFE = re.compile(
-    r"aten\.(from_file|_print|_cufft_\w+)|(_\w*|c10d\w*|symm_mem|debugprims|debug_mode_ops|inductor|profiler|prim"
+    r"aten\.(from_file|_print|_cufft_\w+)|(_?c10d\w*|_dtensor|_inductor\w*|_test\w*|symm_mem|debugprims|debug_mode_ops|inductor\w*|profiler|prim"
     r"|export|fsdp|static_runtime|streams|triton|rngprims|cuda|onnx\w*)\.\w+"
 )
 _PATH = re.compile(r"""[^\s."'\\{}][^\x00-\x1f\x85\u2028\u2029"'\\{}]*""")

@@ -22,6 +22,7 @@ from workbench.ir import Expr, TensorType
 aten = torch.ops.aten
 Arguments = Sequence[Any]
 Keywords = Mapping[str, Any]
+_DEEPEST_RECURSION = 3
 _CHECKS = ("_assert", "_functional_assert", "sym_constrain_range", "_print", "_record_function")
 
 
@@ -49,10 +50,10 @@ class Operators:
 
     def apply(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         namespace, name, _ = private.operator_name(op)
-        if namespace == "prim" or name.startswith("sym_") and not name.startswith(_CHECKS):  # noqa: RUF021
-            return op(*args, **kwargs)  # They ask about a tensor's shape or device.
         if namespace in ("aten", "profiler") and name.startswith(_CHECKS):
             return private.assume(args[0]) if name == "_assert_scalar" else None
+        if namespace == "prim" or (namespace == "aten" and name.startswith("sym_")):
+            return op(*args, **kwargs)  # They ask about a tensor's shape or device.
         args, kwargs = private.tree_map(self._adopt, (args, kwargs))
         if "device" in kwargs:
             kwargs = {**kwargs, "device": torch.device("cpu")}
@@ -72,7 +73,7 @@ class Operators:
             for way in (self._converted, self._decomposed):
                 with suppress(Unsupported):
                     return way(op, args, kwargs)
-        return self.opaque(op, args, kwargs, op(*args, **kwargs))
+        return self.opaque(op, args, kwargs, private.run_fake(op, args, kwargs))
 
     def _number(self, tensor: Any) -> Expr:
         dtype = "float64" if tensor.is_floating_point() else "bool" if tensor.dtype is torch.bool else "int64"
@@ -94,7 +95,7 @@ class Operators:
         if (converter := find_converter(*private.operator_name(op))) is None or private.written_positions(op):
             raise Unsupported
         bound = private.bound_arguments(op, args, kwargs)
-        result = converter.fake(*bound) if converter.fake else op(*args, **kwargs)
+        result = converter.fake(*bound) if converter.fake else private.run_fake(op, args, kwargs)
         results, source = tensors_in(result), bound[0] if bound and isinstance(bound[0], torch.Tensor) else None
         if not results or not all(map(is_plain, results)):
             raise Unsupported
@@ -119,19 +120,19 @@ class Operators:
 
     def _decomposed(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
         """A decomposition is of no use if any of it is opaque: PyTorch's own kernel is the better thing to run."""
-        if op in self._decomposing:
+        if self._decomposing.count(op) > _DEEPEST_RECURSION:
             raise Unsupported
-        composite = private.composite_form(op)
+        composites = private.composite_forms(op)
         count, writes = self._opaque_calls, len(self.memory.writes)
-        for form in filter(None, (composite, private.decomposition(op))):
+        for form in filter(None, (*composites, private.decomposition(op))):
             self._decomposing.append(op)
             try:
                 with private.intercepting(self.apply):
                     result = form(*args, **kwargs)
                 if result is not NotImplemented and count == self._opaque_calls:
-                    is_own = form is composite or private.returns_view(op) or private.written_positions(op)
-                    return result if is_own else self._as_results_of(op(*args, **kwargs), result)
-                if form is composite and len(self.memory.writes) > writes:  # Its schema may not admit to them.
+                    is_own = form in composites or private.returns_view(op) or private.written_positions(op)
+                    return result if is_own else self._as_results_of(private.run_fake(op, args, kwargs), result)
+                if form in composites and len(self.memory.writes) > writes:  # Its schema may not admit to them.
                     return result
             except Exception:  # If the call itself is wrong, running it on fake tensors says so.
                 pass
@@ -145,7 +146,8 @@ class Operators:
         """A decomposition may give a view, or other strides, where the operator gives new memory."""
         for tensor, part in zip(tensors_in(real), tensors_in(decomposed), strict=True):
             value = self.memory.read(self._adopt(part))
-            self.memory.define(tensor, _conformed(value, tensor) if tensor.dim() != 1 or tensor.numel() else value)
+            is_stand_in = list(map(private.formula, tensor.shape)) == [0]  # For a result that it does not compute.
+            self.memory.define(tensor, value if is_stand_in else _conformed(value, tensor))
         return real
 
     def opaque(self, op: Any, args: Arguments, kwargs: Keywords, result: Any) -> Any:

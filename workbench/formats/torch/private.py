@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -21,6 +21,7 @@ def moved(what: str, error: BaseException) -> str:
 
 try:
     from torch._decomp import decomposition_table
+    from torch._dispatch.python import enable_python_dispatcher
     from torch._dynamo.source import ConstantSource
     from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
     from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
@@ -99,6 +100,15 @@ class _Interceptor(TorchDispatchMode):  # type: ignore[misc]
         return self.handler(op, args, kwargs or {})
 
 
+def run_fake(op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Eager's own kernels say best which results are views, but some of them take no symbolic sizes."""
+    try:
+        return op(*args, **kwargs)
+    except RuntimeError:
+        with enable_python_dispatcher():
+            return op(*args, **kwargs)
+
+
 def operator_name(op: Any) -> tuple[str, str, str]:
     """Its namespace, name and overload."""
     return op.namespace, op._schema.name.partition("::")[2], op._overloadname
@@ -138,12 +148,11 @@ def functional_form(op: Any) -> Any:
     return None
 
 
-def composite_form(op: Any) -> Callable[..., Any] | None:
-    """How eager PyTorch itself runs this operator, if that is by calling others."""
+def composite_forms(op: Any) -> list[Callable[..., Any]]:
+    """How eager PyTorch runs this operator, if that is by calling others, and then its twin for symbolic sizes."""
     key = torch._C.DispatchKey.CompositeImplicitAutograd
-    if is_dispatched(op) and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key):
-        return lambda *args, **kwargs: op._op_dk(key, *args, **kwargs)
-    return None
+    is_composite = is_dispatched(op) and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return [*([partial(op._op_dk, key)] if is_composite else ()), *filter(None, [op.py_kernels.get(key)])]
 
 
 def decomposition(op: Any) -> Callable[..., Any] | None:

@@ -128,14 +128,14 @@ def capture(program: Any, args: Sequence[Any] | None = None) -> FxProgram:
         args = private.tree_map(lambda each: tensor_of(each) if isinstance(each, np.ndarray) else each, args)
     if isinstance(program, torch.fx.GraphModule):
         nodes, leaves = placeholders_of(program), private.tree_leaves(args)
-        if args is None and all(_recorded(node) is not inspect.Parameter.empty for node in nodes):
+        if args is None and has_types(program):
             return _of_graph(program, None, None)
         if args is not None and len(leaves) == len(nodes):
             return _of_graph(program, leaves, leaves)
     if args is None:
         raise WorkbenchError(
             f"a {type(program).__name__} needs example arguments: export it with torch.export.export(module, args), "
-            "or call from_torch(module, args)"
+            "or give the arguments to from_torch, trace or compare"
         )
     try:
         exported = torch.export.export(program, tuple(args))
@@ -158,6 +158,12 @@ def own_copy(module: Any) -> Any:
         twin.delete_submodule("_guards_fn")
         twin.recompile()
     return twin
+
+
+def has_types(module: Any) -> bool:
+    """Whether it is a graph that records its inputs, as those of torch.export and Dynamo do."""
+    is_graph = isinstance(module, torch.fx.GraphModule)
+    return is_graph and all(_recorded(node) is not inspect.Parameter.empty for node in placeholders_of(module))
 
 
 def _recorded(node: Any) -> Any:

@@ -43,6 +43,13 @@ class TorchFrontend(Frontend):
 
         return open_program(subject, previous)
 
+    def with_example(self, subject: Subject, inputs: Any) -> Subject:
+        if not isinstance(subject, getattr(getattr(sys.modules.get("torch"), "nn", None), "Module", ())):
+            return subject
+        from workbench.debug.frontends.torch.versions import on_example
+
+        return on_example(subject, inputs)
+
     def export(self, module: IRModule) -> Subject:
         raise WorkbenchError("a pass on fx graphs needs a PyTorch program, and must come before passes of other kinds")
 

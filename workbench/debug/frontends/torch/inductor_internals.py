@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
@@ -221,7 +221,7 @@ class _Recorder:
             raise _Moved("compile_fx did not reach its joint passes")
         self._root = module
         with self._in_phase("post_grad"):
-            self._pass("view_to_reshape", module, lambda: parts.compile_fx.view_to_reshape(module))
+            self._pass("view_to_reshape", module, partial(parts.compile_fx.view_to_reshape, module))
             with parts.virtualized.V.set_fake_mode(parts.compile_fx.fake_tensor_prop(module, inputs)):
                 parts.compile_fx._recursive_post_grad_passes(module, is_inference=True)
         raise _Stop
@@ -265,6 +265,7 @@ def _lifted(program: FxProgram) -> tuple[Any, dict[str, Any]]:
         raise NotApplicable("Inductor is stepped on an exported program, and this graph calls modules")
     for part in (each for each in module.modules() if isinstance(each, torch.fx.GraphModule)):
         for node in part.graph.nodes:
+            node.meta.pop("unbacked_bindings", None)  # They name symbols of the export, and this trace has its own.
             node.meta["custom"] = {ORIGIN: node.name, **(node.meta.get("custom") or {})}
     graph, copies, tensors = torch.fx.Graph(), dict[Any, Any](), named_tensors(module)
     weights: dict[str, Any] = {}

@@ -125,7 +125,7 @@ def torch_script(case: Case, verdict: Verdict) -> Script | None:
     passes, sides = list(case.passes), [each.artefact for each in (case.first, case.second) if each]
     compiler = passes.pop() if passes and isinstance(passes[-1], InductorRun) else None
     programs = [each.program for each in sides if isinstance(each, StoredGraph) and each.program]
-    if len(programs) < len(sides) or not all(isinstance(each, FxPass) for each in passes):
+    if case.backends or len(programs) < len(sides) or not all(isinstance(each, FxPass) for each in passes):
         return None
     writer, names = _TorchWriter(), ["before", "after"] if case.second else ["model"]
     for path in (comparison.__file__, eager.__file__):
@@ -162,7 +162,7 @@ def torch_script(case: Case, verdict: Verdict) -> Script | None:
         f"before, after = {', '.join(graphs) if case.second else f'through_passes({graphs[0]}, PASSES, inputs)'}",
         f"raise SystemExit(reproduce(before, after, inputs, {{{', '.join(state)}}}, {tolerance:.3g}, {is_pooled}))",
     ]
-    return Script(writer.text(["torch"], main, case.second is not None), writer.arrays, holds_programs=True)
+    return Script(writer.text(["torch"], main, case), writer.arrays, holds_programs=True)
 
 
 def _function(writer: ScriptWriter, applied: FxPass) -> str:

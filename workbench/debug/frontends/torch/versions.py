@@ -1,5 +1,6 @@
 """Opening, running and saving one version of a PyTorch program."""
 
+import inspect
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,12 +13,12 @@ import torch
 from workbench.debug.frontend import NativeRun, Outcome, Subject
 from workbench.debug.frontends.torch.stored_graph import StoredGraph
 from workbench.debug.snapshot import Snapshot
-from workbench.errors import FormatError
+from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import atomic_write
 from workbench.formats.torch.eager import copy_module, named_tensors, run_graph
 from workbench.formats.torch.importer import STATE_PREFIX, import_program
 from workbench.formats.torch.opaque import as_value
-from workbench.formats.torch.program import FxProgram, Placeholder, capture, own_copy, placeholders_of
+from workbench.formats.torch.program import FxProgram, Placeholder, capture, has_types, own_copy, placeholders_of
 from workbench.formats.torch.pt2 import read_pt2
 from workbench.formats.torch.tensors import is_plain, tensor_of
 from workbench.interpreter.values import Value
@@ -44,6 +45,20 @@ def open_program(subject: Subject, previous: Snapshot | None) -> Snapshot:
         same = {name: first for name, first in same.items() if first or name in program.inputs}
         return previous.unreadable(reason_of(error), StoredGraph.of(program, weights, same))
     return Snapshot(module, StoredGraph.of(program, weights, writes), name=program.name)
+
+
+def on_example(module: Any, inputs: Any) -> FxProgram:
+    """`inputs` is one sample or several, by position or by name."""
+    if has_types(module):
+        return capture(module)
+    is_several = isinstance(inputs, list | tuple) and all(isinstance(each, Mapping | list | tuple) for each in inputs)
+    sample = inputs[0] if is_several and inputs else inputs
+    if isinstance(sample, Mapping):
+        try:
+            sample = inspect.signature(module.forward).bind(**sample).args
+        except TypeError as error:
+            raise WorkbenchError(f"the inputs do not fit the module's forward: {error}") from error
+    return capture(module, sample)
 
 
 def _share_weights(program: FxProgram, earlier: FxProgram) -> None:

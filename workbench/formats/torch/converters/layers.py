@@ -13,6 +13,7 @@ from workbench.formats.onnx.converters.build import (
     count_up,
     dtype_of,
     ints,
+    is_float,
     item,
     reshaped,
     tensor,
@@ -167,6 +168,31 @@ def max_pool_with_offsets(
         inside = call("floor_divide", call("subtract", binary("floor_mod", "int64", place, shape[axis]), starts), gap)
         offsets = call("add", call("multiply", offsets, size[axis]), inside)
     return [values, offsets]
+
+
+@converts("upsample_nearest2d.vec")
+def nearest_neighbours(out: Result, x: Expr, sizes: Ints | None, scales: Any) -> Expr:
+    """With a ratio that is not whole, PyTorch's float32 arithmetic picks the pixels, so its decomposition does."""
+    if any(new % old for old, new in _resized(out, scales)):
+        raise Unsupported
+    attrs = {"coordinate_transformation_mode": "asymmetric", "rounding_method": "floor"}
+    return call("image.resize2d", x, size=out.shape[2:], method="nearest_neighbor", **attrs)
+
+
+@converts("upsample_bilinear2d.vec")
+def bilinear(out: Result, x: Expr, sizes: Ints | None, aligns_corners: bool, scales: Any) -> Expr:
+    if not is_float(x) or any(new == 1 for _, new in _resized(out, scales)):
+        raise Unsupported
+    mode = "align_corners" if aligns_corners else "half_pixel"
+    return call("image.resize2d", x, size=out.shape[2:], method="linear", coordinate_transformation_mode=mode)
+
+
+def _resized(out: Result, scales: Sequence[float] | None) -> list[tuple[int, int]]:
+    """The old and the new height and width. PyTorch samples by `scales`, and we by these, so the two must agree."""
+    pairs = list(zip(_each(out.argument_shape(0)[2:], 2), _each(out.shape[2:], 2), strict=True))
+    if any(old * scale != new for (old, new), scale in zip(pairs, scales or (), strict=False)):
+        raise Unsupported
+    return pairs
 
 
 def _affine(size: Size, like: Expr, weight: Expr | None, bias: Expr | None) -> tuple[list[Expr], dict[str, bool]]:

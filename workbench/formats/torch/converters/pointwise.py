@@ -168,7 +168,13 @@ def to_dtype(out: Result, x: Expr) -> Expr:
     return cast(x, out.dtype)
 
 
-@converts("clone contiguous lift_fresh_copy alias detach positive prims::inductor_force_stride_order")
+@converts("clone contiguous prims::inductor_force_stride_order")
+def clone(out: Result, x: Expr) -> Expr:
+    """It is a node, so that a pass which removes it has a diff."""
+    return call("copy", x)
+
+
+@converts("lift_fresh_copy alias detach positive")
 def same_values(out: Result, x: Expr) -> Expr:
     return x
 

@@ -170,6 +170,19 @@ def flip(out: Result, x: Expr, axes: Sequence[int]) -> Expr:
     return reduce(lambda value, axis: call("reverse", value, axis=axis), axes, x)
 
 
+@converts("roll")
+def roll(out: Result, x: Expr, shifts: Sequence[Size], axes: Sequence[int]) -> Expr:
+    for shift, axis in zip(shifts, axes, strict=False):
+        size = out.shape[axis]
+        if not (isinstance(shift, int) and isinstance(size, int) and size):
+            raise Unsupported
+        if start := -shift % size:
+            x = call("concatenate", [sliced(x, axis, start, size), sliced(x, axis, 0, start)], axis=axis)
+    if not axes:
+        raise Unsupported
+    return x
+
+
 @converts("tril")
 def lower_triangle(out: Result, x: Expr, diagonal: Size) -> Expr:
     return call("trilu", x, _integer(diagonal), upper=False)
