@@ -3,7 +3,9 @@
 import pytest
 
 import workbench as wb
+from workbench.child_process import ChildError
 from workbench.debug.frontend import NativePass, ToolStep
+from workbench.debug.frontends.onnx.bisection import Bisection
 
 PROGRAM = "def @main(%x: Tensor[(4), int32]) {{ %x * 3 + {} }}"
 
@@ -72,3 +74,24 @@ def test_switching_off_the_mending_step_shows_the_fault():
     assert trace.first_bad is None
     assert trace.retrace(trace.passes[:1]).first_bad.index == 0
     assert trace.retrace(trace.passes[:1]).retrace(trace.passes).first_bad is None
+
+
+@pytest.mark.parametrize("results", ["aaaaaaaaaaaabbbbbbbbbbbbbbbbbbbc", "0000", "ab0c", "a!bb", "aa!!", "0!0a"])
+def test_bisection_gives_what_a_run_for_each_step_would(results):
+    """Each character is what the tool makes with that many steps on. It starts from 0, and ! is a crash."""
+    runs = []
+
+    def run(step, known):
+        runs.append(step)
+        if results[step] == "!":
+            raise ChildError("Crash", "", "")
+        return results[step], None if results[step] in known else results[step]
+
+    bisection, current, seen = Bisection(run, len(results), "0"), "0", ""
+    for step in range(len(results)):
+        try:
+            seen += (current := bisection.result(step) or current)
+        except ChildError:
+            seen += "!"
+    assert seen == results
+    assert len(runs) <= min(len(results) + 2, 14)

@@ -235,6 +235,12 @@ class ToolStep(NativePass):
         """As `prepare`, for the run on `given` with this step on too. `earlier` alone made `before` of it."""
         raise NotImplementedError
 
+    def start_run(
+        self, given: "Snapshot", steps: Sequence["ToolStep"]
+    ) -> Callable[[int, "Snapshot"], Callable[[], Subject | None]]:
+        """`prepare_in_run` for each of these steps in turn, by its place. A slow tool overrides it to look ahead."""
+        return lambda index, before: steps[index].prepare_in_run(given, steps[:index], before)
+
     def whole_run(self, steps: Sequence["ToolStep"]) -> NativePass:
         """One pass, under this step's name, that runs the tool with these steps on."""
         raise NotImplementedError

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from workbench.analysis import op_counts
 from workbench.backends.backend import Backend, as_backend
-from workbench.debug.frontend import NativePass, Subject, find_frontend, frontends, module_frontend
+from workbench.debug.frontend import NativePass, Outcome, Subject, find_frontend, frontends, module_frontend
 from workbench.debug.reduction.case import ReducedCase, shrink, start_search
 from workbench.debug.reduction.search import Case, failure_key
 from workbench.debug.snapshot import Snapshot
@@ -152,6 +152,9 @@ def _first_bad(seed: int, first: Snapshot, passes: list[Pass], settings: Setting
 def _screen(target: _Target, seed: int) -> _Symptom | None:
     if (step := target.first_bad(seed)) is None:
         return None
+    first = step.trace.snapshots[0]
+    if step.event.failure and first.frontend.run(first, None).outcome is Outcome.DOES_NOT_LOAD:
+        return None  # Its own runtime lacks a kernel for it, so a tool that is built on that runtime must refuse it.
     count = sum(each.event.applied is not None for each in step.trace.steps[: step.index + 1])
     return _Symptom(count, (step.name, failure_key(step.event, step.verdict)), set(op_counts(step.trace.modules[0])))
 

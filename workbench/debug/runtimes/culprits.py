@@ -3,7 +3,6 @@
 Making every inner value an output would switch off the very fusions that are most often at fault.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 
 from workbench.analysis.cost import op_calls
@@ -12,19 +11,12 @@ from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import Event
 from workbench.debug.validate.settings import Settings
 from workbench.debug.validate.verdict import Parting, Verdict
-from workbench.errors import WorkbenchError
-from workbench.inputs import ordinary_inputs
 
 
 def with_culprits(verdict: Verdict, before: Snapshot, after: Snapshot, settings: Settings) -> Verdict:
-    inputs = verdict.counterexample
-    if inputs is None:
-        with suppress(WorkbenchError):
-            values = ordinary_inputs(before.flow, settings.samples_for(before))
-            inputs = dict(zip(before.convention.inputs, values, strict=True))
     first = before.frontend.with_lasting_origins(before)
     calls, origins = list(op_calls(before.module)), [call.origin for call in op_calls(first.module)]
-    case = Case(first, inputs, tolerance=settings.tolerance, backends=(before.backend, after.backend))
+    case = Case(first, verdict.counterexample, tolerance=settings.tolerance, backends=(before.backend, after.backend))
     search = Search(case, Event(""), verdict, None)
     first.frontend.shrink(search, [])
     kept = {(call.op, call.origin) for call in op_calls(search.case.first.module)}

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -31,13 +32,14 @@ def judge_backends(before: Snapshot, after: Snapshot, settings: Settings) -> Ver
     """Of two snapshots that differ only in their backends. It names no culprits."""
     if any(map(is_random, before.flow.nodes)):
         return Verdict("unchecked", "the program draws random numbers, and each backend has its own")
-    runners = []
+    runners: list[Runner | RunFailure] = []
     for snapshot, name in zip((before, after), backend_names(before, after), strict=True):
         try:
             runners.append(Runner(snapshot, as_backend(snapshot.backend or "")))
         except RunFailure as failure:
-            reason = f"{name} fails to load the program: {_one_line(failure)}"
-            return Verdict("crashed", reason, cause=Cause.EXCEPTION) if runners else Verdict("unchecked", reason)
+            if not runners:
+                return Verdict("unchecked", f"{name} fails to load the program: {_one_line(failure)}")
+            runners.append(failure)  # It is a fault only if the program has a meaning on some input.
         except WorkbenchError as error:
             return Verdict("unchecked", f"{name} cannot be tried: {first_line(str(error))}")
     return _Comparison(before, after, settings, *runners).verdict()
@@ -50,7 +52,7 @@ def backend_names(before: Snapshot, after: Snapshot) -> tuple[str, str]:
 
 class _Comparison:
     def __init__(
-        self, before: Snapshot, after: Snapshot, settings: Settings, reference: Runner, suspect: Runner
+        self, before: Snapshot, after: Snapshot, settings: Settings, reference: Any, suspect: Runner | RunFailure
     ) -> None:
         self._program, self._settings, self._reference, self._suspect = before, settings, reference, suspect
         self._names = backend_names(before, after)
@@ -91,6 +93,13 @@ class _Comparison:
             self._why_not = f"{self._names[0]} fails: {_one_line(failure)}"
             return None
         sample.did_run = True
+        if isinstance(self._suspect, RunFailure):
+            reason = f"{self._names[1]} fails to load the program: {_one_line(self._suspect)}"
+            return (
+                None
+                if self._undefined_somewhere(sample)
+                else self._bad(sample, reason, Cause.EXCEPTION, expected, None)
+            )
         try:
             found = self._suspect(sample.values)
         except RunFailure as failure:

@@ -25,17 +25,16 @@ def run_passes(
     """There is one snapshot more than there are events. It stops at a step that leaves nothing to go on with."""
     snapshots, events = [first], list[Event]()
 
-    def take_step(name: str, applied: Pass | None, frontend: Frontend | None, earlier: Sequence[Any] = ()) -> bool:
+    def take_step(
+        name: str, applied: Pass | None, frontend: Frontend | None, in_run: Any = None, index: int = 0
+    ) -> bool:
         if progress:
             progress(name)
         before = snapshots[-1]
-        if isinstance(applied, ToolStep):
-            prepare = partial(applied.prepare_in_run, snapshots[-1 - len(earlier)], earlier, before)
-        else:
-            prepare = partial(_work, applied, frontend, before)
+        prepare = partial(in_run, index, before) if in_run else partial(_work, applied, frontend, before)
         snapshot, seconds, failure = _attempt(prepare, applied, frontend, before, pool)
         snapshots.append(snapshot)
-        events.append(Event(name, seconds, failure, applied, bool(earlier)))
+        events.append(Event(name, seconds, failure, applied, index > 0))
         return not failure and not snapshot.type_error
 
     for run in in_runs(passes):
@@ -46,8 +45,9 @@ def run_passes(
         if snapshots[-1].read_error and not frontend:
             break
         whole_fails = cache(partial(_failure_of_whole, run, snapshots[-1]))
+        in_run = run[0].start_run(snapshots[-1], run) if isinstance(run[0], ToolStep) else None
         for index, applied in enumerate(run):
-            is_sound = take_step(applied.name, applied, frontend, run[:index])
+            is_sound = take_step(applied.name, applied, frontend, in_run, index)
             failure = events[-1].failure
             if failure and (index == len(run) - 1 or events[-1].is_interrupt or failure.cause == whole_fails()):
                 return snapshots, events

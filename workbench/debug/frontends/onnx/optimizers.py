@@ -6,12 +6,14 @@ ones, and the tool's own options.
 
 import hashlib
 import importlib.util
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from workbench.child_process import ChildError
 from workbench.debug.frontend import Subject, ToolStep
+from workbench.debug.frontends.onnx.bisection import Bisection
 from workbench.debug.frontends.onnx.passes import OnnxPass, serialised
 from workbench.debug.frontends.onnx.stored_model import StoredModel, stored_model
 from workbench.debug.frontends.onnx.worker import STANDALONE, call_script
@@ -21,6 +23,7 @@ from workbench.errors import PassError
 from workbench.extras import import_extra
 from workbench.transform import Pass
 
+_BISECTED_FROM = 2**24  # Bytes of weights.
 _digests: "WeakKeyDictionary[StoredModel, bytes]" = WeakKeyDictionary()
 
 
@@ -62,21 +65,11 @@ class OptimizerRun(OnnxPass):
 
     def prepare_against(self, given: Snapshot, before: Snapshot) -> Callable[[], Subject | None]:
         """Its function gives None if the run on `given` makes `before`."""
-        from workbench.debug.frontends.onnx.references import received
-
-        key, stored, call = stored_model(given).key, stored_model(before), self._call()
-        if stored not in _digests:
-            _digests[stored] = hashlib.sha256(serialised(before)).digest()
-
-        def work() -> Subject | None:
-            result = call_script("serve", "optimise", key, None, *call, _digests[stored])
-            result = result or call_script("serve", "optimise", key, serialised(given), *call, _digests[stored])
-            return None if result is True else received(result)
-
-        return work
+        known, call = {_digest(before)}, self.call()
+        return lambda: _optimised(given, call, known)[1]
 
     def as_function(self, writer: ScriptWriter) -> str:
-        name, options = self._call()
+        name, options = self.call()
         writer.include(STANDALONE / "entry_points.py", name)
         blame = f"# In a run of {self.tool}, the step to look at is {self.name.partition('.')[2]}."
         return f"{blame}\n    lambda model: {name}(model{_keywords(options, writer.expression)})"
@@ -85,7 +78,7 @@ class OptimizerRun(OnnxPass):
         steps = None if self.steps == _ask(self.tool, "default_steps", self.options) else self.steps
         return f"workbench.optimizers.{self.tool}({steps!r}{_keywords(self.options, expression)})"
 
-    def _call(self) -> tuple[str, dict[str, Any]]:
+    def call(self) -> tuple[str, dict[str, Any]]:
         """The name of a function in `entry_points`, and its options."""
         found: tuple[str, dict[str, Any]] = call_script(f"{self.tool}_steps", "call_for", self.steps, self.options)
         return found
@@ -109,8 +102,34 @@ class OptimizerStep(ToolStep):
     def prepare_in_run(self, given: Snapshot, earlier: Sequence[Any], before: Snapshot) -> Callable[[], Subject | None]:
         return self.whole_run([*earlier, self]).prepare_against(given, before)
 
+    def start_run(self, given: Snapshot, steps: Sequence[Any]) -> Callable[[int, Snapshot], Callable[[], Any]]:
+        if sum(each.data.nbytes for each in stored_model(given).weights) < _BISECTED_FROM:
+            return super().start_run(given, steps)
+
+        def run(index: int, known: Collection[bytes]) -> tuple[bytes, Subject | None]:
+            return _optimised(given, self.whole_run(steps[: index + 1]).call(), known)
+
+        bisection = cache(lambda: Bisection(run, len(steps), _digest(given)))
+        return lambda index, before: partial(bisection().result, index)
+
     def whole_run(self, steps: Sequence[Any]) -> OptimizerRun:
         return OptimizerRun(self.tool, [each.step for each in steps], self.options, self.name)
+
+
+def _digest(snapshot: Snapshot) -> bytes:
+    if (stored := stored_model(snapshot)) not in _digests:
+        _digests[stored] = hashlib.sha256(serialised(snapshot)).digest()
+    return _digests[stored]
+
+
+def _optimised(given: Snapshot, call: tuple[str, Any], known: Collection[bytes]) -> tuple[bytes, Subject | None]:
+    """The digest of the result, and the result unless that is `known`."""
+    from workbench.debug.frontends.onnx.references import received
+
+    key = stored_model(given).key
+    reply = call_script("serve", "optimise", key, None, *call, known)
+    digest, data = reply or call_script("serve", "optimise", key, serialised(given), *call, known)
+    return digest, None if data is None else received(data)
 
 
 def _passes(tool: str, steps: Iterable[str] | None, options: dict[str, Any]) -> list[Pass]:

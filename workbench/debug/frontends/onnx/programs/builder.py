@@ -132,7 +132,8 @@ class GraphBuilder:
                 raise Misfit
             made.append(Tensor(name, helper.tensor_dtype_to_np_dtype(known.elem_type).name, tuple(sizes)))
             self._graph.value_info.extend([] if is_known else [_declaration(made[-1])])
-        self._tensors += made
+        if any(each in self._tensors for each in operands if isinstance(each, Tensor)):
+            self._tensors += made  # A motif on constants alone might divide by zero whatever the inputs.
         self._made += made
         return made
 

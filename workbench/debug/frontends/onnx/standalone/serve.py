@@ -18,13 +18,13 @@ def _sibling(name: str) -> dict[str, Any]:
     return _script(str(Path(__file__).with_name(f"{name}.py")))
 
 
-def optimise(key: str, data: bytes | None, name: str, options: dict[str, Any], known: bytes) -> bytes | bool:
-    """The result of an entry point, or True if its digest is `known`. False if the model must be sent."""
+def optimise(key: str, data: bytes | None, name: str, options: dict[str, Any], known: set[bytes]) -> Any:
+    """The digest of an entry point's result, and that result unless it is `known`. None if the model must be sent."""
     if data is not None:
         _given.clear()
         _given[key] = data
     if key not in _given:
-        return False
+        return None
     lending, is_runtime = _sibling("lending"), name == "run_onnxruntime"
     if is_runtime:
         options = {**options, "config": {**options.get("config", {}), **lending["session_config"](_given[key])}}
@@ -35,7 +35,8 @@ def optimise(key: str, data: bytes | None, name: str, options: dict[str, Any], k
         return result
 
     changed: bytes = lending["through"](call, _given[key], as_loaded=not is_runtime)
-    return hashlib.sha256(changed).digest() == known or changed
+    digest = hashlib.sha256(changed).digest()
+    return digest, None if digest in known else changed
 
 
 def run_kept(key: str, data: bytes | None, inputs: dict[str, Any] | None) -> tuple[str, Any] | None:
