@@ -18,7 +18,7 @@ def load(
     dims: Mapping[str, int] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> IRModule:
-    """Open Relay text, an ONNX model, a `.wbir` archive or TVM's `save_json`.
+    """Open Relay text, an ONNX model, a PyTorch `.pt2` file, a `.wbir` archive or TVM's `save_json`.
 
     `dims` fixes named dimensions, and `shapes` whole inputs. Either changes only the parameters' types.
     """

@@ -43,13 +43,13 @@ def op_counts(program: Program) -> Counter[str]:
 
 
 def opaque_ops(program: Program) -> Counter[str]:
-    """The operators that are carried along without being understood, with their counts. ONNX's are `domain.OpType`."""
+    """The number of opaque calls of each operator. An ONNX operator is named `domain.OpType`."""
     calls = (call for call in op_calls(program) if call.op_name == "opaque" or isinstance(call.op, UnknownOp))
     return Counter(str(call.op_name) if isinstance(call.op, UnknownOp) else call.attrs.name for call in calls)
 
 
 def node_cost(expr: Expr) -> Cost:
-    """Of one typed node. A fused function's call does all its arithmetic, but moves only its arguments and result."""
+    """The cost of one typed node. A fused call counts all its FLOPs, but only its arguments' and result's bytes."""
     if not isinstance(expr, Call):
         return Cost(0, 0)
     if isinstance(expr.op, Op):
@@ -62,7 +62,7 @@ def node_cost(expr: Expr) -> Cost:
 
 
 def total_cost(program: Program) -> Cost:
-    """The sum over distinct nodes, so both branches count, and a loop's body counts once."""
+    """The cost summed over distinct nodes, so both branches count, and a loop's body counts once."""
     costs: list[Cost] = []
     for function in infer_types(program).functions.values():
         calls = [term for term in post_order(function) if isinstance(term, Call)]

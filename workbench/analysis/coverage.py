@@ -13,7 +13,7 @@ _Shape = PatternConstructor | PatternTuple
 
 
 def unmatched_cases(match: Match, module: IRModule | None = None) -> list[Pattern]:
-    """Patterns for the values that no clause fits, at most a thousand. Empty if the match is complete."""
+    """Patterns for the values that no clause matches, at most a thousand. Empty if the match is exhaustive."""
     missing = _missing([[clause.lhs] for clause in match.clauses], 1, module or IRModule())
     try:
         return [row[0] for row in islice(missing, _MOST_CASES)]

@@ -32,7 +32,7 @@ def all_vars(expr: Expr) -> list[Var]:
 
 
 def well_formed(program: Program) -> bool:
-    """Whether each variable is bound at most once, and is used only in reach of its binder.
+    """Whether each variable is bound at most once, and is used only in scope.
 
     An expression may have free variables; a module's function may not.
     """
@@ -84,7 +84,7 @@ def all_type_vars(subject: Expr | Type, module: IRModule | None = None) -> list[
 
 
 def bound_type_vars(subject: Expr | Type, module: IRModule | None = None) -> list[TypeVar]:
-    """Those that a function binds. With `module`, so are the parameters of each data type whose constructor is used."""
+    """The type variables that functions bind. With `module`, also those of each data type whose constructor is used."""
     return list(dict.fromkeys(var for var, binds in _type_vars(subject, module) if binds))
 
 

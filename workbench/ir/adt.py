@@ -11,7 +11,7 @@ from workbench.ir.types import GlobalTypeVar, Type, TypeVar
 
 @node("relay.Constructor")
 class Constructor(Atom):
-    """One way to make a value of the data type `belong_to`. Its name is unique in a module, and is what counts."""
+    """A constructor of the data type `belong_to`. It is identified by its name, which is unique in a module."""
 
     name_hint: str
     inputs: Sequence[Type] = declaration()
@@ -88,7 +88,7 @@ class Clause(_WithCheckedParts):
 
 @node("relay.Match")
 class Match(Expr, _WithCheckedParts):
-    """Evaluate the first clause that fits `data`. Unless `complete`, it is a run-time error if none does."""
+    """Evaluate the first clause that matches `data`. Unless `complete`, the clauses need not be exhaustive."""
 
     data: Expr
     clauses: Sequence[Clause]

@@ -54,7 +54,7 @@ Dim = int | DynamicDim
 
 @node("relay.Any", by_value=True)
 class Any(DynamicDim):
-    """The size `?`, of which nothing is known. Two of them need not be the same number."""
+    """An unknown dimension, written `?`. Two of them need not be equal."""
 
     def __str__(self) -> str:
         return "?"

@@ -145,7 +145,7 @@ class Atom(Expr):
 
 @node("relay.Var")
 class Var(Atom):
-    """A local variable. The object is the variable; its name is only for reading."""
+    """A local variable. It is identified by the object; its name is only a hint for printing."""
 
     name_hint: str = hint()
     type_annotation: Type | None = None
@@ -155,7 +155,7 @@ class Var(Atom):
 
 @node("relay.GlobalVar")
 class GlobalVar(Atom):
-    """A module's function. The name is what counts: two of these with one name mean the same function."""
+    """A reference to a global function. Two with the same name refer to the same function."""
 
     name_hint: str
 

@@ -216,7 +216,7 @@ class TypeCall(Type):
 
 @node("relay.IncompleteType")
 class IncompleteType(Type):
-    """A type that inference has yet to find."""
+    """A placeholder for a type that inference has not yet determined."""
 
     kind: TypeKind = TypeKind.Type
 

@@ -40,7 +40,7 @@ class Found(NamedTuple):
 
 
 class ExprPattern:
-    """Describes a set of expressions. Each method gives a narrower pattern, and `a | b` fits what either fits."""
+    """A pattern over expressions. Each method returns a narrower pattern, and `a | b` matches what either matches."""
 
     def fits(self, expr: Expr, found: Found, uses: Uses) -> Iterator[Found]:
         """Each way in which `expr` fits, as an extension of `found`."""
@@ -57,7 +57,7 @@ class ExprPattern:
         return {name for part in self.parts() for name in part.names()}
 
     def match(self, expr: Expr) -> dict[str, Expr] | None:
-        """The named nodes if `expr` fits, and otherwise None. Uses are counted within `expr`."""
+        """The named nodes if `expr` matches, and otherwise None. Uses are counted within `expr`."""
         found = next(self.fits(expr, Found({}, ()), {**use_counts(expr), expr: 1}), None)
         return found and found.named
 
@@ -82,7 +82,7 @@ class ExprPattern:
         return self.where(partial(_has_dtype, tuple(map(dtype_name, dtypes))))
 
     def has_shape(self, shape: Sequence[Dim | str | None]) -> "ExprPattern":
-        """None stands for any size."""
+        """Matches only a tensor of this shape. None stands for any size."""
         return self.where(partial(_has_shape, TensorType(shape).dims, [dim is None for dim in shape]))
 
     def has_uses(self, count: int) -> "ExprPattern":
@@ -90,7 +90,7 @@ class ExprPattern:
         return _Used(self, count)
 
     def used_once(self) -> "ExprPattern":
-        """Nothing else needs the node, so it goes away with the match."""
+        """Matches only a node with one use, so that rewriting the match removes it."""
         return self.has_uses(1)
 
     def __or__(self, other: "ExprPattern") -> "ExprPattern":
@@ -234,7 +234,7 @@ def wildcard(name: str | None = None) -> ExprPattern:
 
 
 def is_op(op: str | Op, /, *others: str | Op) -> OpPattern:
-    """A call of one of these operators. The arguments of `add` and `multiply` fit in either order."""
+    """A call of one of these operators. The arguments of `add` and `multiply` match in either order."""
     return OpPattern(Call, None, frozenset(get_op(str(each)).name for each in (op, *others)))
 
 

@@ -12,7 +12,7 @@ from workbench.transform.passes.simplify_inference import SimplifyInference
 
 
 def default_pipeline() -> list[Pass]:
-    """A new list of passes. All are exact, but for the rounding that folding a batch norm changes.
+    """A new list of the default passes. All are exact, except that folding a batch norm changes rounding.
 
     It keeps every global function, since any may be invoked, and ends with `FuseOps`.
     """

@@ -15,7 +15,7 @@ from workbench.ir.notation import TEXT_VERSION
 
 @paused_gc()
 def parse(text: str, source_name: str = "<text>", constants: Mapping[int, Constant] | None = None) -> IRModule:
-    """The module that Relay text spells. Spans and errors call the text `source_name`.
+    """Parse Relay text into a module. `source_name` is the file name in spans and errors.
 
     A bare function is `@main`. Any other bare expression is its body, with the `free_var` lines as parameters.
     Where the text has no metadata, `constants` may supply `meta[relay.Constant][i]` by index.

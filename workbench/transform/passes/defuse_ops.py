@@ -6,7 +6,7 @@ from workbench.transform.walk import is_fused, rebuild
 
 
 class DefuseOps(LocalPass):
-    """Put the body of each fused function in the place of its call."""
+    """Undo fusion: inline each fused function at its call."""
 
     opt_level = 3
 

@@ -55,7 +55,7 @@ class LowerQnn(LocalPass):
 
 
 class DynamicToStatic(LocalPass):
-    """Replace each `dyn.*` operator whose computed operands are known by its static twin."""
+    """Replace a `dyn.*` operator by its static form, if its computed operands are known."""
 
     opt_level = 2
 

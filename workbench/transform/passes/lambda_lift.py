@@ -27,7 +27,7 @@ from workbench.transform.purity import Purity
 
 
 class LambdaLift(Pass):
-    """Make each local function global. Fused functions stay.
+    """Lambda lifting: make each local function global. Fused functions stay.
 
     One that captures variables becomes a global with `Closure=1`, which takes them and returns the function.
     """

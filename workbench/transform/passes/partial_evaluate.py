@@ -43,7 +43,7 @@ from workbench.transform.purity import Purity, unless_sizes_clash
 
 
 class PartialEvaluate(Pass):
-    """Evaluate what is known: operators on constants, calls of known functions, branches, matches and references.
+    """Partial evaluation of operators on constants, calls of known functions, branches, matches and references.
 
     Recursion is unrolled while known values decide it. Each global may spend `max_steps` steps in inlined calls,
     and as many again inside the closures that it makes.

@@ -9,7 +9,7 @@ from workbench.transform.walk import is_fused, unfused_terms
 
 
 class ToANormalForm(FunctionPass):
-    """Bind each step and each constant to a variable, in the order in which they run, so that operands are variables.
+    """Convert to A-normal form: bind each intermediate value and constant with a let, in evaluation order.
 
     A call, `if` or `match` at the end of a block stays there, so that a tail call is still one.
     """

@@ -10,7 +10,7 @@ from workbench.transform.walk import is_alias, rebuild
 
 
 class ToGraphNormalForm(LocalPass):
-    """Replace each let's variable by its value.
+    """Convert to graph normal form: replace each let's variable by its value.
 
     A let stays if it orders an effect, changes a type, binds a recursive function or keeps work out of one.
     """
