@@ -230,7 +230,7 @@ def test_an_operator_that_cannot_be_copied_is_asked_for(tmp_path):
 
 def test_built_in_passes_are_named_and_not_copied():
     """Or the script would go on failing after the pass was mended."""
-    passes = [*wb.vm.pipeline()[:1], transform.SimplifyExpr(exact_only=True), transform.FuseOps(), wb.vm.pipeline()[-1]]
+    passes = [wb.vm.pipeline()[1], transform.SimplifyExpr(exact_only=True), transform.FuseOps(), wb.vm.pipeline()[-1]]
     script = workbench_script(Case(Snapshot.open(floats("%x")), None, passes)).text
     assert re.findall(r"^    (workbench.*),$", script, re.MULTILINE) == [
         "workbench.transform.SimplifyInference(keep=tuple(['nn.group_norm', 'nn.instance_norm', 'nn.layer_norm']))",
