@@ -75,11 +75,11 @@ def parsed(text, weights):
     return model
 
 
-def decoder(tokens, past, storage="float32"):
+def decoder(tokens, past, storage="float32", width=WIDTH):
     """Layers like Llama's, with a key-value cache. The weights' `storage` may also be float16 or int4."""
-    rng, depth, lines = np.random.default_rng(0), WIDTH // HEADS, []
+    rng, depth, lines = np.random.default_rng(0), width // HEADS, []
     weights = {"epsilon": np.float32(1e-5), "scale": np.float32(depth**-0.5)}
-    weights |= {"split": np.array([0, 0, HEADS, depth]), "joined": np.array([0, 0, WIDTH])}
+    weights |= {"split": np.array([0, 0, HEADS, depth]), "joined": np.array([0, 0, width])}
 
     def node(operator, *inputs):
         lines.append(f"v{len(lines)} = {operator}({', '.join(inputs)})")
@@ -100,29 +100,29 @@ def decoder(tokens, past, storage="float32"):
 
     def normalized(x):
         size = node("Sqrt", node("Add", node("ReduceMean<axes = [-1]>", node("Mul", x, x)), "epsilon"))
-        return node("Mul", node("Div", x, size), constant(rng.standard_normal(WIDTH, np.float32)))
+        return node("Mul", node("Div", x, size), constant(rng.standard_normal(width, np.float32)))
 
     def swap_heads(x):
         return node("Transpose<perm = [0, 2, 1, 3]>", x)
 
-    x, inputs, caches = "x", {"x": rng.standard_normal((1, tokens, WIDTH), np.float32)}, []
+    x, inputs, caches = "x", {"x": rng.standard_normal((1, tokens, width), np.float32)}, []
     for layer in range(LAYERS):
         y = normalized(x)
-        query, *fresh = (swap_heads(node("Reshape", linear(y, WIDTH, WIDTH), "split")) for _ in range(3))
+        query, *fresh = (swap_heads(node("Reshape", linear(y, width, width), "split")) for _ in range(3))
         for name, piece in zip((f"keys{layer}", f"values{layer}"), fresh, strict=True):
             inputs[name] = rng.standard_normal((1, HEADS, past, depth), np.float32)
             caches.append(node("Concat<axis = 2>", name, piece))
         scores = node("Mul", node("MatMul", query, node("Transpose<perm = [0, 1, 3, 2]>", caches[-2])), "scale")
         mixed = swap_heads(node("MatMul", node("Softmax<axis = -1>", scores), caches[-1]))
-        x = node("Add", x, linear(node("Reshape", mixed, "joined"), WIDTH, WIDTH))
+        x = node("Add", x, linear(node("Reshape", mixed, "joined"), width, width))
         y = normalized(x)
-        gate, up = (linear(y, WIDTH, 3 * WIDTH) for _ in range(2))
-        x = node("Add", x, linear(node("Mul", node("Mul", gate, node("Sigmoid", gate)), up), 3 * WIDTH, WIDTH))
+        gate, up = (linear(y, width, 3 * width) for _ in range(2))
+        x = node("Add", x, linear(node("Mul", node("Mul", gate, node("Sigmoid", gate)), up), 3 * width, width))
 
     def ends(hidden, cached, length):
         return ", ".join(
             [
-                f"float[1, tokens, {WIDTH}] {hidden}",
+                f"float[1, tokens, {width}] {hidden}",
                 *(f"float[1, {HEADS}, {length}, {depth}] {name}" for name in cached),
             ]
         )

@@ -42,6 +42,7 @@ from workbench.ir import (
     paused_gc,
 )
 from workbench.limits import limits
+from workbench.numerics.mapping import RecheckedFiles
 
 Environment = dict[Expr, Value]
 # To enter a block, a frame yields it to the driver, which keeps the stack: so Python's own never grows.
@@ -71,6 +72,10 @@ class Interpreter:
 
     def call(self, closure: Closure, args: list[Value]) -> Value:
         """Apply a function to values that are known to suit it."""
+        with RecheckedFiles():
+            return self._drive(closure, args)
+
+    def _drive(self, closure: Closure, args: list[Value]) -> Value:
         budget = [self.max_steps or float("inf")]
         stack = [(self._frame(*self._entry(closure, args), budget), 1)]
         value = None

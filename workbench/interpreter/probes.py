@@ -11,6 +11,8 @@ from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter.arguments import bind_arguments
 from workbench.interpreter.evaluate import Interpreter
 from workbench.interpreter.operators import apply_op, concrete_result_type, located
+from workbench.interpreter.reuse import results
+from workbench.interpreter.shelf import Shelf
 from workbench.interpreter.values import Value, map_tensors
 from workbench.ir import Call, Effect, Expr, IRModule, Op, is_static, tensor_types
 from workbench.limits import limits
@@ -96,7 +98,7 @@ class Probe(Interpreter):
         return self.tampering[call](result, args) if call in self.tampering else result
 
     def evaluate(self, call: Call, args: list[Value]) -> Value:
-        return apply_op(self.seeded(call), args)
+        return results.of(call, args, lambda: apply_op(self.seeded(call), args))
 
     def evaluate_once(self, call: Call, args: list[Value]) -> Value:
         """Outside any run, but with the random numbers that its first evaluation in a run would draw."""
@@ -126,12 +128,13 @@ class Recorder(Probe):
 
     def probe(self, args: Sequence[Value], budget: Budget, is_checked: bool = True) -> Run:
         self.values: dict[Expr, list[tuple[int, Value]]] = defaultdict(list)
+        self._shelf = Shelf()
         return super().probe(args, budget, is_checked)
 
     def observe(self, node: Expr, value: Value) -> None:
         super().observe(node, value)
         if (self.watched is None or node in self.watched) and len(self.values[node]) < _VALUES_KEPT:
-            self.values[node].append((self.current.steps, value))
+            self.values[node].append((self.current.steps, self._shelf.kept(value)))
 
 
 class DomainProbe(Probe):

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.errors import ExecutionError
 from workbench.interpreter.operators import apply_op, concrete_result_type
 from workbench.interpreter.probes import Budget, Probe, Run
+from workbench.interpreter.reuse import results
 from workbench.interpreter.values import Value, flattened
 from workbench.ir import Array, Call, Constant, Effect, Expr, IRModule, Op, leaf_types
 from workbench.numerics.comparison import Discrepancy, Mismatch, beyond_tolerance, magnitude
@@ -113,10 +114,10 @@ class RoundingProbe(Probe):
 
     def _apply(self, call: Call, args: list[Value], is_external: bool) -> Value:
         if not self._is_wide:
-            return apply_op(call, args)
+            return results.of(call, args, lambda: apply_op(call, args))
         if not is_external and not _narrows(call):
             try:
-                return _widened(apply_op(_with_wide_attrs(call), list(map(_widened, args))))
+                return results.of(call, args, lambda: _in_float64(call, args), "float64")
             except ExecutionError:
                 pass  # Some operators are defined for narrow floats only.
         return _widened(apply_op(call, _narrowed(call, args)))
@@ -227,6 +228,10 @@ def _map_leaves(value: Value, fn: Callable[[Any], Any]) -> Value:
 
 def _widened(value: Value) -> Value:
     return _map_leaves(value, lambda leaf: leaf.astype(np.float64, copy=False) if _is_float_tensor(leaf) else leaf)
+
+
+def _in_float64(call: Call, args: list[Value]) -> Value:
+    return _widened(apply_op(_with_wide_attrs(call), list(map(_widened, args))))
 
 
 def _narrowed(call: Call, args: list[Value]) -> list[Value]:

@@ -1,6 +1,6 @@
 """Weights that stay in their file, mapped into memory.
 
-Reading past the end of a mapped file kills the process, so whatever is about to read such an array checks it first.
+A file may change under its mapping, so whatever reads such an array checks the file before and after.
 """
 
 import hashlib
@@ -9,6 +9,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,9 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.errors import FormatError
+from workbench.numerics.bus_errors import Guard, guard
 
 _CHUNK_BYTES = 2**22
 _mapped: "weakref.WeakValueDictionary[object, MappedFile]" = weakref.WeakValueDictionary()
+_in_use: "ContextVar[set[MappedFile] | None]" = ContextVar("files_in_use", default=None)
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
@@ -31,6 +34,7 @@ class MappedFile(mmap.mmap):
     path: Path
     is_temporary = False
     _descriptor: int
+    _guard: Guard
     _stamp: tuple[int, ...]
     _digests: dict[tuple[int, int], bytes]
     _arrays: "weakref.WeakValueDictionary[object, NDArray[Any]]"
@@ -39,11 +43,13 @@ class MappedFile(mmap.mmap):
     def of(cls, file: BinaryIO) -> "MappedFile":
         """One mapping for each state of a file, however often it is opened."""
         key = (file.name, stamp := _stamp(os.fstat(file.fileno())))
-        if (mapped := _mapped.get(key)) is None:
-            mapped = _mapped[key] = cls(file.fileno(), 0, access=mmap.ACCESS_READ)
+        if (mapped := _mapped.get(key)) is None or mapped._guard.has_failed:
+            mapped = cls(file.fileno(), 0, access=mmap.ACCESS_READ)
             mapped.path, mapped._stamp, mapped._descriptor = Path(file.name), stamp, os.dup(file.fileno())
             mapped._digests, mapped._arrays = {}, weakref.WeakValueDictionary()
             weakref.finalize(mapped, os.close, mapped._descriptor)
+            mapped._guard = guard(mapped, np.frombuffer(mapped, np.uint8).ctypes.data)
+            _mapped[key] = mapped
         return mapped
 
     @classmethod
@@ -70,6 +76,10 @@ class MappedFile(mmap.mmap):
     def check(self) -> None:
         if _stamp(os.fstat(self._descriptor)) != self._stamp:
             raise FormatError(f"{self.path} was changed or cut short after its model was opened; open the model again")
+        if self._guard.has_failed:
+            raise FormatError(f"{self.path} could not be read while its model was in use; open the model again")
+        if (in_use := _in_use.get()) is not None:
+            in_use.add(self)
 
     @property
     def is_in_place(self) -> bool:
@@ -131,3 +141,17 @@ def check_unchanged(values: Iterable[object]) -> None:
     if _mapped:
         for file in set(filter(None, map(mapped_file, values))):
             file.check()
+
+
+class RecheckedFiles:
+    """Each file that is checked inside this block is checked again as it ends, so no result rests on a changed one."""
+
+    def __enter__(self) -> None:
+        self._token = _in_use.set(set()) if _mapped and _in_use.get() is None else None
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if self._token:
+            files = _in_use.get() or ()
+            _in_use.reset(self._token)
+            for file in files if kind is None or issubclass(kind, Exception) else ():
+                file.check()

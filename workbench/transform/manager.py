@@ -7,6 +7,7 @@ from typing import Any, Self
 from workbench.analysis import infer_types
 from workbench.errors import PassError, TypeCheckError
 from workbench.ir import Function, IRModule, Program, as_module, paused_gc
+from workbench.numerics.mapping import RecheckedFiles
 from workbench.wording import reason_of
 
 _contexts: ContextVar[tuple["PassContext", ...]] = ContextVar("pass_contexts", default=())
@@ -100,7 +101,8 @@ class Pass:
         """The result before it is type-checked, for a debugger that must show an ill-typed one."""
         module = infer_types(program)
         try:
-            result = self.transform_module(module, PassContext.current())
+            with RecheckedFiles():
+                result = self.transform_module(module, PassContext.current())
         except PassError:
             raise
         except Exception as error:

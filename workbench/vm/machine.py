@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.interpreter.arguments import Inputs, bind_arguments
 from workbench.interpreter.values import Value
-from workbench.numerics.mapping import check_unchanged
+from workbench.numerics.mapping import RecheckedFiles, check_unchanged
 from workbench.vm.bytecode import Bytecode
 from workbench.vm.executable import SPECIALISATIONS_KEPT, Executable
 from workbench.vm.layout import Exit
@@ -69,7 +69,8 @@ class VirtualMachine:
         module = self.executable.typed_source(name)
         function = module.functions[name]
         values = bind_arguments(module, function, _inputs([each.name_hint for each in function.params], args, named))
-        code = (self.executable.program_for if is_examined else self.executable.program_to_repeat)(name, values)
+        with RecheckedFiles():  # Compiling may pack weights.
+            code = (self.executable.program_for if is_examined else self.executable.program_to_repeat)(name, values)
         check_unchanged(code.constants)
         return code, values
 
@@ -87,6 +88,7 @@ class VirtualMachine:
                 if self._stop_count != stop_count:
                     raise ExecutionError("the run was stopped")
             yield core, time.perf_counter() - started
+            check_unchanged(code.constants)
         finally:
             core.clear()  # If an interrupt cuts this short too, the core is not used again.
             if not core.is_worn:

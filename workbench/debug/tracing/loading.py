@@ -14,15 +14,25 @@ from workbench.debug.validate.settings import Samples, settings_for
 from workbench.debug.weights import WeightPool
 from workbench.errors import FormatError, ParseError
 from workbench.formats import load_archive
+from workbench.formats.atomic import FilePath
 
 _AMBIGUOUS_SUFFIXES = (".json", ".txt", ".pb")
 
 
-def load_trace(path: str | os.PathLike[str], inputs: Samples = None, *, tolerance: float | None = None) -> Trace:
-    """Open a saved trace, a folder of snapshots in natural order, or a log of TVM's PrintIR or PrintAfterAll."""
+def load_trace(
+    path: str | os.PathLike[str],
+    inputs: Samples = None,
+    *,
+    tolerance: float | None = None,
+    weights: FilePath | None = None,
+) -> Trace:
+    """Open a saved trace, a folder of snapshots in natural order, or a log of TVM's PrintIR or PrintAfterAll.
+
+    `weights` is the folder of the weight files that a saved trace refers to, if that is not the trace's own.
+    """
     path = Path(path).expanduser()
     if path.suffix.lower() == ".wbir" and not path.is_dir():
-        return _open_archive(path, inputs, tolerance)
+        return _open_archive(path, inputs, tolerance, weights)
     notes: list[str] = []
     names, snapshots = zip(
         *(_read_folder(path) if path.is_dir() else module_frontend().read_log(path, notes)), strict=True
@@ -45,13 +55,13 @@ def program_suffixes() -> list[str]:
     return [suffix for frontend in frontends() for suffix in frontend.suffixes]
 
 
-def _archive(path: Path) -> object:
+def _archive(path: Path, weights: FilePath | None = None) -> object:
     frontends()  # Each registers the node in which it keeps its programs.
-    return load_archive(path)
+    return load_archive(path, weights=weights)
 
 
-def _open_archive(path: Path, inputs: Samples, tolerance: float | None) -> Trace:
-    saved = _archive(path)
+def _open_archive(path: Path, inputs: Samples, tolerance: float | None, weights: FilePath | None) -> Trace:
+    saved = _archive(path, weights)
     if not isinstance(saved, SavedTrace):
         raise FormatError(f"{path} holds no trace; a module is opened with load")
     try:

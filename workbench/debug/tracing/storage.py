@@ -77,6 +77,7 @@ def save_trace(
     events: Sequence[Event],
     settings: Settings,
     notes: Sequence[str],
+    copy_weights: bool = True,
 ) -> None:
     if path.suffix.lower() != ".wbir":
         raise FormatError(f"{path}: a trace is saved as a .wbir file")
@@ -99,7 +100,8 @@ def save_trace(
     samples = [expression_of(tuple(sample.values())) for sample in settings.given]
     is_plain = all(len(sample) == len(snapshots[0].convention.inputs) for sample in settings.given)
     names = [] if is_plain else [list(sample) for sample in settings.given]
-    save_archive(SavedTrace(name, saved[snapshots[0]], steps, samples, settings.tolerance, notes, names), path)  # type: ignore[arg-type]
+    trace = SavedTrace(name, saved[snapshots[0]], steps, samples, settings.tolerance, notes, names)  # type: ignore[arg-type]
+    save_archive(trace, path, copy_weights=copy_weights)
 
 
 def _backend_name(snapshot: Snapshot) -> str | None:

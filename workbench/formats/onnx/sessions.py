@@ -88,6 +88,7 @@ class Session:
         given = {outer.get(("input", name), name): _for_runtime(value) for name, value in feed.items()}
         wanted = output_names or self._output_names
         results = self.native.run([outer.get(("output", name), name) for name in wanted], given)
+        check_unchanged(self._mapped)
         dtypes = (self._output_dtypes.get(name) for name in wanted)
         return [
             value.astype(dtype) if dtype in (*NARROW_DTYPES, STRING_DTYPE) else value

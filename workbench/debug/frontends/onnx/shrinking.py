@@ -24,7 +24,9 @@ from workbench.formats.onnx.external import external_array
 from workbench.formats.onnx.graphs import used_names
 from workbench.formats.onnx.types import tensor_proto
 from workbench.interpreter.probes import Budget, Probe
-from workbench.ir import Array, TensorType, TupleType
+from workbench.interpreter.shelf import Shelf
+from workbench.interpreter.values import Value
+from workbench.ir import Array, Call, IRModule, TensorType, TupleType
 
 
 def shrink(search: Search, origins: set[str]) -> None:
@@ -142,6 +144,17 @@ def declaration(name: str, value: Array, is_dynamic: bool = False) -> onnx.Value
     return helper.make_tensor_value_info(name, tensor_proto(value.reshape(-1)[:0], name).data_type, shape)
 
 
+class _ShelvingProbe(Probe):
+    """For a program that returns all its inner values."""
+
+    def __init__(self, module: IRModule) -> None:
+        super().__init__(module)
+        self._shelf = Shelf()
+
+    def apply_op(self, call: Call, args: list[Value]) -> Value:
+        return self._shelf.kept(super().apply_op(call, args))
+
+
 def values_of(model: onnx.ModelProto, names: list[str], inputs: NamedInputs | None) -> dict[str, Array]:
     """Of the tensors with these names. With no inputs, zeros stand in for those whose types are known."""
     exposed = onnx.ModelProto()
@@ -165,7 +178,7 @@ def values_of(model: onnx.ModelProto, names: list[str], inputs: NamedInputs | No
     else:
         if not all(param.name_hint in inputs for param in main.params):
             return {}
-        run = Probe(module).probe([inputs[param.name_hint] for param in main.params], Budget.in_full())
+        run = _ShelvingProbe(module).probe([inputs[param.name_hint] for param in main.params], Budget.in_full())
         values = () if run.error else run.result if len(names) > 1 else [run.result]
     return {name: value for name, value in zip(names, values, strict=False) if isinstance(value, np.ndarray)}
 
