@@ -21,6 +21,7 @@ from workbench.debug.diff.top_level import Excerpt, TopLevel, is_operator_call
 from workbench.errors import ExecutionError
 from workbench.interpreter.probes import Budget, Probe, is_random
 from workbench.interpreter.rounding import rounding_unit
+from workbench.interpreter.shelf import Shelf
 from workbench.interpreter.values import Value
 from workbench.ir import Array, Call, Constant, Expr, IRModule, nest
 from workbench.numerics.comparison import beyond_tolerance, gaps, magnitude, relative_error, unequal
@@ -152,6 +153,7 @@ class Sweep:
         self._pair, self._numbering, self._after = pair, pair.numbering, pair.after
         self._old, self._budget, self._earlier = values, budget, earlier
         self._probe = Probe(pair.after.flow.module, pair.draws)
+        self._shelf = Shelf()
         self._assumed: dict[Port, Port] = {}
         self._near: set[Port] = set()
 
@@ -194,7 +196,7 @@ class Sweep:
             return False
         result = self._evaluate(cuts, node)
         for port in numbers:
-            value = cuts.values[port] = None if result is None else port.pick(result)
+            value = cuts.values[port] = None if result is None else self._shelf.kept(port.pick(result))
             if node not in self._after.derived and (old := self._assumed.get(port) or self._match(cuts, port, value)):
                 cuts.claims[port], cuts.numbers[port] = old, self._numbering.old[old]
                 del cuts.values[port]

@@ -48,9 +48,11 @@ class StoredModel(Artefact):
             if data_bytes(tensor) < WORTH_SHARING and not is_external(tensor):
                 continue
             try:
-                weights[position] = pool.shared(Constant(external_array(tensor, model_file)))
+                array = external_array(tensor, model_file)
             except FormatError:
                 continue  # A pass made it so, and the verdict will say that.
+            assert array is not None
+            weights[position] = pool.shared(Constant(array))
             if is_external(tensor):
                 tensor.ClearField("external_data")
                 tensor.ClearField("data_location")
