@@ -3,9 +3,11 @@
 import copy
 import gc
 import hashlib
+import json
 import mmap
 import os
 import tempfile
+import zipfile
 
 import numpy as np
 import onnx
@@ -181,6 +183,69 @@ def test_a_file_that_changes_is_not_laid_to_the_pass(path):
 
     verdict = wb.trace(path, wb.onnx_pass(rewrite_file)).steps[0].verdict
     assert (verdict.kind, "net.data was changed or cut short" in verdict.reason) == ("unchecked", True)
+
+
+def saved_by_reference(path, target):
+    wb.trace(path, [wb.onnx_pass(doubled_by_helper)], X).save(target, copy_weights=False)
+    gc.collect()
+    return target
+
+
+def with_table(archive, edit):
+    with zipfile.ZipFile(archive) as source:
+        members = {name: source.read(name) for name in source.namelist()}
+    edit(table := json.loads(members["nodes.json"]))
+    with zipfile.ZipFile(archive, "w") as target:
+        for name, data in (members | {"nodes.json": json.dumps(table)}).items():
+            target.writestr(name, data)
+
+
+def test_a_saved_trace_holds_its_weights_unless_told_not_to(path, tmp_path):
+    wb.trace(path, [wb.onnx_pass(doubled_by_helper)], X).save(whole := tmp_path / "whole.wbir")
+    light = saved_by_reference(path, tmp_path / "light.wbir")
+    assert whole.stat().st_size - light.stat().st_size > path.with_name("net.data").stat().st_size
+    again = wb.load_trace(light)
+    assert files_of(again.snapshots[1]) == ["net.data", None, "net.data", "net.data"]
+    assert again.first_bad.verdict.is_confirmed
+    path.with_name("net.data").unlink()
+    assert wb.load_trace(whole).snapshots[0].artefact.restore() == stack()
+    assert [json.loads(zipfile.ZipFile(each).read("nodes.json"))["version"] for each in (whole, light)] == [1, 2]
+
+
+def test_weights_elsewhere_are_read_only_from_a_folder_that_the_user_names(path, tmp_path):
+    (tmp_path / "traces").mkdir()
+    archive = saved_by_reference(path, tmp_path / "traces/t.wbir")
+    with pytest.raises(wb.FormatError, match=r"'net\.data', which is not in .*traces; put it there"):
+        wb.load_trace(archive)
+    assert wb.load_trace(archive, weights=path.parent).first_bad
+
+    def point_outside(table):
+        table["weight_files"] = {"../model/net.data": table["weight_files"]["net.data"]}
+        for each in (each for each in table["arrays"] if isinstance(each, dict)):
+            each["file"] = "../model/net.data"
+
+    with_table(archive, point_outside)
+    with pytest.raises(wb.FormatError, match="lies outside"):
+        wb.load_trace(archive)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [(lambda data: data[:-1] + b"!", "no longer holds the weights"), (lambda data: data[:-1], "has 16,383 bytes")],
+)
+def test_a_saved_trace_checks_its_weight_files(path, tmp_path, damage, message):
+    archive, file = saved_by_reference(path, tmp_path / "t.wbir"), path.with_name("net.data")
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(wb.FormatError, match=message):
+        wb.load_trace(archive)
+
+
+@pytest.mark.parametrize("change", [{"offset": -8}, {"offset": 2**20}, {"dtype": "object"}, {"shape": [2**40]}])
+def test_a_malformed_reference_is_refused(path, tmp_path, change):
+    archive = saved_by_reference(path, tmp_path / "t.wbir")
+    with_table(archive, lambda table: next(each for each in table["arrays"] if isinstance(each, dict)).update(change))
+    with pytest.raises(wb.FormatError, match=r"malformed|do not fit"):
+        wb.load_trace(archive)
 
 
 def test_a_product_that_a_step_leaves_alone_is_computed_once(path, monkeypatch):

@@ -40,7 +40,7 @@ class Shelf:
 
     def _written(self, array: Array) -> Array:
         if not self._segment or self._segment[0].tell() + array.nbytes > len(self._segment[1]):
-            file = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the shelf)
+            file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the shelf)
             weakref.finalize(self, file.close)
             file.truncate(max(_SEGMENT_BYTES, array.nbytes))
             self._segment = file, mmap.mmap(file.fileno(), 0)

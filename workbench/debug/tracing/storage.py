@@ -77,7 +77,7 @@ def save_trace(
     events: Sequence[Event],
     settings: Settings,
     notes: Sequence[str],
-    copy_weights: bool = True,
+    copy_weights: bool,
 ) -> None:
     if path.suffix.lower() != ".wbir":
         raise FormatError(f"{path}: a trace is saved as a .wbir file")

@@ -162,10 +162,13 @@ class Trace:
             new.take_over(old)
         return joined
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """As a `.wbir` archive, in which each weight is stored once. `load_trace` opens it."""
+    def save(self, path: str | os.PathLike[str], *, copy_weights: bool = True) -> None:
+        """As a `.wbir` archive, in which each weight is stored once. `load_trace` opens it.
+
+        Without `copy_weights`, it refers to the weights that are mapped from your own data files.
+        """
         events = [step.event for step in self.steps]
-        save_trace(Path(path), self.name, self.snapshots, events, self.settings, self.notes)
+        save_trace(Path(path), self.name, self.snapshots, events, self.settings, self.notes, copy_weights)
 
     def summary(self) -> dict[str, Any]:
         """As JSON can hold it. This works out every verdict."""

@@ -33,7 +33,7 @@ serialise = onnx.ModelProto.SerializeToString
 Place = tuple[str, int, int]  # A path, an offset and a length.
 
 
-class TooLarge(EncodeError, ValueError):
+class TooLarge(EncodeError, ValueError):  # type: ignore[misc]
     """Tools catch one or the other, by the version of protobuf that they were written for."""
 
 
