@@ -20,6 +20,8 @@ from workbench.numerics.dtypes import element_type, is_float
 
 RESOURCE_LIMIT = 2_000_000
 """In Z3's own units of work, which are the same on every machine."""
+_NONLINEAR_LIMIT = 50_000  # Its numbers grow as it goes, and so does the cost of a unit.
+_LAST_RESORT_MILLISECONDS = 60_000
 _TALLEST = 64
 _MOST_NODES = 1000
 _MOST_ROWS = 64
@@ -90,13 +92,14 @@ class Answer(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def solve(script: str, nudged: tuple[str, ...] = ()) -> Answer:
+def solve(script: str, limit: int, nudged: tuple[str, ...] = ()) -> Answer:
     """Regions of one form have one script. The model must hold with the reals in `nudged` off by a few roundings."""
     import z3
 
     context = z3.Context()  # So that no earlier query, and no other thread, bears on this one.
     solver = z3.SimpleSolver(ctx=context)
-    solver.set("rlimit", RESOURCE_LIMIT)
+    # Z3's complete procedure for polynomials computes with algebraic numbers, at a cost that it does not count.
+    solver.set(**{"rlimit": limit, "arith.nl.nra": False, "timeout": _LAST_RESORT_MILLISECONDS})
     goals = list(z3.parse_smt2_string(script, ctx=context))
     solver.add(goals)
     for factor in (1 + _NUDGE, 1 - _NUDGE) if nudged else ():
@@ -126,6 +129,7 @@ class Query:
         self._constants: dict[Term, str] = {}
         self.variables: dict[Term, str] = {}
         self.theories: set[str] = set()
+        self._is_nonlinear = False
         self._old, self._old_is_defined = self._read(old)
         self._new, self._new_is_defined = self._read(new)
         self._is_real = self._sort(old.dtype) == "Real"
@@ -136,7 +140,8 @@ class Query:
         return self._old_is_defined != "true"
 
     def answer(self) -> Answer:
-        return solve(self._script(f"(or (not {self._new_is_defined}) (distinct {self._old} {self._new}))"))
+        script = self._script(f"(or (not {self._new_is_defined}) (distinct {self._old} {self._new}))")
+        return solve(script, _NONLINEAR_LIMIT if self._is_nonlinear else RESOURCE_LIMIT)
 
     def plain_models(self) -> list[dict[str, Any]]:
         """Values that are likely to tell the two apart in floating point too, the likeliest first."""
@@ -146,8 +151,10 @@ class Query:
             goal = f"(> (abs (- {self._old} {self._new})) (* 0.01 (+ 1.0 (abs {self._old}))))"
         bounds = " ".join(f"(<= (- 1000000.0) {name} 1000000.0)" for name in reals)
         script = self._script(f"(and {goal} {self._new_is_defined} {bounds})")
-        for nudged in dict.fromkeys([reals, ()]) if reals else ():
-            if (found := solve(script, nudged)).outcome == "sat":
+        for nudged in [()] if self._is_nonlinear else [reals, ()] if reals else []:
+            if (
+                found := solve(script, _NONLINEAR_LIMIT if self._is_nonlinear else RESOURCE_LIMIT // 4, nudged)
+            ).outcome == "sat":
                 return [found.model, self.answer().model]
         return [self.answer().model]
 
@@ -214,6 +221,7 @@ class Query:
             if sum(abs(power) for _, power in monomial) > _HIGHEST_POWER:
                 raise NoProof("its degree is too high for the solver")
             above, below = ([names[each] for each, power in monomial for _ in range(sign * power)] for sign in (1, -1))
+            self._is_nonlinear |= bool(below) or len(above) + (table.number is None) > 1
             defined += (f"(distinct {each} 0.0)" for each in below)
             addend = f"(* 1.0 {self._read(self._terms.constant(table, term.dtype))[0]} {' '.join(above)})"
             addends.append(f"(/ {addend} (* 1.0 {' '.join(below)}))" if below else addend)
