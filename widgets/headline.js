@@ -13,15 +13,17 @@ import { verdictChip, verdictOf } from "./verdict.js";
 export function headline(ui, moves) {
   const read = () => {
     const { name, verdict, facts, rules, isNoop, hasResult, onDemand } = stepOf(ui);
-    const { isLive, canReduce, canSwap } = contextOf(ui);
+    const { isLive, canReduce, canSwap, canOpenAccuracy } = contextOf(ui);
     const canTime = !isNoop && hasResult && verdict?.kind !== "invalid";
-    return { name, verdict, facts, rules: onDemand ? [] : rules, canTime, isLive, canReduce, canSwap };
+    return { name, verdict, facts, rules: onDemand ? [] : rules, canTime, isLive, canReduce, canSwap, canOpenAccuracy };
   };
   return live(ui, el("header", { class: "wb-headline" }), ["_step", "_context"], read, (step) => {
     const { verdict, rules } = step;
     const actions = step.isLive && [
       step.canSwap && button("Swap", () => ui.call("swap"), { title: "Compare the two programs the other way round" }),
       rules.length > 0 && button("Step through rewrites", () => ui.call("open_rewrites")),
+      step.canOpenAccuracy &&
+        button("Accuracy", () => ui.call("open_accuracy"), { primary: true, title: "Find and repair what it loses" }),
       step.canTime && button("Time it", () => ui.call("measure"), { title: "Run before and after on the VM" }),
       verdict?.isBad &&
         step.canReduce &&

@@ -2,9 +2,9 @@
 /** @import { Picture } from "./graph.js" */
 /** @import { Report } from "./inspector.js" */
 /** @import { RailRow, Side, StepState } from "./stepper_state.js" */
-import { button, el, fill } from "./dom.js";
 import stepper from "./stepper.js";
 import { SIDES } from "./stepper_state.js";
+import { StoredModel, showPage, storedData } from "./stored.js";
 import { verdictOf } from "./verdict.js";
 
 /** @typedef {Partial<Record<Side, Picture>>} Pictures */
@@ -32,58 +32,6 @@ import { verdictOf } from "./verdict.js";
 
 const MOST_HITS = 50;
 const NEEDS_KERNEL = "A report holds only these views. Open the trace in a notebook to fold and unfold.";
-
-/** The part of anywidget's model that base.js uses. */
-class StoredModel {
-  #traits;
-  #events = new EventTarget();
-
-  /**
-   * @param {Record<string, any>} traits
-   * @param {(action: string, args: object) => unknown} answer
-   */
-  constructor(traits, answer) {
-    this.#traits = traits;
-    this.answer = answer;
-  }
-
-  /** @param {string} name */
-  get(name) {
-    return this.#traits[name];
-  }
-
-  /**
-   * @param {string} name
-   * @param {unknown} value
-   */
-  set(name, value) {
-    this.update({ [name]: value });
-  }
-
-  /** @param {object} traits */
-  update(traits) {
-    Object.assign(this.#traits, traits);
-    for (const name of Object.keys(traits)) this.#events.dispatchEvent(new CustomEvent(`change:${name}`));
-  }
-
-  save_changes() {}
-
-  /**
-   * @param {string} event
-   * @param {(...args: any[]) => void} listener
-   */
-  on(event, listener) {
-    this.#events.addEventListener(event, (sent) => listener(/** @type {CustomEvent} */ (sent).detail));
-  }
-
-  off() {}
-
-  /** @param {{id: unknown, action: string, args: object}} message */
-  send({ id, action, args }) {
-    const detail = { reply: id, result: this.answer(action, args) };
-    this.#events.dispatchEvent(new CustomEvent("msg:custom", { detail }));
-  }
-}
 
 /** Where the reader is. Its public methods are the stepper's actions. */
 class Reader {
@@ -222,15 +170,8 @@ class Reader {
   }
 }
 
-function themeButton() {
-  /** @param {boolean} isLight */
-  const apply = (isLight) => document.body.setAttribute("data-jp-theme-light", `${isLight}`);
-  apply(!matchMedia("(prefers-color-scheme: dark)").matches);
-  return button("Light / dark", () => apply(document.body.dataset.jpThemeLight !== "true"));
-}
-
 /** @type {StoredTrace} */
-const trace = JSON.parse(document.getElementById("trace")?.textContent ?? "");
+const trace = storedData();
 // A repeat has only its state.
 for (const [at, step] of trace.steps.entries()) trace.steps[at] = { ...trace.steps[at - 1], ...step };
 const reader = new Reader(trace);
@@ -241,7 +182,4 @@ const model = new StoredModel({ ...settings, _rail: trace.rail, ...reader.traits
   model.update(reader.traits());
   return result;
 });
-const host = /** @type {HTMLElement} */ (document.getElementById("report"));
-fill(host, el("header", {}, el("h1", {}, trace.name), themeButton()));
-stepper.render({ model, el: host });
-/** @type {HTMLElement} */ (host.querySelector(".wb")).focus();
+showPage(trace.name, stepper, model);

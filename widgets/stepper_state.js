@@ -42,6 +42,7 @@ import { verdictOf } from "./verdict.js";
  * @property {boolean} [isReduced]
  * @property {boolean} [canReduce]
  * @property {boolean} [canSwap]
+ * @property {boolean} [canOpenAccuracy]
  */
 
 /** @type {Side[]} */

@@ -85,6 +85,15 @@ def test_an_overflow_is_named_with_its_range_and_channel_and_mended_in_true_floa
     assert report.last_repair.exclusions is None
 
 
+def test_a_small_ruined_output_is_not_hidden_by_a_large_sound_one():
+    before = norm_net()
+    before.graph.output[1].name = "loud_out"
+    report = report_on(before, lowering.to_float16)
+    assert report.error < 0.02 and not report.is_healthy
+    assert report.find_repair(0.02).kept == []
+    assert wb.accuracy(before, report.repair(), lowering.samples(before)).is_healthy
+
+
 def test_a_lost_epsilon_is_an_underflow_though_its_node_hardly_errs():
     add = next(node for node in report_on(epsilon_net(), lowering.to_float16).ranking if node.name == "Add")
     assert (add.cause, add.evidence.port.value) == ("underflow", "Add.1")

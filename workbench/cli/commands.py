@@ -247,6 +247,61 @@ def fuzz(
     sys.exit(BAD if cases else GOOD)
 
 
+@main.command()
+@click.argument("before", type=PATH)
+@click.argument("after", type=PATH)
+@click.option(
+    "--data",
+    multiple=True,
+    required=True,
+    type=PATH,
+    help="Samples: a .npz file, or a folder of them or of ONNX test data sets. Repeat it for more.",
+)
+@click.option("--target", type=click.FloatRange(min=0), metavar="E", help="The largest error to accept.")
+@click.option("--metric", type=click.Choice(["l2", "top1"]), default="l2", show_default=True)
+@click.option("--repair", "repair_to", type=PATH, metavar="OUT", help="Write AFTER with few nodes put back.")
+@click.option("--html", type=PATH, metavar="REPORT", help="Write a report that needs no kernel or network.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@options.setup
+def accuracy(
+    before: Path,
+    after: Path,
+    data: tuple[Path, ...],
+    target: float | None,
+    metric: str,
+    repair_to: Path | None,
+    html: Path | None,
+    as_json: bool,
+) -> None:
+    """Find what float16 or quantisation broke, and repair it.
+
+    The status is 0 if AFTER is healthy, or within the target if there is one, 1 if not, and 2 if the input is unusable.
+    With --repair it is that of OUT, which is written only if it meets the target or the search is interrupted.
+    """
+    from workbench.debug.accuracy.measures import top1_agreement
+    from workbench.debug.accuracy.report import accuracy
+
+    report = accuracy(before, after, data, metric=top1_agreement if metric == "top1" else None)
+    _check_outputs(repair_to, html)
+    is_good = report.meets(target)
+    if not as_json:
+        click.echo(report.text(target))
+    is_interrupted = report.was_interrupted
+    if repair_to and not is_interrupted:
+        repair = report.find_repair(target)
+        is_good, is_interrupted = repair.is_reached, repair.was_interrupted
+        click.echo(f"\n{repair}", err=as_json)
+        if is_good or (is_interrupted and repair.kept):
+            repair.save(repair_to)
+    if as_json:
+        click.echo(json.dumps(report.summary(target), indent=2))
+    if html:
+        from workbench.draw import accuracy_html
+
+        write_text(html, accuracy_html(report))
+    sys.exit(INTERRUPTED if is_interrupted or report.was_interrupted else GOOD if is_good else BAD)
+
+
 def _report(
     traced: debug.Trace,
     html: Path | None,

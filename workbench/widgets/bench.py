@@ -11,11 +11,13 @@ from typing import Any
 import ipywidgets
 import traitlets
 
+from workbench.debug import Step, Trace
 from workbench.debug.frontend import is_foreign
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import InputFiles
 from workbench.formats.files import save_module
 from workbench.ir import IRModule, Program, as_module
+from workbench.widgets.accuracy_view import AccuracyView
 from workbench.widgets.base import Widget, action
 from workbench.widgets.builder.widget import Builder
 from workbench.widgets.graph_view import GraphView
@@ -26,7 +28,7 @@ from workbench.widgets.still import display_with_still
 from workbench.widgets.uploads import UploadingWidget
 from workbench.widgets.vm_panel.widget import VMPanel
 
-TABS = ("Graph", "Build", "Passes", "Run", "Backends")
+TABS = ("Graph", "Build", "Passes", "Run", "Backends", "Accuracy")
 
 
 class Workbench(ipywidgets.VBox):  # type: ignore[misc]
@@ -35,7 +37,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
     What is changed under Build is what the other tabs show. `view` is the widget of the tab that is open.
     """
 
-    def __init__(self, program: Program | str | os.PathLike[str] | None = None, *, height: int = 560) -> None:
+    def __init__(self, program: Program | Trace | str | os.PathLike[str] | None = None, *, height: int = 560) -> None:
         self._input_files = InputFiles()
         with self._input_files:
             project = _as_project(program)
@@ -79,7 +81,7 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
                 self._views[name] = self._make_view(name)
         self.children = [self._bar, *filter(None, [self.view])]
 
-    def load(self, program: Program | str | os.PathLike[str]) -> None:
+    def load(self, program: Program | Trace | str | os.PathLike[str]) -> None:
         """Take another program, or a saved trace."""
         with self._input_files:
             project = _as_project(program)
@@ -144,6 +146,12 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         self._discard("Passes")
         self.tab = "Passes"
 
+    def _open_accuracy(self, step: Step) -> None:
+        view = AccuracyView(step, height=self._height)
+        self._discard("Accuracy")
+        self._views["Accuracy"] = view
+        self.tab = "Accuracy"
+
     def _make_view(self, name: str) -> Widget:
         module = self._project.module
         if name == "Build":
@@ -155,9 +163,13 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
         if not module.functions:
             raise WorkbenchError("there is no program yet: build one, upload one, or choose an example")
         if name == "Passes":
-            stepper = PassStepper(self._project.trace(self._pipeline), height=self._height)
+            stepper = PassStepper(
+                self._project.trace(self._pipeline), on_accuracy=self._open_accuracy, height=self._height
+            )
             stepper.on_swap = lambda swapped: self._open(Project.of_trace(swapped))
             return stepper
+        if name == "Accuracy":
+            return AccuracyView(self._project.lowering_step(), height=self._height)
         makers: dict[str, Callable[..., Widget]] = {"Graph": GraphView, "Run": VMPanel, "Backends": PartitionView}
         return makers[name](module, height=self._height)
 
@@ -211,9 +223,11 @@ class _Bar(UploadingWidget):
         return {"name": name, "data": base64.b64encode(contents).decode()}
 
 
-def _as_project(program: Program | str | os.PathLike[str] | None) -> Project:
+def _as_project(program: Program | Trace | str | os.PathLike[str] | None) -> Project:
     if isinstance(program, str | os.PathLike):
         return Project.open([program])
     if is_foreign(program):
         return Project.of_model(program)
+    if isinstance(program, Trace):
+        return Project.of_trace(program)
     return Project("program", IRModule() if program is None else as_module(program).snapshot())

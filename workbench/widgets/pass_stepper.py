@@ -51,6 +51,7 @@ class PassStepper(Widget):
         *,
         step: int | None = None,
         more_passes: Iterable[Pass] = (),
+        on_accuracy: Callable[[Step], object] | None = None,
         height: int = 600,
     ) -> None:
         self._files = InputFiles()
@@ -69,6 +70,8 @@ class PassStepper(Widget):
         """The last case that was reduced, with the edits to its passes."""
         self.on_swap: Callable[[Trace], object] | None = None
         """Told of the swapped pair, so that whatever holds this stepper can follow."""
+        self.on_accuracy = on_accuracy
+        """Opens the accuracy view of a step, if whatever holds this stepper has a place for one."""
         super().__init__(height=height)
         self.hide_unchanged = len(subject.steps) > 12
         self._publish()
@@ -139,6 +142,11 @@ class PassStepper(Widget):
         """Show the whole programs, or only the neighbourhood of the changes."""
         with self._changing() as stepping:
             stepping.show_whole(whole)
+
+    @action(busy="Running both programs…")
+    def open_accuracy(self) -> None:
+        if self.on_accuracy:
+            self.on_accuracy(self.step)
 
     @action(busy="Timing both programs…")
     def measure(self) -> None:
@@ -307,6 +315,7 @@ class PassStepper(Widget):
             self._context = {
                 "canReduce": stepping.step.can_reduce and not is_reduced,
                 "canSwap": stepping.trace.is_pair and len(self._levels) == 1,
+                "canOpenAccuracy": self.on_accuracy is not None and stepping.step.lowers_precision,
                 "level": self._levels[-1][0],
                 "isReduced": is_reduced,
                 "notice": self._notice or " ".join(stepping.trace.notes),

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from workbench.debug import Trace, load_trace, trace
+from workbench.debug import Step, Trace, load_trace, trace
+from workbench.debug.accuracy.samples import read_data
 from workbench.debug.frontend import Subject, frontend_for, frontends, module_frontend
 from workbench.debug.tracing.loading import holds_trace, program_suffixes
 from workbench.errors import FormatError, WorkbenchError
@@ -31,6 +32,7 @@ EXAMPLES = {
     "A small BERT": ["bert.onnx"],
     "Miscompile: a dropped epsilon": ["add_tiny_epsilon.before.onnx", "add_tiny_epsilon.after.onnx"],
     "Miscompile: a residual network": ["residual_net.before.onnx", "residual_net.after.onnx"],
+    "Float16: an overflow": ["encoder.onnx", "encoder.float16.onnx", "encoder.data.npz"],
 }
 _PROGRAM_SUFFIXES = (*program_suffixes(), ".log")
 _CHOICES = f"choose one program, or two to compare, named {', '.join(_PROGRAM_SUFFIXES)}"
@@ -48,12 +50,13 @@ class Project:
 
     @classmethod
     def open(cls, paths: Sequence[str | os.PathLike[str]]) -> "Project":
-        """One program or trace, or two programs to compare. Other files are taken to be a model's weights."""
+        """One program or trace, or two programs to compare with any `.npz` inputs. Other files may be weights."""
         files = [Path(path).expanduser() for path in paths]
         programs = [each for each in files if each.suffix.lower() in _PROGRAM_SUFFIXES or len(files) == 1]
         if len(programs) == 2:
             before, after = _in_order(*programs)
-            return cls.of_trace(Trace.of_pair(before, after))
+            pair, data = Trace.of_pair(before, after), [each for each in files if each.suffix.lower() == ".npz"]
+            return cls.of_trace(pair.with_inputs(list(read_data(pair.modules[0], data))) if data else pair)
         if len(programs) != 1:
             raise FormatError(_CHOICES)
         try:
@@ -91,6 +94,13 @@ class Project:
     def pipelines(self) -> list[str]:
         """What `trace` takes."""
         return [AS_SAVED] * (self.saved_trace is not None) + list(PIPELINES)
+
+    def lowering_step(self) -> Step:
+        """The first step of the saved trace that lowers the precision."""
+        for step in self.saved_trace.steps if self.saved_trace else ():
+            if step.lowers_precision:
+                return step
+        raise WorkbenchError("upload a model, its float16 or quantised version, and .npz files of inputs, all at once")
 
     def trace(self, name: str) -> Trace:
         if name not in self.pipelines:

@@ -40,8 +40,10 @@ class Loss(NamedTuple):
 
 
 class Gauge:
-    def __init__(self, metric: Metric | None = None) -> None:
-        self.metric = metric
+    """With `by_worst_output`, the error is that of the output which suffers most, and not of all together."""
+
+    def __init__(self, metric: Metric | None = None, by_worst_output: bool = False) -> None:
+        self.metric, self._by_worst_output = metric, by_worst_output
 
     def loss(self, expected: Sequence[Value], found: Sequence[Value] | None) -> Loss:
         """`found` is None if the run failed."""
@@ -56,7 +58,9 @@ class Gauge:
 
     def score(self, losses: Sequence[Loss]) -> Score:
         l2 = relative(sum(loss.squares.sum(axis=0) for loss in losses))
-        return Score(abs(sum(loss.shortfall for loss in losses)) / len(losses) if self.metric else l2, l2)
+        if self.metric:
+            return Score(abs(sum(loss.shortfall for loss in losses)) / len(losses), l2)
+        return Score(max(output_errors([loss.squares for loss in losses])) if self._by_worst_output else l2, l2)
 
     def _measured(self, expected: Sequence[Value], found: Sequence[Value]) -> float:
         assert self.metric
@@ -79,6 +83,11 @@ def squares(expected: Value, found: Value) -> Array:
     is_alike = [each.shape for each in old] == [each.shape for each in new]
     sums = sum((_squares(*pair) for pair in zip(old, new if is_alike else old, strict=True)), np.zeros(2))
     return sums if is_alike else np.array([math.inf, sums[1]])
+
+
+def output_errors(samples: Sequence[Array]) -> list[float]:
+    """From what `squares` gives for each output of each sample."""
+    return list(map(relative, np.sum(samples, axis=0)))
 
 
 def relative(sums: Any) -> float:

@@ -30,7 +30,7 @@ class Trials:
     """The error on all the data with some parts put back. `losses` are those of `after`."""
 
     def __init__(self, mixer: Mixer, gauge: Gauge, samples: SampleStore, losses: Sequence[Loss]) -> None:
-        self.mixer, self._gauge, self._samples = mixer, gauge, samples
+        self.mixer, self.gauge, self._samples = mixer, gauge, samples
         self._worst_first = sorted(range(len(losses)), key=lambda index: losses[index].damage, reverse=True)
         self._size = sum(loss.squares[:, 1].sum() for loss in losses)
         self.errors: dict[Kept, float] = {frozenset(): gauge.score(losses).error}
@@ -42,13 +42,13 @@ class Trials:
             for index in self._worst_first:
                 progress(f"Trying {count_text(len(kept), 'node')} in full precision")
                 sample = self._samples[index]
-                losses.append(self._gauge.loss(sample.expected, attempt(self.mixer.run, kept, sample.inputs)))
+                losses.append(self.gauge.loss(sample.expected, attempt(self.mixer.run, kept, sample.inputs)))
                 total += losses[-1].squares[:, 0].sum()
                 if math.isinf(total):
                     break
-                if total > limit**2 * self._size and not self._gauge.metric and len(losses) < len(self._samples):
+                if total > limit**2 * self._size and not self.gauge.metric and len(losses) < len(self._samples):
                     return math.inf
-            self.errors[kept] = self._gauge.score(losses).error
+            self.errors[kept] = self.gauge.score(losses).error
         return self.errors[kept]
 
     def best(self, target: float) -> Kept:

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from workbench.debug.accuracy import repair, words
 from workbench.debug.accuracy.costs import MOST_SAMPLES, Costs, attempt
-from workbench.debug.accuracy.measures import Gauge, Loss, Metric, relative
+from workbench.debug.accuracy.lowering import healthy_error
+from workbench.debug.accuracy.measures import Gauge, Loss, Metric, output_errors
 from workbench.debug.accuracy.mixtures import Mixer, Results
 from workbench.debug.accuracy.pairing import Exclusions
 from workbench.debug.accuracy.ranking import RankedNode, rank
@@ -23,6 +25,7 @@ from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.running import Progress
 from workbench.debug.weights import WeightPool
 from workbench.errors import ExecutionError, WorkbenchError
+from workbench.formats.atomic import FilePath
 from workbench.interpreter import Interpreter
 from workbench.interpreter.values import Value
 from workbench.numerics.dtypes import element_type
@@ -48,12 +51,6 @@ def accuracy(
     return AccuracyReport(old, new, data, metric, progress)
 
 
-def healthy_error(dtype: str) -> float:
-    """The relative error that rounding to this type may leave at a model's outputs without anything being amiss."""
-    entry = element_type(dtype)
-    return max(0.01, 4 * entry.epsilon) if entry.bits >= 16 else 0.05 if entry.bits == 8 else 0.1
-
-
 @dataclass(frozen=True)
 class Repair:
     """`after` with some nodes put back in full precision. `str` says what that gains and costs."""
@@ -61,7 +58,7 @@ class Repair:
     model: Subject = field(repr=False)
     kept: Sequence[RankedNode] = field(repr=False)
     error: float
-    """Of `model` itself, run on all the data. After an interrupt, it is that of the same nodes run one by one."""
+    """Of `model` itself on all the data, or of its worst output if each was to be healthy."""
     added_bytes: int
     exclusions: Exclusions | None = field(repr=False)
     """The option and names with which the user's own tool gives the same result, if it can."""
@@ -71,6 +68,11 @@ class Repair:
     @property
     def is_reached(self) -> bool:
         return self.target is None or self.error <= self.target
+
+    def save(self, path: FilePath) -> None:
+        """A failure leaves the old file whole."""
+        snapshot = Snapshot.open(self.model)
+        snapshot.frontend.save(snapshot, Path(path).expanduser())
 
     def __str__(self) -> str:
         return words.repair_text(self)
@@ -100,9 +102,13 @@ class AccuracyReport:
             raise WorkbenchError("the data has no samples")
         self.error, self.l2_error = self._gauge.score(self._losses)
         """Relative L2 over all outputs and samples, or by the metric. Infinite if only `after` is not finite."""
-        sums = sum(loss.squares for loss in self._losses)
-        self.output_errors = dict(zip(self._pairing.outputs, map(relative, sums), strict=True))  # type: ignore[call-overload]
+        errors = output_errors([loss.squares for loss in self._losses])
+        self.output_errors = dict(zip(self._pairing.outputs, errors, strict=True))
         """The relative L2 error of each output."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.before.name or 'before'} → {self.after.name or 'after'}"
 
     @property
     def sample_count(self) -> int:
@@ -125,6 +131,10 @@ class AccuracyReport:
         """Each output counts by itself, so that a large one hides no small one."""
         return max([self.error] if self.metric else self.output_errors.values()) <= self.healthy_error
 
+    def meets(self, target: float | None) -> bool:
+        """With no target, whether it is healthy."""
+        return self.is_healthy if target is None else self.error <= target
+
     @cached_property
     def ranking(self) -> list[RankedNode]:
         """The nodes of `before` that were lowered, by what each costs the outputs. An interrupt leaves estimates."""
@@ -134,19 +144,29 @@ class AccuracyReport:
         return rank(self._costs)
 
     @property
+    def is_ranked(self) -> bool:
+        """Whether the `ranking` has been worked out."""
+        return "ranking" in vars(self)
+
+    def forget_ranking(self) -> None:
+        """So that one that was interrupted is worked out afresh."""
+        vars(self).pop("ranking", None)
+        self.last_repair = None
+
+    @property
     def ranked_samples(self) -> int:
         """How many of the samples the ranking rests on."""
         return len(self._costs.exact) if self.ranking else 0
 
     @property
     def was_interrupted(self) -> bool:
-        return "ranking" in vars(self) and self._costs.was_interrupted
+        return self.is_ranked and self._costs.was_interrupted
 
     @property
     def is_spread_thin(self) -> bool:
         """Whether rounding at many nodes is to blame, so that the `curve` is the answer and no one node is."""
         worst = self.ranking[0] if self.ranking else None
-        return bool(worst and worst.cause == "rounding" and worst.cost < 0.7 * self.error)
+        return bool(worst and worst.cause == "rounding" and worst.cost < 0.8 * self.error)
 
     def curve(self) -> list[CurvePoint]:
         """The error against the size, as more and more of the ranking is put back."""
@@ -170,30 +190,32 @@ class AccuracyReport:
     def keep(self, names: Iterable[str]) -> Repair:
         """Put these nodes back, and check the result."""
         with self._working() as tell:
-            return self._checked(self._named(names), None, tell)
+            self.last_repair = self._checked(self._trials, self._named(names), None, tell)
+        return self.last_repair
 
     def find_repair(self, target: float | None = None) -> Repair:
-        """As few nodes as it can find that bring the error down to `target`, by default the `healthy_error`.
+        """As few nodes as it can find that bring the error down to `target`, or with none make each output healthy.
 
         If it cannot be reached, or after an interrupt, this is the best that was found. See `Repair.is_reached`.
         """
+        trials = self._trials
+        if target is None and len(self.output_errors) > 1 and not self.metric:
+            trials = Trials(trials.mixer, Gauge(by_worst_output=True), self._samples, self._losses)
         aim = target = self.healthy_error if target is None else target
         if not target >= 0:
             raise WorkbenchError(f"the target is an error, so it must be 0 or more, not {target}")
         with self._working() as tell:
             try:
                 for _ in range(_CHECKS):
-                    self.last_repair = self._checked(self._search(aim, tell), target, tell)
-                    if self.last_repair.is_reached or len(self.last_repair.kept) == len(self.ranking):
+                    found = self._checked(trials, self._search(trials, aim, tell), target, tell)
+                    if found.is_reached or trials.errors[trials.best(aim)] > aim:
                         break
                     aim /= 2
             except KeyboardInterrupt:
-                kept = self._trials.best(target)
-                self.last_repair = self._repair(
-                    kept, self._pairing.splice(kept), self._trials.errors[kept], target, True
-                )
-        assert self.last_repair
-        return self.last_repair
+                kept = trials.best(target)
+                found = self._repair(kept, self._pairing.splice(kept), trials.errors[kept], target, is_cut=True)
+        self.last_repair = found
+        return found
 
     def repair(self, target: float | None = None) -> Subject:
         """The model of `find_repair`. It says on stderr what was put back, and raises if `target` cannot be reached."""
@@ -203,12 +225,16 @@ class AccuracyReport:
         print(found, file=sys.stderr)
         return found.model
 
-    def summary(self) -> dict[str, Any]:
-        """For JSON, with null for an infinite error."""
-        return words.summary(self)
+    def text(self, target: float | None = None) -> str:
+        """What `str` gives. Nodes are ranked only if the model misses the `target`, or with none is not healthy."""
+        return words.report_text(self, target)
+
+    def summary(self, target: float | None = None) -> dict[str, Any]:
+        """As JSON can hold it. An infinite error is the text `"inf"`."""
+        return words.summary(self, target)
 
     def __str__(self) -> str:
-        return words.report_text(self)
+        return self.text()
 
     def __repr__(self) -> str:
         return f"<AccuracyReport: {words.headline(self)}>"
@@ -227,11 +253,10 @@ class AccuracyReport:
         worst, rest = order[: MOST_SAMPLES // 2], order[MOST_SAMPLES // 2 :]
         return [self._samples[index] for index in (*worst, *rest[:: math.ceil(len(rest) / len(worst)) or 1])]
 
-    def _search(self, target: float, tell: Progress) -> Kept:
-        trials = self._trials
-        if self.error <= target:
+    def _search(self, trials: Trials, target: float, tell: Progress) -> Kept:
+        if trials.errors[frozenset()] <= target:
             return frozenset()
-        was_ranked, ranking = "ranking" in vars(self), self.ranking
+        was_ranked, ranking = self.is_ranked, self.ranking
         if self.was_interrupted and not was_ranked:
             raise KeyboardInterrupt
         for aim in (target,) if self.metric else (_MARGIN * target, target):
@@ -240,8 +265,8 @@ class AccuracyReport:
                 break
         return kept
 
-    def _checked(self, kept: Kept, target: float | None, tell: Progress) -> Repair:
-        model, error = self._pairing.splice(kept), self.error
+    def _checked(self, trials: Trials, kept: Kept, target: float | None, tell: Progress) -> Repair:
+        model, error = self._pairing.splice(kept), trials.errors[frozenset()]
         if kept:
             tell("Checking the repaired model")
             snapshot, losses = Snapshot.open(model, WeightPool.holding(self.before.module)), []
@@ -249,7 +274,7 @@ class AccuracyReport:
             for index in range(len(self._samples)):
                 tell("Checking the repaired model")
                 losses.append(self._loss(snapshot, interpreter, self._samples[index]))
-            error = self._gauge.score(losses).error
+            error = trials.gauge.score(losses).error
         return self._repair(kept, model, error, target)
 
     def _repair(self, kept: Kept, model: Subject, error: float, target: float | None, is_cut: bool = False) -> Repair:
@@ -287,7 +312,7 @@ class AccuracyReport:
         if self.progress:
             yield self.progress
             return
-        with tqdm(bar_format="{desc} [{elapsed}]", delay=2, leave=False) as line:
+        with tqdm(bar_format="{desc} [{elapsed}]", delay=2, mininterval=1, miniters=0, leave=False) as line:
 
             def tell(text: str) -> None:
                 line.set_description_str(text, refresh=False)

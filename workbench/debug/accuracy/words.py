@@ -33,9 +33,11 @@ def headline(report: "AccuracyReport") -> str:
     return f"{'Healthy' if report.is_healthy else 'Damaged'}{where}: {facts}."
 
 
-def finding(report: "AccuracyReport") -> str:
+def finding(report: "AccuracyReport", target: float | None = None) -> str:
     """What to make of the ranking."""
-    if report.is_healthy:
+    if target is not None and report.meets(target):
+        return f"That meets the target of {target:g}."
+    if report.meets(target):
         return f"Up to {report.healthy_error:.2g} is ordinary rounding, so nothing needs to be put back."
     if not report.ranking or not report.ranking[0].cost:
         return "No one node accounts for it. Look at the types of the inputs and outputs."
@@ -58,15 +60,14 @@ def cost_text(node: RankedNode) -> str:
     return ("~" if node.is_estimate else "") + error_text(node.cost)
 
 
-def report_text(report: "AccuracyReport") -> str:
-    """A healthy model is not ranked for this."""
-    lines = [headline(report)]
+def report_text(report: "AccuracyReport", target: float | None) -> str:
+    lines = [headline(report) + ("" if target is None or report.meets(target) else f" The target is {target:g}.")]
     if len(report.output_errors) > 1 or report.metric:
         worst = sorted(report.output_errors.items(), key=lambda item: -item[1])
         lines += ["", *_table(["output", "L2 error"], [[name, error_text(x)] for name, x in worst[:_OUTPUTS]])]
         lines += [f"and {len(worst) - _OUTPUTS} more with less"] if len(worst) > _OUTPUTS else []
-    lines += ["", finding(report)]
-    if report.is_healthy or not report.ranking:
+    lines += ["", finding(report, target)]
+    if report.meets(target) or not report.ranking:
         return "\n".join(lines)
     rows = [
         [node.name, cost_text(node), error_text(node.own_error), error_text(node.accumulated_error), node.cause]
@@ -95,24 +96,24 @@ def repair_text(repair: "Repair") -> str:
     return text
 
 
-def summary(report: "AccuracyReport") -> dict[str, Any]:
-    is_ranked = not report.is_healthy or "ranking" in vars(report)
+def summary(report: "AccuracyReport", target: float | None) -> dict[str, Any]:
+    is_ranked = not report.meets(target) or report.is_ranked
     found: dict[str, Any] = {
-        "error": finite(report.error),
+        "error": _as_json(report.error),
         "healthy": report.is_healthy,
         "dtypes": report.dtypes,
         "samples": report.sample_count,
-        "outputs": {name: finite(error) for name, error in report.output_errors.items()},
+        "outputs": {name: _as_json(error) for name, error in report.output_errors.items()},
         "ranking": list(map(node_summary, report.ranking)) if is_ranked else None,
         "interrupted": report.was_interrupted,
     }
     if is_ranked and report.is_spread_thin and not report.was_interrupted:
-        found["curve"] = curve_summary(report.curve())
+        found["curve"] = [{**point._asdict(), "error": _as_json(point.error)} for point in report.curve()]
     if repair := report.last_repair:
         found["repair"] = {
             "target": repair.target,
             "reached": repair.is_reached,
-            "error": finite(repair.error),
+            "error": _as_json(repair.error),
             "added_bytes": repair.added_bytes,
             "kept": [name for node in repair.kept for name in node.nodes],
             **({repair.exclusions.option: repair.exclusions.names} if repair.exclusions else {}),
@@ -124,10 +125,10 @@ def node_summary(node: RankedNode) -> dict[str, Any]:
     return {
         "name": node.name,
         "operator": node.operator,
-        "cost": finite(node.cost),
+        "cost": _as_json(node.cost),
         "is_estimate": node.is_estimate,
-        "own_error": finite(node.own_error),
-        "accumulated_error": finite(node.accumulated_error),
+        "own_error": _as_json(node.own_error),
+        "accumulated_error": _as_json(node.accumulated_error),
         "added_bytes": node.added_bytes,
         "cause": node.cause,
         "evidence": str(node.evidence or ""),
@@ -140,6 +141,10 @@ def curve_summary(points: Sequence[CurvePoint]) -> list[dict[str, Any]]:
 
 def finite(number: float) -> float | None:
     return number if math.isfinite(number) else None
+
+
+def _as_json(number: float) -> float | str:
+    return number if math.isfinite(number) else "inf"
 
 
 def _table(heads: list[str], rows: list[list[str]]) -> list[str]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from workbench.analysis import op_counts, total_cost
+from workbench.debug.accuracy.lowering import lowers_precision
 from workbench.debug.diff.differences import Diff
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import Event
@@ -20,6 +21,9 @@ from workbench.ir import ANY, Constant, Dim, Expr, IRModule
 from workbench.transform import RulePass
 
 if TYPE_CHECKING:
+    from workbench.debug.accuracy.measures import Metric
+    from workbench.debug.accuracy.report import AccuracyReport
+    from workbench.debug.accuracy.samples import Data
     from workbench.debug.tracing.trace import Trace
 
 _TIMING_SECONDS = 0.3
@@ -132,6 +136,20 @@ class Step:
         deltas = {name: counts[1][name] - counts[0][name] for name in sorted(counts[0] | counts[1])}
         sizes = (_size(snapshot, each) for snapshot, each in zip(self.snapshots, counts, strict=True))
         return Change({name: delta for name, delta in deltas.items() if delta}, *sizes)
+
+    @cached_property
+    def lowers_precision(self) -> bool:
+        """Whether it converts to a narrower float or quantises, in a format for which `accuracy` can be asked."""
+        return lowers_precision(*self.snapshots)
+
+    def accuracy(self, data: "Data | None" = None, *, metric: "Metric | None" = None) -> "AccuracyReport":
+        """`wb.accuracy` of the two programs. `data` defaults to the trace's inputs, or else to a generated one."""
+        from workbench.debug.accuracy.report import accuracy
+
+        before, after = self.snapshots
+        if data is None:
+            data = [each.values for each in self.trace.settings.samples_for(before)] or [ordinary_inputs(before.flow)]
+        return accuracy(before, after, data, metric=metric)
 
     def measure(self) -> tuple[float, float]:
         """The seconds that `before` and `after` take in the VM, each as it stands, with no further passes."""

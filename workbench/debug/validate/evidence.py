@@ -6,12 +6,14 @@ from dataclasses import replace
 from workbench.analysis import alpha_equal
 from workbench.analysis.call_graph import reachable_functions
 from workbench.analysis.dataflow import is_group
+from workbench.debug.accuracy.lowering import lowers_precision, new_quantisation
 from workbench.debug.diff.differences import Diff
 from workbench.debug.prove.provers import STRUCTURE
 from workbench.debug.prove.structure import is_proved
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.function_check import FunctionCheck, verdict_on
 from workbench.debug.validate.native import Oracle, judge_validity
+from workbench.debug.validate.quantised import judge_quantised
 from workbench.debug.validate.settings import Settings
 from workbench.debug.validate.signature import IncompatibleSignature, align, pair_up
 from workbench.debug.validate.verdict import Cause, Parting, Verdict
@@ -21,6 +23,7 @@ from workbench.ir import Expr, Function, GlobalVar, IRModule, MissingConstant, r
 from workbench.wording import count_text, first_line
 
 _SAME = "the same program up to the names of bound variables"
+_TO_ACCURACY = "To see where accuracy is lost and repair it, use wb.widgets.AccuracyView(step) or `workbench accuracy`."
 _FROM_WORST = ("crashed", "invalid", "differs", "unchecked", "tested", "equivalent", "proved", "alpha_equal")
 
 
@@ -46,7 +49,8 @@ def validate(before: Snapshot, after: Snapshot, settings: Settings, diff: Callab
         and after.convention.defaults
     ):
         verdict = _on_overridden_defaults(before, after, settings) or verdict
-    return replace(verdict, notes=list(dict.fromkeys([*notes, *verdict.notes])))
+    leads = [_TO_ACCURACY] if verdict.kind != "alpha_equal" and lowers_precision(before, after) else []
+    return replace(verdict, notes=list(dict.fromkeys([*notes, *verdict.notes, *leads])))
 
 
 class _Validation:
@@ -69,6 +73,8 @@ class _Validation:
         self._given = settings.samples_for(before) if self._has_main else []
 
     def verdict(self) -> Verdict:
+        if self._has_main and (quantisation := new_quantisation(self._before, self._after)):
+            return judge_quantised(self._before, self._alignment, self._given, self._settings, quantisation)
         verdict = self._of_modules()
         if verdict.bad or not self._oracle:
             return verdict

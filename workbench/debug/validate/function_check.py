@@ -16,6 +16,7 @@ from workbench.debug.validate.culprits import CulpritSearch
 from workbench.debug.validate.differential import DifferentialTest
 from workbench.debug.validate.findings import Finding, Findings
 from workbench.debug.validate.native import Oracle
+from workbench.debug.validate.quantised import LOWERS_PRECISION
 from workbench.debug.validate.settings import Settings
 from workbench.debug.validate.signature import Alignment
 from workbench.debug.validate.verdict import Cause, Kind, Parting, Verdict
@@ -78,7 +79,7 @@ class FunctionCheck:
             why = next(iter(found.inconclusive), "none was tried")
             return replace(verdict, reason=found.undecided or f"no input counts, because {why}")
         if self._test.comparator.least_unit:
-            verdict.notes.append("It lowers the precision, and was judged by the lower one.")
+            verdict.notes.append(LOWERS_PRECISION)
         closeness = f" to within {found.largest_error:.2g}" if found.largest_error else ""
         reason = f"agreed{closeness} on {count_text(found.agreed, 'input')}"
         verdict = replace(verdict, largest_error=found.largest_error)

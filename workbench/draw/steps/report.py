@@ -8,8 +8,7 @@ from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.parts import groups_around
 from workbench.draw.graph.search import Hit, hit_of
 from workbench.draw.inspector import Json
-from workbench.draw.render.assets import linked_script, script_json
-from workbench.draw.render.svg import page_styles
+from workbench.draw.render.page import html_page
 from workbench.draw.steps.changes import Side
 from workbench.draw.steps.evidence import partings_of
 from workbench.draw.steps.step_view import StepView
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 _MOST_UNFOLDED = 400
 _FEWEST_PAGES, _MOST_PAGES = 6, 16  # Of changes in one step. The text has them all.
-_POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src blob: data:"
 
 
 def html_report(trace: "Trace") -> str:
@@ -48,23 +46,7 @@ def html_report(trace: "Trace") -> str:
     )
     data = {"name": trace.name, "notes": list(trace.notes), "start": start, "rail": rail, "steps": steps}
     data["indexes"] = list(indexes.values())
-    page = f"""<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>{title}: passes</title>
-<style>{page_styles("stepper.css", "report.css")}</style>
-</head>
-<body>
-<main id="report"><h1>{title}</h1><ol>{verdicts}</ol>{still}</main>
-<script type="application/json" id="trace">{script_json(data)}</script>
-<script type="module">{linked_script("report.js")}</script>
-</body>
-</html>
-"""
-    return page.encode(errors="replace").decode()
+    return html_page(trace.name, "passes", ["stepper.css"], "report.js", data, f"<ol>{verdicts}</ol>{still}")
 
 
 def _views(view: StepView, indexes: dict[Graph, list[Hit]]) -> Json:
