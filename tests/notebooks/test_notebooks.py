@@ -28,6 +28,10 @@ CLAIMS = {
         *("left_shift(%row, 3)", "proved: 1 of 1 region proved", "Z3", "equivalent:", "differs:"),
         *("keys agree: True", "differs:", "which wraps to 100", "FoldScaleAxis            equivalent"),
     ],
+    "11-lower-precision.ipynb": [
+        *("Damaged in float16", "norm1/Pow: overflow", "Channel 5", "With 4 nodes put back"),
+        *("spread over many nodes", "nodes put back", "nodes_to_exclude"),
+    ],
 }
 WITHOUT_EXTRA = {
     "1-tour.ipynb": CLAIMS["1-tour.ipynb"],
@@ -58,7 +62,8 @@ def assert_tells_its_story(notebook, claims):
         assert claim in rest, f"{claim!r} is missing from, or out of place in:\n{text}"
         rest = rest[rest.index(claim) + len(claim) :]
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
-    assert not [output.text for output in outputs if output.get("name") == "stderr"]
+    errors = [output.text for output in outputs if output.get("name") == "stderr"]
+    assert not [text for text in errors if not text.startswith("\r")]  # A slow machine shows a line of progress.
     results = [each.data for each in outputs if "data" in each]
     widgets = [data for data in results if "application/vnd.jupyter.widget-view+json" in data]
     assert widgets and all("image/svg+xml" in data for data in widgets)

@@ -33,7 +33,7 @@ class Encoding:
         low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
         scale = (high - low) / (codes.highest - codes.lowest) or 1.0
         zero_point = round(codes.lowest - low / scale)
-        return replace(self, scale=np.float32([scale]), zero_point=np.float32([zero_point]), is_dynamic=False)
+        return replace(self, scale=np.array(scale), zero_point=np.array(zero_point), is_dynamic=False)
 
     def grid(self, like: Array) -> tuple[Array, Array]:
         """The scale and the zero point, shaped to broadcast against a tensor."""

@@ -8,11 +8,13 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from workbench.errors import ExecutionError, WorkbenchError
 from workbench.formats.tensors import read_tensors, sample_paths
 from workbench.interpreter.arguments import Inputs, bind_arguments
 from workbench.interpreter.values import Value
-from workbench.ir import Array, IRModule, TensorType, Var
+from workbench.ir import UNKNOWN_DTYPE, Array, IRModule, TensorType, Var
 from workbench.limits import MIB
 
 Data: TypeAlias = Iterable[Any] | Mapping[str, Any] | str | os.PathLike[str]
@@ -77,12 +79,12 @@ def _unstacked(params: Sequence[Var], arrays: dict[str, Array]) -> list[dict[str
 
     def suits(sample: dict[str, Array]) -> bool:
         wanted = ((types.get(name), array) for name, array in sample.items())
-        return all(isinstance(t, TensorType) and TensorType(t.shape, array.dtype).admits(array) for t, array in wanted)
+        return all(isinstance(t, TensorType) and TensorType(t.shape, UNKNOWN_DTYPE).admits(x) for t, x in wanted)
 
     counts = {array.shape[:1] for array in arrays.values()}
     if not suits(arrays) and len(counts) == 1 and any(count := counts.pop()):
-        for pick in (lambda array, at: array[at, ...], lambda array, at: array[at : at + 1]):
-            samples = [{name: pick(array, at) for name, array in arrays.items()} for at in range(count[0])]
+        for places in (range(count[0]), [slice(at, at + 1) for at in range(count[0])]):
+            samples = [{name: np.asarray(array[place]) for name, array in arrays.items()} for place in places]
             if suits(samples[0]):
                 return samples
     return [arrays]

@@ -44,7 +44,7 @@ def finding(report: "AccuracyReport", target: float | None = None) -> str:
     worst = report.ranking[0]
     if report.is_spread_thin:
         return f"The loss is rounding, spread over many nodes. The worst, {worst.name}, costs {error_text(worst.cost)}."
-    return f"The worst node is {worst.name}: {worst.cause}. {worst.evidence or ''}".strip()
+    return f"The worst node is {worst.name}: {worst.cause}."
 
 
 def caveat(report: "AccuracyReport") -> str:
@@ -69,6 +69,7 @@ def report_text(report: "AccuracyReport", target: float | None) -> str:
     lines += ["", finding(report, target)]
     if report.meets(target) or not report.ranking:
         return "\n".join(lines)
+    lines += filter(None, [str(report.ranking[0].evidence or "")])
     rows = [
         [node.name, cost_text(node), error_text(node.own_error), error_text(node.accumulated_error), node.cause]
         for node in report.ranking[:_ROWS]

@@ -131,7 +131,7 @@ def _is_unchanged(carriers: Carriers, group: Group, results: dict[str, str | Non
 
     def is_same(old: str, new: str) -> bool:
         if new in own:
-            return own[new] == old
+            return bool(own[new] == old)
         if new not in after.variables:
             is_alike = old not in before.variables and before.dtype(old) == after.dtype(new)
             return is_alike and before.signature(old) == after.signature(new)
