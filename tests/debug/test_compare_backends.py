@@ -106,6 +106,12 @@ def test_an_input_with_a_default_is_left_to_it():
     assert wb.compare_backends(net, "interpreter", OnnxRuntime()).kind == "tested"
 
 
+def test_a_runtime_may_refuse_an_empty_tensor():
+    pytest.importorskip("onnxruntime")
+    net = model("(float[n] x) => (float[?, ?] y) <int64[2] s = {0, -1}> { y = Reshape(x, s) }")
+    assert wb.compare_backends(net, "interpreter", "onnxruntime").kind == "tested"
+
+
 def test_another_package_offers_a_backend_by_entry_point(monkeypatch):
     offered = {"theirs": [EntryPoint("theirs", "tests.debug.backends:FusesWrongly", "workbench.backends")]}
     monkeypatch.setattr(extras, "_entry_points", lambda kind: offered if kind == "backends" else {})

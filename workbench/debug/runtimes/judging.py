@@ -19,7 +19,7 @@ from workbench.interpreter.probes import Budget, DomainProbe, is_random
 from workbench.interpreter.rounding import difference_beyond_rounding
 from workbench.interpreter.values import Value, owned_result
 from workbench.ir import Constant
-from workbench.numerics.comparison import Mismatch, relative_error, unequal, zip_tensors
+from workbench.numerics.comparison import Mismatch, relative_error, tensors_in, unequal, zip_tensors
 from workbench.wording import count_text, first_line
 
 _TOLERANCE = 1e-4
@@ -78,10 +78,12 @@ class _Comparison:
         return Verdict("tested", reason, largest_error=max(errors), trials=len(errors))
 
     def _samples(self) -> Iterator[Sample]:
-        """Ordinary values only: a runtime's approximations are not meant for extreme ones."""
+        """Ordinary ones: a runtime's approximations do not suit extreme values, and it may refuse a size of 0."""
         generator = InputGenerator(self._program.flow, given=self._settings.samples_for(self._program))
         with suppress(NoInputs):
-            yield from itertools.islice(generator.samples(is_ordinary=True), _MOST_LOOKED_AT)
+            for sample in itertools.islice(generator.samples(is_ordinary=True), _MOST_LOOKED_AT):
+                if sample.style != "resized" or all(each.size for each in tensors_in(tuple(sample.values))):
+                    yield sample
             if self._program.convention.inputs:
                 yield from (each for _ in range(_TRIALS) for each in itertools.islice(generator.typical(), 1))
 

@@ -29,7 +29,8 @@ class ToolRun:
             self._from_start[after] = own
         if (own.bad or before.read_error or before.type_error) and self._is_undone(after, own):
             return self._as_note(own, "the run mends that by its end")
-        if not own.bad and before is not self._snapshots[0] and index == self._lasting_fault:
+        may_add_up = own.kind in ("equivalent", "tested", "unchecked")  # An exact step cannot be where a fault begins.
+        if may_add_up and before is not self._snapshots[0] and index == self._lasting_fault:
             whole = validate(self._snapshots[0], after, self._settings)
             notes = [*whole.notes, "It shows against the program that the tool was given, not against the last step's."]
             return replace(whole, notes=notes, partings=[], node_errors={}, regions=[])
