@@ -109,7 +109,7 @@ class RoundingProbe(Probe):
         return result
 
     def _shifted(self, leaf: Array, shift: float) -> Array:
-        signs = self._random.choice(np.float32([-1, 1]), leaf.shape)
+        signs = self._random.choice(np.array([-1, 1], np.float32), leaf.shape)
         return np.asarray(leaf + signs * shift).astype(leaf.dtype, copy=False)
 
     def _apply(self, call: Call, args: list[Value], is_external: bool) -> Value:

@@ -140,7 +140,7 @@ class _Comparison:
 
     def _where_defined(self, sample: Sample, expected: Value, found: Value) -> Value | None:
         """`found`, with `expected` wherever the program has no meaning, since a backend may give anything there."""
-        probe, results = DomainProbe(self._program.module), []
+        probe, results = DomainProbe(self._program.module), list[Value]()
         for probe.stand_in in _STAND_INS:
             run = probe.probe(sample.values, Budget.in_full())
             if not results and (probe.makes_nan or probe.makes_infinity) and not sample.is_given:

@@ -68,7 +68,7 @@ def twins(g: GraphBuilder) -> None:
         if kind == 1:
             return g.op("Softmax", x, axis=g.one_of(None, -1, 0, 1))
         if kind == 2:
-            return g.op("Clip", x, *g.one_of([g.constant(weights.flat[0])], [None, g.constant(weights.flat[0])]))
+            return g.op("Clip", x, *[None] * g.one_of(0, 1), weights.flat[0])
         return g.either_way("Sub" if kind == 3 else "Mul", x, twin.astype(x.dtype) if is_second else weights)
 
     pair = made(False), made(True)
@@ -129,7 +129,7 @@ def folded_constants(g: GraphBuilder) -> None:
 
 def quantised(g: GraphBuilder) -> None:
     x = g.tensor(dtypes=["float32"])
-    x = g.op("Relu", x) if g.chance(0.4) else g.op("Clip", x, *np.float32([0, 6])) if g.chance(0.3) else x
+    x = g.op("Relu", x) if g.chance(0.4) else g.op("Clip", x, *np.array([0, 6], np.float32)) if g.chance(0.3) else x
     dtype = g.one_of("uint8", "int8")
     for _ in range(g.one_of(1, 2)):
         grid = np.float32(g.one_of(1 / 64, 1 / 8, 1 / 2)), np.array(g.one_of(0, 0, 10, 100), dtype)

@@ -48,7 +48,7 @@ def gemm(g: GraphBuilder) -> None:
     rows, inner, columns = x.shape[flips[0]], x.shape[1 - flips[0]], g.one_of(2, 4, x.shape[0])
     weights = g.operand((columns, inner) if flips[1] else (inner, columns), x.dtype)
     bias = g.operand(g.one_of((columns,), (columns,), (), (rows, 1), (rows, columns)), x.dtype)
-    scales = {name: g.one_of(None, None, 0.5, 2.0) for name in ("alpha", "beta")}
+    scales: dict[str, Any] = {name: g.one_of(None, None, 0.5, 2.0) for name in ("alpha", "beta")}
     y = g.op("Gemm", x, weights, bias if g.chance(0.7) else None, transA=flips[0], transB=flips[1], **scales)
     _epilogue(g, g.op("Transpose", y, perm=g.one_of([1, 0], [1, 0], [0, 1])) if g.chance(0.2) else y)
 
@@ -65,7 +65,8 @@ def reshaped_product(g: GraphBuilder) -> None:
 def layer_norm(g: GraphBuilder) -> None:
     x = g.tensor((2, 3, 3))
     for _ in range(g.one_of(0, 0, 1, 2)):
-        x = g.either_way("Add", x, g.one_of(g.input, g.weights)(g.one_of(x.shape, x.shape[-1:], x.shape[1:]), x.dtype))
+        shape = g.one_of(x.shape, x.shape[-1:], x.shape[1:])
+        x = g.either_way("Add", x, g.input(shape, x.dtype) if g.chance(0.5) else g.weights(shape, x.dtype))
     axes, epsilon = g.one_of([-1], [-1], [-1], [x.rank - 1], [-2, -1], [-2], [0]), g.one_of(1e-5, 1e-12, 0.1)
     scale, bias = (g.weights(x.shape[axes[0] :] if g.chance(0.7) else g.broadcastable(x), x.dtype) for _ in "ab")
     if g.opset >= 17 and g.chance(0.4):
@@ -131,7 +132,7 @@ def resize(g: GraphBuilder) -> None:
     x = g.op("Transpose", x, perm=[0, 3, 1, 2]) if g.chance(0.3) else x
     mode = g.one_of("nearest", "linear") if x.dtype in FLOATS else "nearest"
     corners = g.one_of(None, "asymmetric", "align_corners")
-    roi, scales = np.zeros(0, np.float32) if g.opset < 13 else None, np.float32([1, 1, factor, factor])
+    roi, scales = np.zeros(0, np.float32) if g.opset < 13 else None, np.array([1, 1, factor, factor], np.float32)
     y = g.op("Resize", x, roi, scales, mode=mode, coordinate_transformation_mode=corners)
     if g.chance(0.3):
         g.op("Transpose", y, perm=[0, 2, 3, 1])

@@ -2,6 +2,7 @@
 
 import math
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from onnx import numpy_helper
@@ -129,13 +130,13 @@ def shape_arithmetic(g: GraphBuilder) -> None:
     if is_reshape:
         _consumer(g, g.op("Reshape", x if g.chance(0.8) else g.op("Flatten", x), target, shape=result))
     else:
-        fill = numpy_helper.from_array(np.float32([g.one_of(0, 1, 2.5)]))
+        fill = numpy_helper.from_array(np.array([g.one_of(0, 1, 2.5)], np.float32))
         g.op("Cast", g.op("ConstantOfShape", target, value=fill, shape=result), to=code_of(g.one_of(*NUMBERS)))
 
 
 def part_of_shape(g: GraphBuilder) -> None:
     x = g.tensor((3, 4), NUMBERS)
-    ends = {"start": g.one_of(None, 1, -2), "end": g.one_of(None, -1, 3)} if g.opset >= 15 else {}
+    ends: dict[str, Any] = {"start": g.one_of(None, 1, -2), "end": g.one_of(None, -1, 3)} if g.opset >= 15 else {}
     shape = g.op("Shape", x, **ends)
     part = _sliced(g, shape) if g.chance(0.5) else g.op("Gather", shape, g.one_of(0, -1, [0], [-1, 0]))
     g.op("Add", part, g.op("Size", x) if g.chance(0.3) else g.input((), "int64"))
