@@ -69,8 +69,8 @@ class RangeEvidence:
 def diagnose(costs: Costs, part: Part, is_significant: bool) -> RangeEvidence | None:
     """Each suspicion is tried by itself on the exact part. None if the part holds no tensor in fewer bits.
 
-    A fault that hardly shows at the part's own outputs, such as a lost epsilon, may show at the program's. That is
-    tried only if it `is_significant`, as it takes a run.
+    A fault that hardly shows at the part's own outputs, such as a lost epsilon, may show at the program's, and the
+    other way round. So one that `is_significant` is judged there, which takes a run.
     """
     values = costs.exact[costs.found[part].sample]
     ports = [port for port in part.ports if getattr(values[port.value], "size", 0)]
@@ -81,11 +81,12 @@ def diagnose(costs: Costs, part: Part, is_significant: bool) -> RangeEvidence | 
 
     faults = {(at, cause): harm(port, cause) for at, port in enumerate(ports) for cause in _faults(port, values)}
     worst = sorted(faults, key=lambda fault: -min(faults[fault], 1))
-    if worst and faults[worst[0]] >= _EXPLAINS * min(costs.own[part], 1) > 0:
-        return _evidence(part, ports[worst[0][0]], worst[0][1], values)
-    for at, cause in worst if is_significant else ():
-        score, _ = costs.outcome({part}, partial(_spoilt, costs, ports[at], cause))
-        if score.l2 >= _EXPLAINS * min(costs.found[part].score.l2, 1):
+    for at, cause in worst:
+        found, whole = faults[at, cause], costs.own[part]
+        if is_significant:
+            score, _ = costs.outcome({part}, partial(_spoilt, costs, ports[at], cause))
+            found, whole = score.l2, costs.found[part].score.l2
+        if found >= _EXPLAINS * min(whole, 1) > 0:
             return _evidence(part, ports[at], cause, values)
     if len(ports) > 1:
         ports = [max(ports, key=lambda port: harm(port, "rounding"))]
