@@ -7,7 +7,7 @@
 /** @typedef {{width: number, height: number}} Size */
 
 const AXIS = 16;
-const LEFT = 38;
+const LEFT = 42;
 const LEAST_ERROR = 1e-6;
 
 /**
@@ -92,6 +92,12 @@ export function histogramChart({ isLog, span, fits, sides }, size) {
   return chart("The tensor in both precisions", size, panels, labels, key);
 }
 
+/** @param {string} words @param {number} y @param {Size} size */
+const rule = (words, y, { width }) => [
+  shape("path", { class: "wb-axis", d: `M${LEFT} ${y}H${width}` }),
+  text(words, LEFT - 4, y + 3, "end"),
+];
+
 /**
  * A logarithmic axis of errors. Infinity is drawn at its top, and zero at its foot.
  * @param {(number | null)[]} errors
@@ -105,13 +111,8 @@ function errorAxis(errors, size) {
   const place = scale([low, top], [size.height - AXIS, 8]);
   /** @param {number | null} error */
   const y = (error) => place(error === null ? top : Math.max(Math.log10(error), low));
-  /** @param {string} words @param {number} at */
-  const rule = (words, at) => [
-    shape("path", { class: "wb-axis", d: `M${LEFT} ${place(at)}H${size.width}` }),
-    text(words, LEFT - 4, place(at) + 3, "end"),
-  ];
-  const rules = ticks([low, high], size.height / 28, 1).map((at) => rule(power(at), at));
-  return { y, rules: [rules, top > high && rule("∞", top)] };
+  const rules = ticks([low, high], size.height / 28, 1).map((at) => rule(power(at), place(at), size));
+  return { y, rules: [rules, top > high && rule("∞", place(top), size)] };
 }
 
 /** @param {string} kind @param {number[][]} points */
@@ -147,9 +148,10 @@ export function depthChart(rows, chosen, choose, size) {
  * @param {Size} size
  */
 export function curveChart(curve, ticked, choose, size) {
-  // With all put back the error is zero, which would stretch the axis for nothing.
-  const errors = [...curve.slice(0, -1), ...(ticked?.error ? [ticked] : [])].map((each) => each.error);
-  const { y, rules } = errorAxis(errors, size);
+  const highest = Math.max(...[...curve, ticked].map((each) => each?.error ?? 0)) || 1;
+  const place = scale([0, highest], [size.height - AXIS, 10]);
+  const y = (/** @type {number | null} */ error) => place(error ?? highest);
+  const rules = ticks([0, highest], size.height / 36).map((at) => rule(figure(at), place(at), size));
   const span = [Math.min(...curve.map((each) => each.added_bytes)), Math.max(...curve.map((each) => each.added_bytes))];
   const x = scale(span, [LEFT + 6, size.width - 8]);
   const dots = curve.map(({ nodes, added_bytes, error }) => {

@@ -101,3 +101,11 @@ def test_a_reference_that_contradicts_its_relation_is_reported():
 def test_built_in_operators_cannot_be_replaced():
     with pytest.raises(wb.WorkbenchError, match="built-in"):
         wb.op.register("add")(lambda lhs, rhs: lhs)
+
+
+@pytest.mark.parametrize(("dtype", "peak"), [("int8", 127), ("uint8", 255), ("int32", 2**20), ("int64", 2**40)])
+def test_an_integer_product_is_exact_and_wraps(dtype, peak):
+    lhs, rhs = np.random.default_rng(0).integers(-peak, peak, (2, 9, 9)).astype(dtype)
+    found = wb.run(wb.op.matmul(wb.const(lhs), wb.const(rhs)), executor="interpreter")
+    assert found.dtype == dtype
+    np.testing.assert_array_equal(found, lhs @ rhs)

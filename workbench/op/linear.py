@@ -58,7 +58,15 @@ def _rows_by_matrix(attrs: Attrs, lhs: TensorType, rhs: TensorType, transpose_a:
 
 def _multiply(lhs: Array, rhs: Array, out_dtype: str | None, transpose_a: bool, transpose_b: bool) -> Any:
     lhs, rhs = accumulating(out_dtype, lhs, rhs)
-    return (lhs.swapaxes(-1, -2) if transpose_a else lhs) @ (rhs.swapaxes(-1, -2) if transpose_b else rhs)
+    lhs, rhs = lhs.swapaxes(-1, -2) if transpose_a else lhs, rhs.swapaxes(-1, -2) if transpose_b else rhs
+    if lhs.dtype.kind in "iu" and lhs.size and rhs.size and _peak(lhs) * _peak(rhs) * lhs.shape[-1] < 2**53:
+        # NumPy has no BLAS for integers, and float64 holds every one of these sums exactly.
+        return (lhs.astype(np.float64) @ rhs.astype(np.float64)).astype(np.int64).astype(lhs.dtype)
+    return lhs @ rhs
+
+
+def _peak(integers: Array) -> int:
+    return max(int(integers.max()), -int(integers.min()))
 
 
 @register(
