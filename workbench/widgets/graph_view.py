@@ -35,7 +35,7 @@ class GraphView(Widget):
         height: int = 560,
     ) -> None:
         self._files = InputFiles()
-        if isinstance(program, str | os.PathLike) or is_foreign(program):
+        if not isinstance(program, Drawing) and (isinstance(program, str | os.PathLike) or is_foreign(program)):
             with self._files:
                 program = read_program(program)
         if not isinstance(program, Drawing):

@@ -148,7 +148,8 @@ class Memory:
         """Take back all writes but the first `count`. The result is what they had left in each owner."""
         left = {owner: owner.value for owner, _ in self.writes[count:]}
         while len(self.writes) > count:
-            owner, owner.value = self.writes.pop()
+            cell, earlier = self.writes.pop()
+            cell.value = earlier
         return left
 
     def _places(self, cell: Cell, everywhere: Expr) -> Expr:

@@ -83,7 +83,7 @@ class FxProgram:
         """The user's, or else zeros of the same shapes."""
         sizes = {name: each.example for name, each in self.sizes.items()}
         zeros = {
-            name: np.full([substitute_dim(dim, sizes) for dim in type_.dims], sizes.get(name, 0), type_.dtype)  # type: ignore[type-var]
+            name: np.full([substitute_dim(dim, sizes) for dim in type_.dims], sizes.get(name, 0), type_.dtype)  # type: ignore[misc]
             for name, type_ in self.inputs.items()
         }
         return self.arguments(self.example or zeros)

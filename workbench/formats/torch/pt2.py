@@ -102,7 +102,7 @@ class _Archive:
         tensors = dict([*self._tensors("weights", name), *self._tensors("constants", name)])
         graph, signature = document["graph_module"]["graph"], document["graph_module"]["signature"]
         sizes = _Sizes(document["range_constraints"])
-        rows, placeholders, places = [], [], {}
+        rows, placeholders, places = [], list[Placeholder](), {}
         for spec in signature["input_specs"]:
             [(kind, entry)] = spec.items()
             if kind in _STORED:

@@ -81,7 +81,7 @@ class TorchFrontend(Frontend):
         inputs = [*old.inputs, *chosen]
         writes = [
             each._replace(first=inputs.index(each.place)) if each.place in chosen else each for each in old.writes
-        ]  # type: ignore[arg-type]
+        ]
         opened.convention = replace(old, inputs=inputs, defaults=(), writes=writes)
         return opened, {name: first.data for name, first in chosen.items()}
 

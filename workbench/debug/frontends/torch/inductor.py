@@ -78,7 +78,7 @@ def inductor(
     from workbench.debug.frontends.torch.inductor_internals import stages_with
 
     if isinstance(steps, Mapping):
-        steps, options = None, {**steps, **(options or {})}
+        return inductor(options={**steps, **(options or {})}, **more)
     settings = {name.replace("-", "_"): value for name, value in {**(options or {}), **more}.items()}
     stages = stages_with(settings)
     known = list(dict.fromkeys(each.name for each in stages))

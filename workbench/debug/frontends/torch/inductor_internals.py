@@ -32,7 +32,7 @@ _PARTS = {
     "config": "torch._inductor.config",
     "functorch_config": "torch._functorch.config",
     "joint_graph": "torch._inductor.fx_passes.joint_graph",
-    "post_grad": "torch._inductor.fx_passes.post_grad",
+    "random": "torch._inductor.fx_passes.replace_random",
     "matcher": "torch._inductor.pattern_matcher",
     "observer": "torch.fx.passes.graph_transform_observer",
     "virtualized": "torch._inductor.virtualized",
@@ -190,7 +190,8 @@ class _Recorder:
 
         def match(own: Any, graph: Any, original: Any = matcher.apply) -> Any:
             """The early and the random patterns bypass the observer."""
-            name = "early_patterns" if own is parts.joint_graph.early_patterns else own.pass_name or own.subsystem
+            names = {parts.joint_graph.early_patterns: "early_patterns", parts.random.patterns: "random_patterns"}
+            name = names.get(own, own.pass_name)
             return self._pass(name or "patterns", getattr(graph, "owning_module", graph), lambda: original(own, graph))
 
         def joint(

@@ -72,7 +72,7 @@ class _TorchWriter(ScriptWriter):
 
     def define_graph(self, function: str, module: Any) -> str:
         """An expression for the module."""
-        held = {}
+        held: dict[str, str] = {}
         for path in dict.fromkeys(node.target for node in module.graph.nodes if node.op in ("get_attr", "call_module")):
             part = eager.attribute(module, path)
             if isinstance(part, torch.fx.GraphModule):
@@ -102,8 +102,8 @@ class _TorchWriter(ScriptWriter):
             elif node.op in ("placeholder", "get_attr"):
                 yield f"{_variable(node)} = graph.{node.op}({node.target!r})"
             else:
-                given = [node.op, node.target, tuple(node.args), dict(node.kwargs), node.name]
-                yield f"{_variable(node)} = graph.create_node({', '.join(map(self.expression, given))})"
+                parts = node.op, node.target, tuple(node.args), dict(node.kwargs), node.name
+                yield f"{_variable(node)} = graph.create_node({', '.join(map(self.expression, parts))})"
         for node in module.graph.nodes:
             stack = {
                 str(key): (str(path), str(kind)) for key, (path, kind) in node.meta.get("nn_module_stack", {}).items()

@@ -23,6 +23,7 @@ from workbench.formats.torch.pt2 import read_pt2
 from workbench.formats.torch.tensors import is_plain, tensor_of
 from workbench.interpreter.values import Value
 from workbench.ir import Dim, SymbolicDim, TensorType, dim_names, substitute_dim
+from workbench.ir.dims import named_dim
 from workbench.wording import first_line, reason_of
 
 
@@ -134,14 +135,13 @@ def _outside_range(program: FxProgram, inputs: Mapping[str, Value]) -> str | Non
         given = inputs.get(each.name)
         if each.type is None or not isinstance(given, np.ndarray):
             continue
-        pairs = [(each.name, int(given))] if each.is_number else zip(each.type.dims, given.shape, strict=False)
-        for dim, size in pairs:
-            for name in [dim] if isinstance(dim, str) else dim_names(dim):
+        dims, sizes = ([named_dim(each.name)], [int(given)]) if each.is_number else (each.type.dims, given.shape)
+        for dim, size in zip(dims, sizes, strict=False):
+            for name in dim_names(dim):
                 _, lowest, highest = program.sizes[name]
-                low, high = (
-                    n if n is None or dim is name else substitute_dim(dim, {name: n}) for n in (lowest, highest)
-                )  # type: ignore[arg-type]
-                if (lowest > 2 and size < low) or size < 0 or (high is not None and size > high):  # type: ignore[operator]
+                low: Any = substitute_dim(dim, {name: lowest}) if lowest > 2 else 0
+                high: Any = size if highest is None else substitute_dim(dim, {name: highest})
+                if not low <= size <= high:
                     return f"a size of {size} in {each.name} is outside the range that it was exported for"
     return None
 

@@ -138,7 +138,7 @@ def _define_pools(spatial: int) -> None:
             raise Unsupported
         attrs = _window(spatial, size, strides, padding, ceil) | {"count_include_pad": bool(counts_pad or divisor)}
         mean = _like(x, call(f"nn.avg_pool{spatial}d", _batched(x, spatial), **attrs))
-        return call("multiply", mean, math.prod(attrs["pool_size"]) / divisor) if divisor else mean
+        return call("multiply", mean, math.prod(_each(size, spatial)) / divisor) if divisor else mean
 
     @converts(f"adaptive_avg_pool{spatial}d _adaptive_avg_pool{spatial}d")
     def adaptive_pool(out: Result, x: Expr, sizes: Ints) -> Expr:

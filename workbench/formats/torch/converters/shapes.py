@@ -36,7 +36,10 @@ def _sum(left: Size, right: Size) -> Size:
 
 
 def size_product(sizes: Sequence[Size]) -> Size:
-    return reduce(lambda a, b: a * b if is_static([a, b]) else call("multiply", _integer(a), _integer(b)), sizes, 1)
+    total: Size = 1
+    for size in sizes:
+        total = total * size if is_static([total, size]) else call("multiply", _integer(total), _integer(size))
+    return total
 
 
 def reshape_to(x: Expr, shape: Sequence[Size]) -> Expr:
