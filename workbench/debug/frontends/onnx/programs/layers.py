@@ -16,7 +16,8 @@ def convolution(g: GraphBuilder) -> None:
     ends = (x.shape[1], channels // group) if is_transposed else (channels, x.shape[1] // group)
     weights = g.constant(g.weights((*ends, *kernel), x.dtype))
     bias = g.one_of(None, g.weights([channels], x.dtype), g.weights([channels], x.dtype), np.zeros(channels, x.dtype))
-    window["dilations"] = [2] * len(kernel) if g.chance(0.1) and not window["auto_pad"] else None
+    has_room = not window["auto_pad"] and 2 * max(kernel) - 1 <= min(x.shape[2:])
+    window["dilations"] = [2] * len(kernel) if g.chance(0.2) and has_room else None
     for _ in range(g.one_of(1, 1, 1, 1, 2)):  # Two may share their weights.
         _epilogue(g, g.op("ConvTranspose" if is_transposed else "Conv", x, weights, bias, group=group, **window))
 
