@@ -137,7 +137,7 @@ export function depthChart(rows, chosen, choose, size) {
     return cost !== 0 && shape("circle", { ...props, class: kind, onclick: () => choose(rank) }, tip);
   });
   const points = inOrder.map((row) => [x(row.depth), y(row.accumulated)]);
-  const key = text("line: accumulated error · dots: cost · inputs → outputs", size.width, size.height - 3, "end");
+  const key = text("line: accumulated error · dots: cost", size.width, size.height - 3, "end");
   return chart("The error along the depth", size, rules, line("wb-line", points), dots.toReversed(), key);
 }
 

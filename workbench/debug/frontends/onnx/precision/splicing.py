@@ -45,18 +45,18 @@ def side_by_side(
 ) -> tuple[ModelProto, list[tuple[Group | None, str]]]:
     """All of `before`, and beside it each lowered group, which reads exact values and is read by none.
 
-    Its outputs are these values of `before`, and then each group's results. The list says which is which.
+    Its outputs are each group's results, and then these values of `before`. The list says which is which.
     """
     before, writer = carriers.before, _Writer(carriers, groups)
     writer.exact.update((name, name) for name in before.inputs)
-    lowered: dict[tuple[Group | None, str], str] = {}
+    outputs: dict[tuple[Group | None, str], str] = {}
     for group in groups:
         if group.is_lowered:
             written = _Written()
             writer.write_lowered(group, written)
-            lowered.update(((group, name), writer.real(name, written)) for name in group.results)
+            outputs.update(((group, name), writer.real(name, written)) for name in group.results)
         writer.write_exact(group, _Written())
-    outputs = {**{(None, name): writer.real(name, _Written()) for name in names}, **lowered}
+    outputs.update(((None, name), writer.real(name, _Written())) for name in names)
     inputs = [each for each in before.model.graph.input if each.name in before.inputs]
     model = writer.model(inputs, [ValueInfoProto(name=name) for name in outputs.values()])
     for each in before.model.graph.value_info:  # Only these can type an operator that nobody defines.
