@@ -42,7 +42,9 @@ def test_a_repair_is_written_only_if_it_meets_the_target_and_never_over_an_input
     summary = json.loads(result.stdout)
     assert (result.exit_code, summary["repair"]["kept"]) == (0, ["norm/Pow", "norm/ReduceMean"])
     assert (summary["ranking"][0]["own_error"], summary["samples"]) == ("inf", 4)
-    assert wb.accuracy("before.onnx", "out.onnx", "data").error == summary["repair"]["error"] < 0.01
+    assert (
+        max(wb.accuracy("before.onnx", "out.onnx", "data").output_errors.values()) == summary["repair"]["error"] < 0.01
+    )
     assert "norm/Pow" in (tmp_path / "report.html").read_text(encoding="utf-8")
     missed = accuracy(plain_net(), "--target", "1e-6", "--repair", "none.onnx", keep_io_types=False)
     assert (missed.exit_code, (tmp_path / "none.onnx").exists()) == (1, False)

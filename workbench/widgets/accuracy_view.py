@@ -127,6 +127,7 @@ class AccuracyView(UploadingWidget):
 
     @action
     def choose(self, rank: int) -> None:
+        """Select the node at this place in the ranking."""
         with self._lock, self.hold_sync():
             picture = self._ranked()
             self._detail = picture.detail(rank)
@@ -135,10 +136,12 @@ class AccuracyView(UploadingWidget):
 
     @action
     def tick(self, ranks: list[int], is_ticked: bool) -> None:
+        """Tick or untick the nodes at these places in the ranking."""
         self._tick(self._ticked | set(ranks) if is_ticked else self._ticked - set(ranks))
 
     @action
     def tick_worst(self, count: int) -> None:
+        """Tick just this many, from the top of the ranking."""
         self._tick(range(count))
 
     @action
