@@ -179,6 +179,7 @@ class AccuracyView(UploadingWidget):
             self._detail = self._picture.detail(rank)
 
     def close(self) -> None:
+        """Stop the work in the background, and close the widget."""
         if self.comm:
             self.stop()
         super().close()
