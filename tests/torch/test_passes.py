@@ -126,6 +126,22 @@ def test_lost_and_new_writes_differ():
     assert program.state_dict["level"].tolist() == [1] * 4
 
 
+def test_a_merge_across_a_write_is_blamed_at_the_merged_node():
+    def forward(self, x):
+        h = x.tanh()
+        row = h[1]
+        early = row.sin()
+        h.relu_()
+        return early - 3 * row.sin(), h.sum(0)
+
+    def merges(module):
+        early, late = module.graph.find_nodes(op="call_function", target=aten.sin.default)
+        late.replace_all_uses_with(early)
+        module.graph.erase_node(late)
+
+    assert ("sin_1",) in [each.origin for each in verdict_of(export(module_of(forward), X), merges).culprits]
+
+
 def test_random_operators_do_not_make_a_sound_pass_wrong():
     def commutes(module):
         node = first(module, aten.add.Tensor)

@@ -117,8 +117,12 @@ class FunctionCheck:
             for each in search.partings()
             if old.original(each.node) in self._pair.before.flow.operands
         ]
-        if found or region.before:
-            return found or [Parting(region.before[-1], None, None, None, None)]
+        is_edited = (each.node in region.before or each.node in self._pair.diff.edited[0] for each in found)
+        if region.before and not any(is_edited):
+            # What the search found is only bypassed, as when two nodes are merged across it. The edit is to blame too.
+            return [*found[:2], Parting(region.before[-1], None, None, None, None)]
+        if found:
+            return found
         # Something was put in, so the fault shows at what reads it.
         flow = self._pair.before.flow
         readers = [user for port, _ in region.outputs for user, _ in flow.users.get(port.source, ())]
