@@ -18,7 +18,16 @@ This page is generated from the docstrings by `python -m tests.api_page`. `wb` i
 lists the methods and properties that the rest of the manual uses. [Operators](operators.md) lists the functions that
 build operator calls, such as `wb.nn.conv2d`."""
 # Hooks between parts of the package, whose names the manual uses for something else.
-INTERNAL = {"open", "open_session", "replacement", "rewrite_function", "show", "unchecked", "Profile.of"}
+INTERNAL = {
+    "open",
+    "open_session",
+    "replacement",
+    "rewrite_function",
+    "show",
+    "unchecked",
+    "Profile.of",
+    "ExprPattern.names",
+}
 
 
 def docstring(subject):
