@@ -82,7 +82,7 @@ def concrete_result_type(call: Call, args: Sequence[Value], held_bytes: int = 0)
     """The result's type for these very arguments, checked against the limits. None for an opaque call or value."""
     op = call.op
     assert isinstance(op, Op)
-    is_opaque = op.definition.effect is Effect.EXTERNAL and op.definition.is_variadic
+    is_opaque = op.definition.effect is Effect.EXTERNAL and op.definition.is_variadic and not op.num_inputs
     if is_opaque or (call.args and isinstance(call.args[0].known_type, OpaqueType)):
         return None
     try:

@@ -54,6 +54,7 @@ class ExprPattern:
         return ()
 
     def names(self) -> set[str]:
+        """The names that a match binds."""
         return {name for part in self.parts() for name in part.names()}
 
     def match(self, expr: Expr) -> dict[str, Expr] | None:

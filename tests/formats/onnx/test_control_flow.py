@@ -99,6 +99,34 @@ def test_a_loop_of_no_trips_gives_empty_stacks_of_the_right_shape():
     assert [each.shape for each in results] == [(2,), (0, 2), (0,)]
 
 
+@pytest.mark.parametrize("executor", ["interpreter", "vm"])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        "RandomUniform<shape = [64], seed = 3.0>()",
+        "RandomNormalLike<seed = 3.0>(x)",
+        "Bernoulli<seed = 3.0>(x)",
+        "Dropout<seed = 3>(x, rate, go)",
+    ],
+)
+def test_a_seeded_draw_is_new_in_each_iteration_and_the_same_in_each_run(draw, executor):
+    text = """g (int64 trips, float[64] x, float rate) => (float[a, b, 64] all) {
+        all = Loop(trips, "") <body = outer (int64 i, bool on) => (bool still, float[b, 64] rows) {
+            still = Identity(on)
+            rows = Loop(trips, "") <body = inner (int64 j, bool go) => (bool more, float[64] row) {
+                more = Identity(go)
+                row = DRAW
+            }>
+        }>
+    }"""
+    module = wb.from_onnx(model_of(text.replace("DRAW", draw)))
+    inputs = [I64(3), np.full(64, 0.5, np.float32), np.float32(0.5)]
+    drawn = wb.run(module, inputs, executor=executor)
+    assert len(np.unique(drawn.reshape(9, 64), axis=0)) == 9
+    np.testing.assert_array_equal(wb.run(module, inputs, executor="interpreter"), drawn)
+    np.testing.assert_array_equal(interpret(wb.from_onnx(exported(module)), inputs)[0], drawn)
+
+
 def test_what_a_loop_captures_is_computed_once():
     calls = []
 

@@ -151,6 +151,7 @@ class _Scope:
     callers: tuple[str, ...] = ()
     is_standard_body: bool = False
     depth: int = 0
+    iteration: tuple[Expr, ...] = ()
 
     def graph(self, graph: GraphProto) -> Body:
         scope = replace(self, declared={value.name: value.type for value in (*graph.value_info, *graph.output)})
@@ -276,8 +277,13 @@ class _Site:
     def params(self) -> Sequence[Var]:
         return self.scope.params
 
+    @property
+    def iteration(self) -> Sequence[Expr]:
+        return self.scope.iteration
+
     def value(self, name: str) -> Expr:
         return self.scope.values[name]
 
-    def subgraph(self, graph: GraphProto, bound: Mapping[str, Expr]) -> Body:
-        return self.scope.nested(self.scope.values.new_child(dict(bound)), self.provenance).graph(graph)
+    def subgraph(self, graph: GraphProto, bound: Mapping[str, Expr], indices: Sequence[Expr] = ()) -> Body:
+        inner = self.scope.nested(self.scope.values.new_child(dict(bound)), self.provenance)
+        return replace(inner, iteration=(*inner.iteration, *indices)).graph(graph)

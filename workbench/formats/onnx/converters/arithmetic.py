@@ -24,7 +24,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
     vector,
 )
-from workbench.formats.onnx.converters.registry import Site, converts
+from workbench.formats.onnx.converters.registry import Site, converts, noise
 from workbench.ir import UNKNOWN_DTYPE, Expr
 from workbench.numerics import dtypes
 
@@ -283,11 +283,13 @@ def einsum(*inputs: Expr, equation: str) -> Expr:
     return call("einsum", list(inputs), equation=equation)
 
 
-def _random(name: str, /, like: Expr | None = None, *, shape: Any = None, dtype: int = 0, **attributes: Any) -> Expr:
+def _random(
+    name: str, /, like: Expr | None = None, *, site: Site, shape: Any = None, dtype: int = 0, **attributes: Any
+) -> Expr:
     if (like is None) == (shape is None):
         raise Unsupported
     element = dtype_named(dtype) if dtype else dtype_of(like) if like else "float32"
-    return call(name, shape_of(like) if like else ints(shape), dtype=element, **attributes)
+    return noise(site, name, shape_of(like) if like else ints(shape), dtype=element, **attributes)
 
 
 converts("RandomNormal", "RandomNormalLike")(partial(_random, "random_normal"))
@@ -295,16 +297,16 @@ converts("RandomUniform", "RandomUniformLike")(partial(_random, "random_uniform"
 
 
 @converts("Multinomial")
-def multinomial(logits: Expr, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Expr:
+def multinomial(logits: Expr, *, site: Site, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Expr:
     """Each draw gives the number of classes whose running total it reaches. The last is left out against rounding."""
     totals = call("cumsum", call("nn.softmax", cast(logits, "float64")), axis=1)
     bounds = call("expand_dims", call("strided_slice", totals, begin=[0], end=[-1], axes=[1]), axis=1)
-    draws = call("random_uniform", vector(size_of(logits, 0), sample_size, 1), dtype="float64", seed=seed)
+    draws = noise(site, "random_uniform", vector(size_of(logits, 0), sample_size, 1), dtype="float64", seed=seed)
     return call("sum", cast(call("greater_equal", draws, bounds), dtype_named(dtype)), axis=2)
 
 
 @converts("Bernoulli")
-def bernoulli(chance: Expr, *, dtype: int = 0, seed: float | None = None) -> Expr:
+def bernoulli(chance: Expr, *, site: Site, dtype: int = 0, seed: float | None = None) -> Expr:
     """ONNX's own body gives 1 with the opposite probability."""
-    draws = call("less", _random("random_uniform", chance, seed=seed), chance)
+    draws = call("less", _random("random_uniform", chance, site=site, seed=seed), chance)
     return cast(draws, dtype_named(dtype) if dtype else dtype_of(chance))

@@ -171,9 +171,12 @@ def _captured(site: Site) -> dict[Any, Expr]:
     return {name: site.value(name) for name in captured_names(site.node)}
 
 
-def _run_body(site: Site, body: GraphProto, outer: Mapping[Any, Expr], args: Sequence[Expr]) -> Body:
+def _run_body(
+    site: Site, body: GraphProto, outer: Mapping[Any, Expr], args: Sequence[Expr], indices: Sequence[Expr]
+) -> Body:
     captured = {name: value for name, value in outer.items() if isinstance(name, str)}
-    return site.subgraph(body, captured | {value.name: arg for value, arg in zip(body.input, args, strict=True)})
+    bound = captured | {value.name: arg for value, arg in zip(body.input, args, strict=True)}
+    return site.subgraph(body, bound, indices)
 
 
 @converts("Loop", takes_any_type=True)
@@ -187,7 +190,7 @@ def loop(trips: Expr | None, condition: Expr | None = None, *initial: Expr, site
         # The body may declare the index and the condition as vectors of one.
         declared = [len(value.type.tensor_type.shape.dim) for value in body.input[:2]]
         scalars = [reshaped(each, *[1] * rank) for each, rank in zip((index, carried[0]), declared, strict=True)]
-        imported = _run_body(site, body, outer, [*scalars, *carried[1:]])
+        imported = _run_body(site, body, outer, [*scalars, *carried[1:]], [index])
         going, *rest = imported.outputs
         return _Iteration(imported, [reshaped(going), *rest[: len(initial)]], rest[len(initial) :])
 
@@ -209,7 +212,7 @@ def scan(*inputs: Any, site: Site, **attributes: Any) -> list[Expr]:
     def iterate(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> _Iteration:
         entries = [call("take", outer[number], index, axis=0, mode="fast") for number in range(len(batched))]
         captured = {name: value for name, value in outer.items() if isinstance(name, str)}
-        return _Iteration(Body([], []), [], _scan(site, captured, entries, **attributes))
+        return _Iteration(Body([], []), [], _scan(site, captured, entries, index, **attributes))
 
     outer = _captured(site) | dict(enumerate(batched)) | {_LENGTH: size_of(batched[0], 0)}
     return _recursion(site, outer, [], _is_before_the_end, iterate)
@@ -223,7 +226,7 @@ def _scan(
     site: Site,
     captured: dict[Any, Expr],
     inputs: Sequence[Expr],
-    *,
+    *batch_index: Expr,
     body: GraphProto,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
@@ -240,7 +243,7 @@ def _scan(
 
     def iterate(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> _Iteration:
         slices = [call("take", outer[number], index, axis=axis, mode="fast") for number, axis in enumerate(axes)]
-        imported = _run_body(site, body, outer, [*carried, *slices])
+        imported = _run_body(site, body, outer, [*carried, *slices], [*batch_index, index])
         return _Iteration(imported, imported.outputs[:count], imported.outputs[count:])
 
     length = size_of(scanned[0], axes[0])

@@ -22,7 +22,7 @@ from workbench.formats.onnx.converters.build import (
     shape_of,
     tensor,
 )
-from workbench.formats.onnx.converters.registry import Site, converts, wants_output
+from workbench.formats.onnx.converters.registry import Site, converts, noise, wants_output
 from workbench.formats.onnx.converters.shapes import flatten
 from workbench.ir import UNKNOWN_DTYPE, Expr
 from workbench.op.onnx.recurrent import OPTIONAL_INPUTS
@@ -185,7 +185,7 @@ def dropout(
             return [item(both, 0)]
         return [item(both, 0), cast(item(both, 1), "bool") if site.opset >= 10 else item(both, 1)]
     rate = call("where", training, cast(rate, dtype_of(x)) if rate else scalar(ratio, x), 0)
-    mask = call("greater_equal", call("random_uniform", shape_of(x), dtype=dtype_of(x), seed=seed), rate)
+    mask = call("greater_equal", noise(site, "random_uniform", shape_of(x), dtype=dtype_of(x), seed=seed), rate)
     return [call("where", mask, call("divide", x, call("subtract", 1, rate)), 0), mask]
 
 

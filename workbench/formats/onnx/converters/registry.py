@@ -7,7 +7,7 @@ from typing import Any, Protocol, TypeVar
 
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
-from workbench.formats.onnx.converters.build import Unsupported, typed
+from workbench.formats.onnx.converters.build import Unsupported, call, typed
 from workbench.ir import Expr, Let, TensorType, Var
 from workbench.numerics.dtypes import NARROW_DTYPES, STRING_DTYPE
 
@@ -54,9 +54,14 @@ class Site(Protocol):
     def params(self) -> Sequence[Var]:
         """The model's inputs."""
 
+    @property
+    def iteration(self) -> Sequence[Expr]:
+        """The indices of the loops around the node, outermost first."""
+
     def value(self, name: str) -> Expr: ...
 
-    def subgraph(self, graph: GraphProto, bound: Mapping[str, Expr]) -> Body: ...
+    def subgraph(self, graph: GraphProto, bound: Mapping[str, Expr], indices: Sequence[Expr] = ()) -> Body:
+        """`indices` are those of the loops that the node puts around `graph`."""
 
 
 @dataclass(frozen=True)
@@ -109,6 +114,11 @@ def _attribute_value(attribute: AttributeProto) -> Any:
     if attribute.type == AttributeProto.STRINGS:
         return [each.decode() for each in value]
     return value.decode() if attribute.type == AttributeProto.STRING else value
+
+
+def noise(site: Site, name: str, shape: Expr, *, seed: float | None = None, **attributes: Any) -> Expr:
+    """A random call. With a seed, only the loops' indices make its numbers new in each iteration."""
+    return call(name, shape, *(() if seed is None else site.iteration), seed=seed, **attributes)
 
 
 def wants_output(site: Site, index: int) -> bool:

@@ -278,7 +278,8 @@ def cumulative(g: Writer, attrs: Attrs, x: Tensor, axis: Tensor) -> Any:
     return g.node(f"Cum{attrs.kind.title()}", x, along, exclusive=attrs.exclusive, reverse=attrs.reverse)
 
 
-def _random(op_type: str, g: Writer, attrs: Attrs, shape: Tensor) -> Any:
+def _random(op_type: str, g: Writer, attrs: Attrs, shape: Tensor, *iteration: Tensor) -> Any:
+    """An ONNX node draws anew in each iteration by itself."""
     like = g.node("ConstantOfShape", index_vector(g, shape), gives=["float32"])
     return g.node(op_type, like, gives=[attrs.dtype], **attrs.as_dict() | {"dtype": ELEMENT_CODES[attrs.dtype]})
 

@@ -1,4 +1,4 @@
-"""Random numbers. A seeded call always gives the same ones, so its reference makes them while it is planned."""
+"""Random numbers. A seeded call outside loops always gives the same ones, so its reference makes them in advance."""
 
 import ctypes
 import math
@@ -42,9 +42,10 @@ def _uniform(graph: Graph, shape: Shape) -> View:
 
 
 @lowers("random_normal", "random_uniform")
-def _noise(site: Site, _: Tensor) -> Tensor:
+def _noise(site: Site, _: Tensor, *iteration: Tensor) -> Tensor:
     graph, attrs = site.graph, site.attrs
     if attrs.seed is not None:
+        require(not iteration)
         numbers = get_op(site.name).definition.reference(np.array(site.shape, np.int64), **attrs.as_dict())
         return graph.schedule.table(numbers, site.dtype)
     require(_HAS_ENTROPY)
