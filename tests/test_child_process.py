@@ -91,7 +91,9 @@ def test_timeout_kills_the_process(child, script):
     assert child.call(abs, -2) == 2
 
 
-def test_interrupt_kills_the_process(child, script):
+def test_interrupt_kills_the_process(child, script, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     pid, main = child.call(os.getpid), threading.get_ident()
     threading.Thread(
         target=lambda: soon(script.with_name("started").exists) and signal.pthread_kill(main, signal.SIGINT)

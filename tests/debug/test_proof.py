@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from tests.debug.programs import LIST, ints
 from workbench.analysis import infer_types
-from workbench.debug.fuzzing import revealing_program
+from workbench.debug.frontends.relay.programs import revealing_program
 from workbench.debug.prove.structure import is_proved
 from workbench.interpreter import Interpreter
 from workbench.ir import Atom, clone, post_order, substitute

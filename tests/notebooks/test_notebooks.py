@@ -8,7 +8,7 @@ from workbench.widgets.lab import shipped_notebooks
 
 # What each story's prose says that its cells show, in order.
 CLAIMS = {
-    "1-tour.ipynb": ["add(%0, 1e-08f)", "differs", "before: [0. 0. 0.]", "after:  [nan nan nan]", "<Workbench>"],
+    "1-tour.ipynb": ["add(%0, 1e-08f)", "differs", "was 0.0 and is nan", "at add(…, 1e-08)", "<Workbench>"],
     "2-programs-and-types.ipynb": ["-> Tensor[(1, 8), float32]", "True", "8 is not 16", "Tensor[(6*batch), float32]"],
     "3-dead-code-and-equivalence.ipynb": [
         *("renamed: True", "swapped: False", "alpha-equal: False", "proved:", "tested:", "ref_write", "differs:"),

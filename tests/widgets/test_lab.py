@@ -14,7 +14,7 @@ from workbench.widgets.lab import TOUR, copy_notebooks
 
 def test_copying_again_keeps_edits_and_restores_what_is_missing(tmp_path):
     folder = tmp_path / "my notebooks"
-    assert len([path for path in copy_notebooks(folder) if path.suffix == ".ipynb"]) == 7
+    assert len([path for path in copy_notebooks(folder) if path.suffix == ".ipynb"]) == 11
     (folder / TOUR).write_text("edited")
     (folder / "data" / "bert.onnx").unlink()
     assert copy_notebooks(folder) == [folder / "data" / "bert.onnx"]

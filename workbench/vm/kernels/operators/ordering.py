@@ -104,13 +104,16 @@ def _scattered(site: Site, data: Tensor, offsets: Callable[[View], Tensor], upda
     graph, combination = site.graph, _COMBINATIONS[mode]
     if site.dtype == "bool" and mode == "add":
         combination = "logical_or"
+    # Repeated indices accumulate, so float16 is rounded once, at the end.
+    dtype = working_dtype(site.dtype) if mode in ("add", "mul") else site.dtype
+    data, updates = graph.cast(data, dtype), graph.cast(updates, dtype)
 
     def fill(output: View) -> None:
         graph.feed(data, Sink.plain(output))
         if size(updates):
             sequential.scatter(graph.schedule, combination, graph.dense(offsets(output)), graph.dense(updates), output)
 
-    return _in_memory(site, site.dtype, fill)
+    return _in_memory(site, dtype, fill)
 
 
 @lowers("packed.argwhere")
