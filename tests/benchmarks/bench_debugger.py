@@ -26,13 +26,13 @@ def timed(label):
 
 def resnet():
     module = wb.testing.with_weights(wb.testing.resnet.get_net(num_layers=50))
-    with timed("ResNet-50: default pipeline and every verdict (aim: 30 s)"):
+    with timed("ResNet-50: default pipeline and every verdict (aim: 10 s)"):
         with timed("  the passes alone"):
             trace = wb.trace(module, wb.transform.default_pipeline())
         for step in trace.steps:
             print(f"  {step.name}: {step.verdict.kind}, {step.verdict.reason}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    print(f"{'  peak memory (aim: 1.5 GB)':<58}{peak:7.2f} GiB")
+    print(f"{'  peak memory (aim: 1 GB)':<58}{peak:7.2f} GiB")
 
 
 def hunt():
