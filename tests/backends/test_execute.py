@@ -140,3 +140,18 @@ def test_a_sequence_passes_between_regions(on_runtime):
     runtime = Restricted(OnnxRuntime(), lambda call: on_runtime in call.attrs.name)
     compiled = Hybrid([runtime, Interpreter()]).compile(wb.from_onnx(model))
     assert compiled(np.array([1, 2, 3], np.float32)).tolist() == [2, 3]
+
+
+def test_a_region_runs_on_its_backend_though_its_annotations_are_checked():
+    module = wb.parse(
+        """def @main(%x: Tensor[(?), float32], %shape: Tensor[(1), int64]) {
+          let %y: Tensor[(2), float32] = dyn.reshape(%x, %shape);
+          (exp(%y), negative(dyn.reshape(%y, shape_of(%y, dtype="int64"))))
+        }"""
+    )
+    compiled = Hybrid([Restricted(VM(), {"shape_of", "exp"}), Interpreter()]).compile(module)
+    report = compiled.report(X, np.int64([2]))
+    assert report.result[1].tolist() == [-1, -2]
+    assert all(len(times) == 1 for times in report.seconds.values())
+    with pytest.raises(wb.WorkbenchError, match="must be"):
+        compiled(np.float32([1, 2, 3]), np.int64([3]))

@@ -146,7 +146,8 @@ class _Host(Interpreter):
         self._regions, self._fetch = regions, fetch
 
     def make_closure(self, closure: Closure) -> Value:
-        return self._regions.get(closure.function, closure)
+        # Writing out the checks of annotations rebuilds the functions that hold them.
+        return self._regions.get(self._originals.get(closure.function, closure.function), closure)
 
     def condition(self, value: Value) -> Value:
         return self._fetch(value)
