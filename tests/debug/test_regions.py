@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.debug.programs import floats, model
+from workbench.debug.validate.regional import RegionTests
 from workbench.numerics.comparison import difference
 
 SEEDED = settings(max_examples=25, deadline=None, derandomize=True, database=None)
@@ -166,3 +167,15 @@ def test_a_node_that_now_computes_in_a_narrower_type_is_blamed_for_its_overflow(
     wide = 'let %w = cast(%x, dtype="float32"); cast(sqrt(mean(%w * %w)), dtype="float16")'
     before, after = floats(wide, dtype="float16"), floats("sqrt(mean(%x * %x))", dtype="float16")
     assert names(wb.compare(before, after, [np.full((2, 3), 300, "float16")] * 2).culprits) == ["multiply"]
+
+
+def test_a_variance_is_not_cut_from_its_epsilon(monkeypatch):
+    monkeypatch.setattr(RegionTests, "refine", lambda *_: pytest.fail("the first cut points did not hold"))
+    module = wb.parse(
+        """def @main(%x: Tensor[(1, 4, 8), float32], %gamma: Tensor[(4), float32], %beta: Tensor[(4), float32],
+                  %mean: Tensor[(4), float32], %var: Tensor[(4), float32]) {
+          nn.relu(nn.batch_norm(%x, %gamma, %beta, %mean, %var, epsilon=2e-5f).0)
+        }"""
+    )
+    verdict = wb.compare(module, wb.transform.SimplifyInference()(module))
+    assert [region.kind for region in verdict.regions] == ["equivalent"]

@@ -233,11 +233,24 @@ class Sweep:
         if self._earlier:
             old = self._earlier.claims.get(port) or self._numbering.port_of.get(self._earlier.numbers[port])
             return old if old and self._meets(port, self._old_value(old), value) else None
+        if self._is_nudged(cuts, port, value):
+            return None
         for old in self._likely(port, value):
             if values_meet(self._old_value(old), value):
                 return old
         near = (old for old in self._likely(port, value) if self._meets(port, self._old_value(old), value))
         return self._equal_elsewhere(value) or next(near, None)
+
+    def _is_nudged(self, cuts: CutPoints, port: Port, value: Array) -> bool:
+        """Inside a rewrite, `variance + epsilon` is near its own operand, and a cut there would lose the epsilon."""
+        users = [user for user, _ in self._pair.users[port]]
+        if not users or any(user in self._pair.diff.inverse for user in [port.source, *users]):
+            return False
+        reads = self._after.reads[port.source]
+        if not any(isinstance(each.source, Constant) for each in reads):
+            return False
+        operands = (self._value(cuts, each) for each in reads)
+        return any(values_meet(each, value) and unequal(each, value).any() for each in operands)
 
     def _equal_elsewhere(self, value: Array) -> Port | None:
         if not is_telling(value):
