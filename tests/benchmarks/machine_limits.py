@@ -31,9 +31,12 @@ def multiplying(code, lanes, integers):
     data = code.pointer("data", "int32" if integers else "float32")
     totals = [Variable(code.constant(0, data.dtype, lanes)) for _ in range(SUMS)]
     with code.loop(0, STEPS) as step:
-        vectors = [(data + (step & 1) * lanes + at * lanes).load(Lanes(lanes)) for at in range(2 + SUMS // 2)]
+        row = data + (step & 1) * lanes
+        weights = [(row + at * lanes).load(Lanes(lanes)) for at in range(2)]
         for at, total in enumerate(totals):
-            factors = vectors[2 + at // 2], vectors[at % 2], total.get()
+            if at % 2 == 0:  # One at a time, or the sums would not fit AVX2's sixteen registers.
+                vector = (row + (2 + at // 2) * lanes).load(Lanes(lanes))
+            factors = vector, weights[at % 2], total.get()
             total.set(add_dot_products(*integers, *factors) if integers else factors[0].multiply_add(*factors[1:]))
     return totals
 
