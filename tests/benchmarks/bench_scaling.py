@@ -93,6 +93,34 @@ def scan_outputs():
         print(f"{'scan':9} {executor:34} {short:7.3f} s {long:7.3f} s {long / short:5.1f}x", flush=True)
 
 
+def saved_weights():
+    """A saved trace should hold a weight once, however the model stores it and however many steps change the model."""
+    import onnx
+
+    values = np.random.default_rng(0).standard_normal(2**20, np.float32)
+    weight = onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT, values.shape, values)
+
+    def negate_twice(model):
+        last, name = model.graph.node[-1], f"v{len(model.graph.node)}"
+        last.output[0] = name
+        model.graph.node.append(onnx.helper.make_node("Neg", [name], [f"{name}_negated"]))
+        model.graph.node.append(onnx.helper.make_node("Neg", [f"{name}_negated"], ["y"]))
+        return model
+
+    for storage in ("float_data", "a Constant node"):
+        model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 17]>
+            g (float[{values.size}] x) => (float[{values.size}] y) {{ y = Mul(x, w) }}""")
+        if storage == "float_data":
+            model.graph.initializer.append(weight)
+        else:
+            model.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["w"], value=weight))
+        for steps in (1, 10):
+            with tempfile.TemporaryDirectory() as folder:
+                path = Path(folder, "trace.wbir")
+                wb.trace(model, [wb.onnx_pass(negate_twice, f"step {at}") for at in range(steps)]).save(path)
+                print(f"{'weights':9} {storage}, {steps} steps: {path.stat().st_size / values.nbytes:.2f}x their size")
+
+
 def dead_code_ratio(pairs=LARGE // 2):
     """A live chain with one dead leaf on each link."""
     import onnx_ir
@@ -123,10 +151,12 @@ def dead_code_ratio(pairs=LARGE // 2):
 
 if __name__ == "__main__":
     shapes = [dataflow, lets, doubling]
-    if sys.argv[1:] != ["scan"]:
+    if not sys.argv[1:] or set(sys.argv[1:]) - {"scan", "weights"}:
         for shape in [each for each in shapes if each.__name__ in sys.argv] or shapes:
             growth(shape, sys.argv[1:])
     if len(sys.argv) == 1 or "scan" in sys.argv:
         scan_outputs()
+    if len(sys.argv) == 1 or "weights" in sys.argv:
+        saved_weights()
     if len(sys.argv) == 1:
         print(f"dead code against onnx-ir: {dead_code_ratio():.2f}")
