@@ -27,7 +27,7 @@ from workbench.ir import (
     tensor_types,
 )
 from workbench.limits import limits
-from workbench.numerics.dtypes import widened
+from workbench.numerics.dtypes import is_float, widened, working_dtype
 from workbench.op.result_type import result_type
 from workbench.wording import reason_of
 
@@ -69,13 +69,14 @@ def _computable(op: Op, args: Sequence[Value], is_typed: bool) -> Sequence[Value
         return args
     # NumPy computes in float16 too, which is right for one step but not for sums, squares or coordinates.
     has_steps = op.definition.fusion > Fusion.BROADCAST and op.definition.is_built_in and not op.definition.effect
-    return [_without_float16(widened(arg)) if has_steps and is_typed else widened(arg) for arg in args]
+    return [_in_working_dtype(widened(arg)) if has_steps and is_typed else widened(arg) for arg in args]
 
 
-def _without_float16(value: Value) -> Value:
+def _in_working_dtype(value: Value) -> Value:
     if isinstance(value, tuple):
-        return tuple(map(_without_float16, value))
-    return value.astype(np.float32) if getattr(value, "dtype", None) == np.float16 else value
+        return tuple(map(_in_working_dtype, value))
+    is_floats = isinstance(value, np.ndarray) and is_float(value.dtype)
+    return value.astype(working_dtype(value.dtype), copy=False) if is_floats else value
 
 
 def concrete_result_type(call: Call, args: Sequence[Value], held_bytes: int = 0) -> Type | None:

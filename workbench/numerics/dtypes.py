@@ -85,6 +85,11 @@ def widened(value: Any) -> Any:
     return value.astype(_WIDER[value.dtype]) if isinstance(value, np.ndarray) and value.dtype in _WIDER else value
 
 
+def working_dtype(dtype: Any) -> str:
+    """What the steps of an operator on `dtype` are computed in, before its result is rounded once."""
+    return "float32" if is_float(dtype) and element_type(dtype).bits < 32 else dtype_name(dtype)
+
+
 def dtype_name(dtype: Any) -> str:
     """Our name for a dtype given in any of NumPy's ways."""
     if isinstance(dtype, str) and (dtype in ALL_DTYPES or dtype == UNKNOWN_DTYPE):

@@ -8,20 +8,29 @@ from workbench.op import (  # noqa: F401 (importing them defines the operators)
     annotation,
     convolution,
     creation,
+    cumulative,
     derived,
     dynamic,
     elementwise,
     indexing,
+    interpolation,
     layers,
     linear,
-    onnx,
+    loop_rows,
+    low_bit,
+    opaque_calls,
+    ordering,
     packed,
     pooling,
     qnn,
+    random_numbers,
+    recurrent,
     reductions,
     resample,
     reshaping,
-    vision,
+    roi_align,
+    scattering,
+    suppression,
 )
 from workbench.op.builders import BUILDERS
 from workbench.op.define import register
@@ -55,7 +64,7 @@ class Namespace:
 
 operators = Namespace("")
 # These submodules have the names of Relay's namespaces, which are what `op.qnn` and the like must give.
-del annotation, qnn, vision
+del annotation, qnn
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.ir import FLOAT_DTYPES, Attrs, Dim, DType, Expr, Fusion, Ints, TensorType, const, product
 from workbench.op.expansion import NotKnownYet, call, cast, chain, define, sizes, type_of
-from workbench.op.linear import working_dtype
+from workbench.op.formulas import rounded_like, widened
 from workbench.op.relations import agree, axes_of, require, require_dtype, require_rank, same_dtype
 
 
@@ -69,21 +69,11 @@ def sort(data: Expr, *, axis: int = -1, is_ascend: bool = True) -> Expr:
     return call("topk", data, k=0, axis=axis, ret_type="values", is_ascend=is_ascend)
 
 
-def _widened(data: Expr) -> Expr:
-    dtype = type_of(data).dtype
-    return data if working_dtype(dtype) == dtype else cast(data, working_dtype(dtype))
-
-
-def _rounded(result: Expr, data: Expr) -> Expr:
-    dtype = type_of(data).dtype
-    return result if working_dtype(dtype) == dtype else cast(result, dtype)
-
-
 @define("nn.l2_normalize", fusion=Fusion.OUT_ELEMENTWISE_FUSABLE)
 def l2_normalize(data: Expr, *, eps: float, axis: Ints | None = None) -> Expr:
-    wide = _widened(data)
+    wide = widened(data)
     squares = call("sum", call("multiply", wide, wide), axis=axis, keepdims=True)
-    return _rounded(call("divide", wide, call("sqrt", call("maximum", squares, eps))), data)
+    return rounded_like(call("divide", wide, call("sqrt", call("maximum", squares, eps))), data)
 
 
 @define("nn.cross_entropy_with_logits")
@@ -91,8 +81,8 @@ def cross_entropy_with_logits(predictions: Expr, targets: Expr) -> Expr:
     """The mean over the batch of `-sum(predictions * targets)`, where `predictions` are logarithms already."""
     require_rank(type_of(predictions), 2, "the predictions")
     same_dtype(type_of(predictions), type_of(targets))
-    terms = call("multiply", _widened(predictions), _widened(targets))
-    return _rounded(call("negative", call("mean", call("sum", terms, axis=1))), predictions)
+    terms = call("multiply", widened(predictions), widened(targets))
+    return rounded_like(call("negative", call("mean", call("sum", terms, axis=1))), predictions)
 
 
 @define("nn.cross_entropy", domain=lambda attrs, predictions, targets: not (predictions < 0).any())

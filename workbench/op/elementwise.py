@@ -13,6 +13,7 @@ from workbench.ir import (
     DTYPES,
     FLOAT_DTYPES,
     INTEGER_DTYPES,
+    UNKNOWN_DTYPE,
     Array,
     Attrs,
     DType,
@@ -29,6 +30,7 @@ from workbench.op.expansion import call
 from workbench.op.formulas import formula as real_formula
 from workbench.op.relations import (
     NUMBER_DTYPES,
+    agree,
     broadcast_type,
     known_ints,
     like_first,
@@ -132,6 +134,10 @@ def _is_nonnegative(attrs: Attrs, data: Array) -> Any:
     return ~(data < 0)
 
 
+def _within_one(attrs: Attrs, data: Array) -> Any:
+    return ~(np.abs(data) > 1)
+
+
 def _shift_fits(attrs: Attrs, data: Array, shift: Array) -> Any:
     return (shift >= 0) & (shift < 8 * data.itemsize)
 
@@ -198,6 +204,18 @@ unary("rsqrt", lambda data: 1 / np.sqrt(data), domain=_is_nonnegative)
 unary("sin", np.sin)
 unary("cos", np.cos)
 unary("tanh", np.tanh)
+unary("tan", np.tan)
+unary("asin", np.arcsin, domain=_within_one)
+unary("acos", np.arccos, domain=_within_one)
+unary("atan", np.arctan)
+unary("sinh", np.sinh)
+unary("cosh", np.cosh)
+unary("asinh", np.arcsinh)
+unary("acosh", np.arccosh, domain=lambda attrs, data: ~(data < 1))
+unary("atanh", np.arctanh, domain=_within_one)
+unary("log1p", np.log1p, domain=lambda attrs, data: ~(data < -1))
+unary("expm1", np.expm1)
+unary("round_even", np.rint)
 unary("erf", error_function)
 unary("sigmoid", logistic)
 unary("isnan", np.isnan, gives="bool")
@@ -259,6 +277,18 @@ def cast(data: Array, *, dtype: DType) -> Array:
 )
 def cast_like(data: Array, dtype_like: Array) -> Array:
     return convert(data, dtype_like.dtype)
+
+
+def _reinterpret_type(attrs: Attrs, data: TensorType) -> TensorType:
+    if data.dtype != UNKNOWN_DTYPE:
+        agree(np.dtype(data.dtype).itemsize, np.dtype(attrs.dtype).itemsize, "the bytes of the two dtypes")
+    return TensorType(data.shape, attrs.dtype)
+
+
+@register("reinterpret", _reinterpret_type, fusion=Fusion.ELEMENTWISE, flops=lambda *ignored: 0)
+def reinterpret(data: Array, *, dtype: DType) -> Array:
+    """The same bits as another dtype of the same width."""
+    return data.view(np.uint8) != 0 if dtype == "bool" else data.view(dtype)
 
 
 @register("clip", like_first, fusion=Fusion.ELEMENTWISE)

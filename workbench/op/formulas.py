@@ -6,8 +6,8 @@ Unlike an `expansion`, a formula may round otherwise than the operator, or overf
 from collections.abc import Callable
 
 from workbench.ir import Expr
+from workbench.numerics.dtypes import working_dtype
 from workbench.op.expansion import cast, type_of
-from workbench.op.linear import working_dtype
 
 Formula = Callable[..., Expr | tuple[Expr, ...]]
 FORMULAS: dict[str, Formula] = {}

@@ -1,28 +1,38 @@
-"""Matrix products."""
+"""Linear algebra: matrix products, determinants and the Fourier transform."""
 
 from typing import Any
 
 import numpy as np
 
-from workbench.ir import Array, Attrs, Dim, DType, Fusion, TensorType, TupleType, product
-from workbench.numerics.dtypes import dtype_name, element_type, is_float
+from workbench.ir import (
+    ANY,
+    FLOAT_DTYPES,
+    Array,
+    Attrs,
+    Dim,
+    DType,
+    Fusion,
+    TensorType,
+    TupleType,
+    product,
+)
+from workbench.numerics.dtypes import working_dtype
 from workbench.op.define import register
 from workbench.op.relations import (
     NUMBER_DTYPES,
     agree,
+    always,
+    axis_of,
     broadcast_dims,
     broadcast_shapes,
     fields_of,
+    listed_dims,
     require,
     require_dtype,
     require_rank,
     same_dtype,
+    with_dim,
 )
-
-
-def working_dtype(dtype: Any) -> str:
-    """What the steps of an operator on `dtype` are computed in, before its result is rounded once."""
-    return "float32" if is_float(dtype) and element_type(dtype).bits < 32 else dtype_name(dtype)
 
 
 def accumulating(out_dtype: str | None, *arrays: Array) -> list[Array]:
@@ -165,3 +175,42 @@ def _einsum_flops(attrs: Attrs, result: TensorType, data: TupleType) -> Dim:
 @register("einsum", _einsum_type, fusion=Fusion.INJECTIVE, flops=_einsum_flops)
 def einsum(data: tuple[Array, ...], *, equation: str) -> Any:
     return np.einsum(equation, *accumulating(None, *data), optimize=True)
+
+
+def _determinant_type(attrs: Attrs, data: TensorType) -> TensorType:
+    require_dtype(data, FLOAT_DTYPES)
+    require(data.rank >= 2, f"a matrix cannot have rank {data.rank}")
+    agree(data.dims[-2], data.dims[-1], "the rows and the columns")
+    return TensorType(data.dims[:-2], data.dtype)
+
+
+@register("det", _determinant_type, flops=lambda attrs, result, data: data.size * data.dims[-1])
+def det(data: Array) -> Any:
+    """The determinants of the matrices in the last two axes."""
+    return np.linalg.det(*accumulating(None, data))
+
+
+def _fourier_type(attrs: Attrs, data: TensorType, length: TensorType, axis: TensorType) -> TensorType:
+    require_dtype(data, FLOAT_DTYPES)
+    require(data.rank >= 2, f"a signal cannot have rank {data.rank}")
+    parts = data.dims[-1]
+    require(not isinstance(parts, int) or parts in (1, 2), f"a number has one part or two, not {parts}")
+    [size], [along] = listed_dims(length, "the length"), listed_dims(axis, "the axis")
+    tail = 1 if attrs.onesided and attrs.inverse else 2
+    if not isinstance(along, int):
+        return TensorType([*[ANY] * (data.rank - 1), tail], data.dtype)
+    require(axis_of(along, data.rank) < data.rank - 1, "the last axis holds the real and imaginary parts")
+    size = size // 2 + 1 if attrs.onesided and not attrs.inverse else size
+    return TensorType(with_dim([*data.dims[:-1], tail], along % data.rank, size), data.dtype)
+
+
+@register("fourier", _fourier_type, may_fail=always)
+def fourier(data: Array, length: Array, axis: Array, *, inverse: bool = False, onesided: bool = False) -> Array:
+    """The discrete Fourier transform of a signal cut or padded to `length`. The last axis is (real[, imaginary])."""
+    signal = data[..., 0].astype(np.float64) + (1j * data[..., 1] if data.shape[-1] == 2 else 0)
+    size, along = length.item(), axis.item() % data.ndim
+    if inverse and onesided:
+        return np.fft.irfft(signal, size, along)[..., None]
+    result = (np.fft.ifft if inverse else np.fft.fft)(signal, size, along)
+    result = result.take(range(size // 2 + 1), along) if onesided else result
+    return np.stack([result.real, result.imag], -1)

@@ -13,6 +13,7 @@ from workbench.op.expansion import call
 from workbench.op.formulas import formula
 from workbench.op.linear import accumulating
 from workbench.op.reductions import extremes, widest
+from workbench.op.relations import require_rank
 from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis, rearranged
 
 
@@ -133,3 +134,34 @@ def adaptive_avg_pool2d(
         return image
 
     return _in_layout(pool, data, layout, out_layout)
+
+
+def _argmax_pool_type(attrs: Attrs, data: TensorType) -> TensorType:
+    require_rank(data, len(attrs.pool_size) + 2, "the data")
+    window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
+    return TensorType([*data.dims[:2], *window.output_shape(data.dims[2:])], "int64")
+
+
+@register("nn.argmax_pool", _argmax_pool_type)
+def argmax_pool(
+    data: Array,
+    *,
+    pool_size: Ints,
+    strides: Ints = (1,),
+    dilation: Ints = (1,),
+    padding: Ints = (0,),
+    ceil_mode: bool = False,
+    column_major: bool = False,
+) -> Array:
+    """Where in the flattened data each maximum of a channels-first pool lies."""
+    window = Window.of(pool_size, strides, dilation, padding, ceil_mode)
+    places = np.arange(data.size).reshape(data.shape)
+    if column_major:
+        places = places.reshape(*data.shape[:2], *data.shape[:1:-1]).transpose(0, 1, *range(data.ndim - 1, 1, -1))
+    padded, places = window.padded(data, extremes(data.dtype)[0]), window.padded(places, -1)
+    maxima = max_pool(data, window)
+    found = np.full(maxima.shape, -1)
+    for _, index in window.taps(maxima.shape[2:]):
+        is_maximum = (padded[index] == maxima) | (padded[index] != padded[index])
+        found = np.where((found < 0) & is_maximum, places[index], found)
+    return found

@@ -1,7 +1,7 @@
-"""Operators that reduce or order the elements along axes."""
+"""Operators that reduce the elements along axes."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -11,23 +11,20 @@ from workbench.ir import (
     Array,
     Attrs,
     Dim,
-    DType,
     Expr,
     Fusion,
     Ints,
     Op,
     TensorType,
-    TupleType,
     Type,
-    dim_min,
     product,
 )
-from workbench.numerics.dtypes import is_float
+from workbench.numerics.dtypes import is_float, working_dtype
 from workbench.op.define import register
 from workbench.op.expansion import NotKnownYet, call, sizes, type_of
 from workbench.op.formulas import formula, rounded_like, widened
-from workbench.op.linear import accumulating, working_dtype
-from workbench.op.relations import NUMBER_DTYPES, axes_of, axis_of, require, require_dtype, same_dtype, with_dim
+from workbench.op.linear import accumulating
+from workbench.op.relations import NUMBER_DTYPES, axes_of, require, require_dtype, same_dtype
 
 
 def reduced_axes(axis: Ints | None, exclude: bool, rank: int) -> tuple[int, ...]:
@@ -163,44 +160,3 @@ def _arg_reduction(name: str, fn: Callable[..., Any]) -> Op:
 
 _arg_reduction("argmax", np.argmax)
 _arg_reduction("argmin", np.argmin)
-
-
-def stable_order(data: Array, axis: int, is_ascend: bool) -> Any:
-    """The indices that sort along `axis`. Ties keep their order in either direction."""
-    if is_ascend:
-        return np.argsort(data, axis, kind="stable")
-    return np.flip(data.shape[axis] - 1 - np.argsort(np.flip(data, axis), axis, kind="stable"), axis)
-
-
-def _argsort_type(attrs: Attrs, data: TensorType) -> TensorType:
-    axis_of(attrs.axis, data.rank)
-    return TensorType(data.shape, attrs.dtype or "int32")
-
-
-@register("argsort", _argsort_type)
-def argsort(data: Array, *, axis: int = -1, is_ascend: bool = True, dtype: DType | None = None) -> Any:
-    return stable_order(data, axis, is_ascend)
-
-
-def _topk_type(attrs: Attrs, data: TensorType) -> Type:
-    axis = axis_of(attrs.axis, data.rank)
-    shape = with_dim(data.dims, axis, dim_min(attrs.k, data.dims[axis])) if attrs.k > 0 else data.dims
-    values, indices = TensorType(shape, data.dtype), TensorType(shape, attrs.dtype or "int32")
-    return {"both": TupleType([values, indices]), "values": values, "indices": indices}[attrs.ret_type]
-
-
-@register("topk", _topk_type, flops=_input_size)
-def topk(
-    data: Array,
-    *,
-    k: int = 1,
-    axis: int = -1,
-    ret_type: Literal["both", "values", "indices"] = "both",
-    is_ascend: bool = False,
-    dtype: DType | None = None,
-) -> Any:
-    """The `k` largest, or all in order if `k` is not positive."""
-    count = min(k, data.shape[axis]) if k > 0 else data.shape[axis]
-    indices = stable_order(data, axis, is_ascend).take(range(count), axis)
-    values = np.take_along_axis(data, indices, axis)
-    return {"both": (values, indices), "values": values, "indices": indices}[ret_type]

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 from workbench.ir import Call, Expr, get_op
+from workbench.op.dynamic import known_axes, reduction_attrs
 from workbench.op.expansion import expand
-from workbench.op.onnx.dynamic import known_axes, reduction_attrs
 from workbench.op.relations import known_ints
 from workbench.op.values import known_contents
 

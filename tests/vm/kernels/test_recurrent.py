@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from tests.vm.kernels.guarded import ROUNDS, check, op, sizes, tensor
-from workbench.op.onnx.recurrent import ACTIVATIONS, CELLS
+from workbench.op.recurrent import ACTIVATIONS, CELLS
 
 
 def layer_inputs(rng, name, directions, dtype, batch):

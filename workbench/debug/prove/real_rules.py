@@ -8,7 +8,7 @@ from workbench.debug.prove.products import Contraction, LinearAlgebra
 from workbench.debug.prove.rules import Rule, Site, Tensor, reads, stretched, transposed
 from workbench.debug.prove.terms import Term
 from workbench.ir import Dim, TensorType
-from workbench.op.onnx.dynamic import known_axes, reduction_attrs
+from workbench.op.dynamic import known_axes, reduction_attrs
 from workbench.op.reductions import reduced_axes
 from workbench.op.relations import with_dim
 from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis

@@ -15,7 +15,7 @@ from workbench.formats.onnx.functions import Functions, domain_name, find_schema
 from workbench.formats.onnx.graphs import captured_names, nested_nodes, stored_tensors, subgraphs
 from workbench.formats.onnx.types import require_loaded, tensor_proto, type_from_proto, type_to_proto
 from workbench.ir import UNKNOWN_DTYPE, Constant, Expr, OpaqueType, TensorType, Type
-from workbench.op.onnx.external import result_text
+from workbench.op.opaque_calls import result_text
 
 IR_VERSION = 10
 

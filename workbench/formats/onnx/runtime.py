@@ -14,7 +14,7 @@ from workbench.formats.onnx.sessions import open_session
 from workbench.formats.onnx.types import ELEMENT_CODES, element_name, tensor_proto
 from workbench.ir import UNKNOWN_TENSOR, Array, TensorType
 from workbench.numerics.dtypes import NARROW_DTYPES, STRING_DTYPE, array_digest
-from workbench.op.onnx.external import stated_type
+from workbench.op.opaque_calls import stated_type
 
 # The first release stored these types as opaque ones, and its files still run.
 _NARROW_BY_TEXT = {f"tensor({element_name(ELEMENT_CODES[dtype])})": dtype for dtype in NARROW_DTYPES}

@@ -7,8 +7,8 @@ import numpy as np
 
 from workbench.errors import PassError
 from workbench.ir import Array, Call, Constant, Expr, Tuple, TupleGetItem, const
+from workbench.numerics.dtypes import working_dtype
 from workbench.op import operators as op
-from workbench.op.linear import working_dtype
 from workbench.transform.passes.fold_constant import folded
 from workbench.transform.patterns import has_known_dtype, has_known_rank, is_op, is_tuple, is_tuple_get_item, wildcard
 from workbench.transform.rewriting import RulePass

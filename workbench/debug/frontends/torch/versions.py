@@ -17,9 +17,9 @@ from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import atomic_write
 from workbench.formats.torch.eager import copy_module, named_tensors, run_graph
 from workbench.formats.torch.importer import STATE_PREFIX, import_program
-from workbench.formats.torch.opaque import as_value
 from workbench.formats.torch.program import FxProgram, Placeholder, capture, has_types, own_copy, placeholders_of
 from workbench.formats.torch.pt2 import read_pt2
+from workbench.formats.torch.runtime import as_value
 from workbench.formats.torch.tensors import is_plain, tensor_of
 from workbench.interpreter.values import Value
 from workbench.ir import Dim, SymbolicDim, TensorType, dim_names, substitute_dim

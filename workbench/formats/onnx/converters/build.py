@@ -26,7 +26,7 @@ from workbench.ir import (
     map_leaves,
 )
 from workbench.numerics import dtypes
-from workbench.op.onnx.dynamic import known_axes
+from workbench.op.dynamic import known_axes
 from workbench.op.result_type import result_type
 from workbench.op.static_forms import static_form
 

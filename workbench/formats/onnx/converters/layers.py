@@ -25,7 +25,7 @@ from workbench.formats.onnx.converters.build import (
 from workbench.formats.onnx.converters.registry import Site, converts, noise, wants_output
 from workbench.formats.onnx.converters.shapes import flatten
 from workbench.ir import UNKNOWN_DTYPE, Expr
-from workbench.op.onnx.recurrent import OPTIONAL_INPUTS
+from workbench.op.recurrent import OPTIONAL_INPUTS
 from workbench.op.relations import axis_of
 
 

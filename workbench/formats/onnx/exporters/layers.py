@@ -7,7 +7,7 @@ from typing import Any
 from workbench.formats.onnx.exporters.writer import Tensor, Writer, exports
 from workbench.ir import Attrs, product
 from workbench.numerics.dtypes import is_float
-from workbench.op.onnx.recurrent import OPTIONAL_INPUTS
+from workbench.op.recurrent import OPTIONAL_INPUTS
 from workbench.op.relations import axis_of
 
 

@@ -31,7 +31,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 
 @dataclass(frozen=True)
 class Cell:
-    """The arithmetic of one step. See `workbench.op.onnx.recurrent`."""
+    """The arithmetic of one step. See `workbench.op.recurrent`."""
 
     kind: str  # A key of `GATES`.
     activations: tuple[tuple[str, tuple[float, ...]], ...]  # Each with its parameters.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from workbench.op.linear import working_dtype
+from workbench.numerics.dtypes import working_dtype
 from workbench.vm.kernels.lazy import Deferred, Graph, Merged, Tensor, size
 from workbench.vm.kernels.library import attention, elementwise
 from workbench.vm.kernels.library.attention import Stage

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.op.linear import working_dtype
+from workbench.numerics.dtypes import working_dtype
 from workbench.op.window import both_sides
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import convolution, elementwise, product, window, winograd, winograd_guard

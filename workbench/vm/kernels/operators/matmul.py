@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.op.linear import working_dtype
+from workbench.numerics.dtypes import working_dtype
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.library import elementwise, expansion, product
 from workbench.vm.kernels.library.tile import Operands

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.op.linear import working_dtype
+from workbench.numerics.dtypes import working_dtype
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import elementwise, sequential, sorting
 from workbench.vm.kernels.library.gather import gather

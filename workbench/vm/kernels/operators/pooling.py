@@ -7,8 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.numerics.dtypes import is_float
-from workbench.op.linear import working_dtype
+from workbench.numerics.dtypes import is_float, working_dtype
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.operators.convolution import slide, windows_of
 from workbench.vm.kernels.operators.reductions import as_result, averaged, reduced

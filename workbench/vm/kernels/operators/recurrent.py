@@ -1,7 +1,7 @@
 """Recurrent layers: one matrix product for the inputs of all steps, and then the time loop."""
 
-from workbench.op.linear import working_dtype
-from workbench.op.onnx.recurrent import CELLS, activations_of
+from workbench.numerics.dtypes import working_dtype
+from workbench.op.recurrent import CELLS, activations_of
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import elementwise, product, recurrent
 from workbench.vm.kernels.operators.registry import Site, lowers, require

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from workbench.numerics.dtypes import is_float
-from workbench.op.linear import working_dtype
+from workbench.numerics.dtypes import is_float, working_dtype
 from workbench.vm.kernels.codegen.values import is_signed
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.library import elementwise, reduction, rows

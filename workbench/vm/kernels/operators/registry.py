@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from workbench.op.linear import working_dtype
+from workbench.numerics.dtypes import working_dtype
 from workbench.vm.kernels.lazy import Graph, Tensor
 from workbench.vm.kernels.schedule import NoKernel
 from workbench.vm.kernels.sinks import Sink

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.numerics.dtypes import is_float
-from workbench.op.onnx.interpolation import resize_taps
+from workbench.op.interpolation import resize_taps
 from workbench.vm.kernels.lazy import Graph, Tensor, size
 from workbench.vm.kernels.operators.indexing import pick
 from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened

@@ -11,7 +11,7 @@ from onnx import NodeProto
 from workbench.debug.accuracy.encoding import Encoding
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, attributes_of
 from workbench.numerics.dtypes import element_type, is_float, is_integer
-from workbench.op.onnx.quantized import unpacked_codes
+from workbench.op.low_bit import unpacked_codes
 
 _LINEAR = ("QuantizeLinear", "DequantizeLinear")
 

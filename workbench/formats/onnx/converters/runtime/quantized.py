@@ -30,7 +30,7 @@ from workbench.formats.onnx.converters.runtime.fused import DOMAIN, with_bias
 from workbench.formats.onnx.converters.shapes import flatten
 from workbench.formats.onnx.converters.windows import max_pool
 from workbench.ir import Constant, Expr
-from workbench.op.onnx.quantized import unpacked_codes
+from workbench.op.low_bit import unpacked_codes
 
 converts("QuantizeLinear", domain=DOMAIN)(quantize)
 converts("DequantizeLinear", domain=DOMAIN)(dequantize)

@@ -1,28 +1,22 @@
-"""Relay's operators for object detectors. Rows that hold no box are filled with -1, and come last unless noted."""
+"""Non-maximum suppression. In Relay's `vision.*` forms, a row that holds no box is filled with -1."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
 
 from workbench.ir import (
+    ANY,
     FLOAT_DTYPES,
     INTEGER_DTYPES,
     Array,
     Attrs,
-    Expr,
-    Ints,
     TensorType,
     TupleType,
     Type,
-    const,
-    get_op,
 )
 from workbench.op.define import register
-from workbench.op.expansion import call, cast, in_layout
-from workbench.op.reductions import stable_order
-from workbench.op.relations import agree, agree_shapes, always, require, require_dtype, require_rank
-from workbench.op.window import layout_order, per_axis, rearranged
+from workbench.op.ordering import stable_order
+from workbench.op.relations import agree, agree_shapes, require, require_dtype, require_rank
 
 
 def _check_boxes(attrs: Attrs, data: TensorType, *scalars: TensorType) -> None:
@@ -165,53 +159,39 @@ def all_class_non_max_suppression(
     return places, values, counts
 
 
-def _aligned_type(attrs: Attrs, data: TensorType, rois: TensorType) -> TensorType:
-    require_dtype(data, FLOAT_DTYPES)
-    require_rank(rois, 2, "the regions")
-    agree(rois.dims[1], 5, "the numbers in a region and 5")
-    require(min(attrs.pooled_size, default=0) > 0, "pooled_size must be positive")
-    channels = rearranged(data.dims, attrs.layout, "NCHW")[1]
-    shape = [rois.dims[0], channels, *per_axis(attrs.pooled_size, 2, "pooled_size")]
-    return TensorType(rearranged(shape, "NCHW", attrs.layout), data.dtype)
+def _selected_boxes_type(attrs: Attrs, boxes: TensorType, scores: TensorType, *bounds: TensorType) -> TensorType:
+    require_rank(scores, 3, "the scores")
+    agree_shapes(boxes.dims, [scores.dims[0], scores.dims[2], 4], "the boxes and their scores")
+    for bound in bounds:
+        agree(bound.size, 1, "the size of a limit and 1")
+    return TensorType([ANY, 3], "int64")
 
 
-def _sampling(height: int, width: int, samples: int, scale: float) -> dict[str, Any]:
-    sizes = {"output_height": height, "output_width": width, "sampling_ratio": max(samples, 0)}
-    return {**sizes, "spatial_scale": scale, "coordinate_transformation_mode": "output_half_pixel"}
-
-
-def _as_onnx_regions(attrs: Attrs, data: Expr, rois: Expr) -> Expr | None:
-    """ONNX's maximum is taken before the interpolation, so only the average is the same."""
-    if attrs.mode != "avg":
-        return None
-    corners = call("strided_slice", rois, begin=[1], end=[5], axes=[1])
-    batches = cast(call("take", rois, const(0), axis=1), "int64")
-    height, width = per_axis(attrs.pooled_size, 2, "pooled_size")
-    sampling = _sampling(height, width, attrs.sample_ratio, attrs.spatial_scale)
-    pooled = call("image.align_regions", in_layout(data, attrs.layout, "NCHW"), corners, batches, **sampling)
-    return in_layout(pooled, "NCHW", attrs.layout)
-
-
-@register("vision.roi_align", _aligned_type, may_fail=always, expansion=_as_onnx_regions)
-def roi_align(
-    data: Array,
-    rois: Array,
+@register("image.suppress_boxes", _selected_boxes_type)
+def suppress_boxes(
+    boxes: Array,
+    scores: Array,
+    most: Array,
+    iou_threshold: Array,
+    score_threshold: Array,
     *,
-    pooled_size: Ints,
-    spatial_scale: float,
-    sample_ratio: int = -1,
-    layout: str = "NCHW",
-    mode: Literal["avg", "max"] = "avg",
+    center_point_box: bool = False,
 ) -> Array:
-    """Each region (batch, x1, y1, x2, y2), sampled bilinearly and pooled to one size."""
-    align = get_op("image.align_regions").definition.reference
-    image, (height, width) = data.transpose(layout_order(layout, "NCHW")), per_axis(pooled_size, 2, "pooled_size")
-    corners, batches = rois[:, 1:], rois[:, 0].astype(np.int64)
-    result: Array = align(image, corners, batches, **_sampling(height, width, sample_ratio, spatial_scale))
-    for index, (left, top, right, bottom) in enumerate((corners * spatial_scale).tolist() if mode == "max" else ()):
-        sides = (max(bottom - top, 1) / height, max(right - left, 1) / width)
-        down, across = (sample_ratio if sample_ratio > 0 else math.ceil(side) for side in sides)
-        every_sample = _sampling(height * down, width * across, 1, spatial_scale)
-        samples = align(image, corners[[index]], batches[[index]], **every_sample)
-        result[index] = samples.reshape(-1, height, down, width, across).max((2, 4))
-    return result.transpose(layout_order("NCHW", layout))
+    """Non-maximum suppression: (batch, class, box) for at most `most` boxes of each class, the best first."""
+    first, second = boxes[..., :2], boxes[..., 2:]
+    if center_point_box:
+        first, second = first - second / 2, first + second / 2
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    areas, kept = (high - low).prod(-1), []
+    for batch, label in np.ndindex(scores.shape[:2]):
+        order = np.argsort(-scores[batch, label], kind="stable")
+        order = order[scores[batch, label, order] > score_threshold.item()]
+        for _ in range(min(most.item(), len(order))):
+            if not len(order):
+                break
+            best, order = order[0], order[1:]
+            kept.append((batch, label, best))
+            sides = np.minimum(high[batch, best], high[batch, order]) - np.maximum(low[batch, best], low[batch, order])
+            shared = np.maximum(sides, 0).prod(-1)
+            order = order[~(shared / (areas[batch, best] + areas[batch, order] - shared) > iou_threshold.item())]
+    return np.array(kept, np.int64).reshape(-1, 3)

@@ -9,7 +9,7 @@ from workbench.ir import FLOAT_DTYPES, INTEGER_DTYPES, Array, Attrs, Dim, Floats
 from workbench.op.define import register
 from workbench.op.elementwise import logistic
 from workbench.op.linear import accumulating
-from workbench.op.onnx.scattering import checked_lengths
+from workbench.op.ordering import checked_lengths
 from workbench.op.relations import agree_shapes, require, require_dtype, require_rank, same_dtype
 
 Direction = Literal["forward", "reverse", "bidirectional"]
