@@ -59,9 +59,9 @@ export function headline(ui, moves) {
 function regionTally({ regions, provedRegions }, moves) {
   if (!regions) return null;
   const text = `${provedRegions.toLocaleString()} of ${regions.toLocaleString()} region${regions > 1 ? "s" : ""} proved`;
-  if (provedRegions === regions) return el("span", { class: "wb-regions wb-ink-green" }, text);
+  if (provedRegions === regions) return el("span", { class: "wb-proved-regions wb-ink-green" }, text);
   const title = "Go to a region that is not proved";
-  return el("button", { type: "button", class: "wb-regions wb-link", title, onclick: moves.worstGroup }, text);
+  return el("button", { type: "button", class: "wb-proved-regions wb-link", title, onclick: moves.worstGroup }, text);
 }
 
 /**

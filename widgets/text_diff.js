@@ -120,7 +120,7 @@ export function textDiff(ui) {
     return el(
       "div",
       { class: kind, "data-side": side, "data-node": id, "data-change": change, onclick },
-      el("span", { class: "wb-number" }, number),
+      el("span", { class: "wb-line-number" }, number),
       el("span", { class: "wb-gutter" }, sign),
       el("code", {}, isSame || !other ? coloured(text) : emphasised(text, other[1])),
     );

@@ -23,6 +23,13 @@ CUT_OFF = """(frame) => {
     return width > 0 && (width < 12 || left < bar.left || right > Math.min(bar.right, box.right) + 1);
   }).map((each) => each.ariaLabel ?? each.textContent);
 }"""
+MOVED_BY_REORDERING_STYLES = """() => {
+  const parts = [...document.querySelectorAll(".wb :not(svg *)")];
+  const boxes = () => parts.map((part) => JSON.stringify(part.getBoundingClientRect()));
+  const before = boxes();
+  document.head.append(...[...document.querySelectorAll("style[id^='workbench.']")].reverse());
+  return boxes().flatMap((box, at) => (box === before[at] ? [] : [parts[at].getAttribute("class")]));
+}"""
 
 
 @pytest.mark.parametrize("name", WIDGETS)
@@ -43,3 +50,12 @@ def test_every_control_is_in_reach_and_the_graph_has_room(lab, name):
             middles = [card["x"] + card["width"] / 2 for card in output.locator(".wb-card").evaluate_all(BOXES)]
             assert any(graph["x"] < middle < graph["x"] + graph["width"] for middle in middles)
             assert graph["width"] >= 250 and graph["height"] >= 200
+
+
+def test_the_layout_does_not_depend_on_which_widget_was_shown_first(lab):
+    names = ("VMPanel", "Builder", "PartitionView", "PassStepper", "GraphView")
+    path = str(shipped_notebooks() / "data" / "dense.relay")
+    nb = lab.open("from workbench.widgets import *", *(f"{name}({path!r})" for name in names))
+    expect(nb.page.locator(".wb")).to_have_count(len(names))
+    nb.resize(1280, has_file_browser=True)
+    assert nb.page.evaluate(MOVED_BY_REORDERING_STYLES) == []

@@ -17,7 +17,6 @@ from workbench.draw.render.page import html_page
 from workbench.ir import Array, Expr
 from workbench.numerics.dtypes import element_type
 
-STYLES = ("studio.css", "accuracy.css")
 _BINS = 60
 _MOST_ELEMENTS = 2**20  # Of a weight, for its histogram.
 _MOST_DETAILED = 60  # Nodes whose histograms an HTML file holds.
@@ -115,7 +114,7 @@ def accuracy_html(report: AccuracyReport) -> str:
         "cards": [expr and drawing.scene.holder(drawing.graph.place[expr]) for expr in exprs],
     }
     still = f"<pre>{escape(str(report))}</pre>{drawing.svg()}"
-    return html_page(report.name, "accuracy", STYLES, "accuracy_report.js", data, still)
+    return html_page(report.name, "accuracy", "accuracy_report.js", data, still)
 
 
 def _row(node: RankedNode) -> Json:

@@ -20,7 +20,7 @@ from workbench.debug.accuracy.report import AccuracyReport, Repair, accuracy
 from workbench.debug.accuracy.samples import Data
 from workbench.debug.frontend import Subject
 from workbench.draw import Drawing
-from workbench.draw.accuracy import STYLES, AccuracyPicture, accuracy_html, kept_state, overview
+from workbench.draw.accuracy import AccuracyPicture, accuracy_html, kept_state, overview
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import InputFiles, write_text
 from workbench.ir import Expr
@@ -39,7 +39,6 @@ class AccuracyView(UploadingWidget):
     """
 
     script = "accuracy_view.js"
-    styles = STYLES
 
     _overview: Any = traitlets.Dict().tag(sync=True)
     _ranking: Any = traitlets.Dict().tag(sync=True)

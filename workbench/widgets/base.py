@@ -57,10 +57,9 @@ def action(method: Any = None, /, *, busy: str = "") -> Any:
 
 
 class Widget(anywidget.AnyWidget):
-    """A subclass names its `script` and `styles`, which are files in the `widgets` folder."""
+    """A subclass names its `script`, which is a file in the `widgets` folder."""
 
     script: ClassVar[str]
-    styles: ClassVar[tuple[str, ...]] = ()
 
     error = traitlets.Unicode().tag(sync=True)
     busy = traitlets.Unicode().tag(sync=True)
@@ -89,7 +88,7 @@ class Widget(anywidget.AnyWidget):
         cls.__init__ = build_and_open  # type: ignore[method-assign]
 
     def __init__(self, **traits: Any) -> None:
-        self._esm, self._css = linked_script(self.script), page_styles(*self.styles)
+        self._esm, self._css = linked_script(self.script), page_styles()
         self.drawings: dict[str, Drawing] = {}
         self._numbered: dict[tuple[str, int], Drawing] = {}
         self._seen: dict[str, int] = {}  # The numbers of the drawings on the screen when this action was asked for.

@@ -186,7 +186,6 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
 
 class _Bar(UploadingWidget):
     script = "bench.js"
-    styles = ("studio.css", "bench.css")
 
     tab = traitlets.Unicode().tag(sync=True)
     state: Any = traitlets.Dict().tag(sync=True)

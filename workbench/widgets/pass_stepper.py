@@ -34,7 +34,6 @@ class PassStepper(Widget):
     """
 
     script = "stepper.js"
-    styles = ("stepper.css",)
 
     mode = traitlets.Enum(("graph", "text"), "graph").tag(sync=True)
     hide_unchanged = traitlets.Bool(False).tag(sync=True)

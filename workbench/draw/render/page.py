@@ -1,15 +1,14 @@
 """The one HTML file in which a widget's own JavaScript runs with no kernel and no network."""
 
-from collections.abc import Sequence
 from html import escape
 
-from workbench.draw.render.assets import linked_script, script_json
+from workbench.draw.render.assets import linked_script, read_asset, script_json
 from workbench.draw.render.svg import page_styles
 
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src blob: data:"
 
 
-def html_page(name: str, topic: str, styles: Sequence[str], script: str, data: object, still: str) -> str:
+def html_page(name: str, topic: str, script: str, data: object, still: str) -> str:
     """`script` reads `data`. `still` is the markup that a reader with no JavaScript sees."""
     page = f"""<!doctype html>
 <html lang="en">
@@ -18,7 +17,7 @@ def html_page(name: str, topic: str, styles: Sequence[str], script: str, data: o
 <meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>{escape(name)}: {topic}</title>
-<style>{page_styles(*styles, "report.css")}</style>
+<style>{page_styles()}{read_asset("report.css")}</style>
 </head>
 <body>
 <main id="report"><h1>{escape(name)}</h1>{still}</main>

@@ -29,15 +29,24 @@ MARGIN = 20
 _RADIUS = 6
 _WIRE_GAP = 20
 _LONGEST_BADGE = 40
+# The shared ones come first, so that a widget's own rules override them.
+_STYLE_SHEETS = (
+    *("base", "graph", "picture", "studio"),
+    *("accuracy", "bench", "builder", "partition_view", "stepper", "vm_panel"),
+)
 
 
 def tone_styles() -> str:
     return "".join(f".wb-tone-{name}{{color:{color}}}" for name, color in TONES.items())
 
 
-def page_styles(*extra: str) -> str:
-    """All the CSS of a widget or a report that also uses these style sheets."""
-    return "\n".join((*map(read_asset, ("base.css", "graph.css", "picture.css", *extra)), tone_styles()))
+def page_styles() -> str:
+    """The CSS of all the widgets.
+
+    A page holds one copy for each class of widget, and the last copy wins. So the copies must be the same, or one
+    widget's general rules would override another's specific ones.
+    """
+    return "\n".join((*(read_asset(f"{name}.css") for name in _STYLE_SHEETS), tone_styles()))
 
 
 def render(scene: Scene, layout: Layout, paint: Paint) -> str:

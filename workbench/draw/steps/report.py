@@ -46,7 +46,7 @@ def html_report(trace: "Trace") -> str:
     )
     data = {"name": trace.name, "notes": list(trace.notes), "start": start, "rail": rail, "steps": steps}
     data["indexes"] = list(indexes.values())
-    return html_page(trace.name, "passes", ["stepper.css"], "report.js", data, f"<ol>{verdicts}</ol>{still}")
+    return html_page(trace.name, "passes", "report.js", data, f"<ol>{verdicts}</ol>{still}")
 
 
 def _views(view: StepView, indexes: dict[Graph, list[Hit]]) -> Json:

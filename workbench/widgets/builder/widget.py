@@ -34,7 +34,6 @@ class Builder(Widget):
     """
 
     script = "builder.js"
-    styles = ("studio.css", "builder.css")
 
     _palette: Any = traitlets.List().tag(sync=True)
     _form: Any = traitlets.Dict().tag(sync=True)

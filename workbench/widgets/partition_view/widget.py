@@ -31,7 +31,6 @@ class PartitionView(Widget):
     """
 
     script = "partition_view.js"
-    styles = ("studio.css", "partition_view.css")
 
     _ticks: Any = traitlets.Dict().tag(sync=True)
     _partition: Any = traitlets.Dict().tag(sync=True)

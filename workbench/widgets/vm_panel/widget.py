@@ -39,7 +39,6 @@ class VMPanel(UploadingWidget):
     """
 
     script = "vm_panel.js"
-    styles = ("studio.css", "vm_panel.css")
 
     _listing: Any = traitlets.List().tag(sync=True)
     _inputs: Any = traitlets.Dict().tag(sync=True)
