@@ -5,6 +5,7 @@ This file imports only NumPy, because its text is also copied into `repro.py`.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,17 +127,23 @@ def relative_error(expected: Any, found: Any) -> float:
     return max(errors)
 
 
-def _scale_of_neighbours(sizes: Any, counts: Any, places: tuple[Any, ...]) -> Any:
-    """At each place, the least geometric mean of the rows through it, over the elements that `counts` marks.
+def _scale_of_neighbours(sizes: Any, counts: Any) -> Any:
+    """For each element, the least geometric mean of the rows through it, over the elements that `counts` marks.
 
     A sum that cancels is small, but carries the rounding of terms as large as its neighbours. Taking the least
     row keeps a column of coordinates from vouching for a column of scores.
     """
     axes = [axis for axis, length in enumerate(sizes.shape) if length >= _SHORTEST_POOLED_AXIS]
-    logs = np.log(sizes, out=np.zeros_like(sizes), where=counts)
-    means = [logs.sum(axis, keepdims=True) / counts.sum(axis, keepdims=True, dtype=np.int32) for axis in axes]
-    rows = [np.broadcast_to(each, sizes.shape)[places] for each in means]
-    return np.nan_to_num(np.exp(np.min(rows, axis=0))) if rows else 0
+    weights = counts.astype(sizes.dtype)
+    logs = np.log(np.where(counts, sizes, sizes.dtype.type(1)))
+    means = (np.exp(_row_sums(logs, axis) / _row_sums(weights, axis)) for axis in axes)
+    return reduce(np.minimum, (np.fmax(each, 0) for each in means)) if axes else 0
+
+
+def _row_sums(tensor: Any, axis: int) -> Any:
+    """Keeps the axis. `einsum` adds short rows several times faster than `sum` does."""
+    axes = list(range(tensor.ndim))
+    return np.expand_dims(np.einsum(tensor, axes, axes[:axis] + axes[axis + 1 :]), axis)
 
 
 def beyond_tolerance(expected: Any, found: Any, tolerance: float, is_pooled: bool = False) -> Any:
@@ -148,11 +155,12 @@ def beyond_tolerance(expected: Any, found: Any, tolerance: float, is_pooled: boo
         expected = _as_numbers(expected)
         sizes, distances = np.abs(expected), np.asarray(expected - _as_numbers(found))
         np.divide(np.abs(distances, out=distances), tolerance, out=distances)
-        is_beyond = np.asarray(differs & ~((distances <= sizes) & (sizes < np.inf)))
+        is_finite = sizes < np.inf
+        is_beyond = np.asarray(differs & ~((distances <= sizes) & is_finite))
         if is_pooled and is_beyond.ndim and is_beyond.any():
-            places = np.nonzero(is_beyond)
-            scales = _scale_of_neighbours(sizes, differs & (sizes > 0) & (sizes < np.inf), places)
-            is_beyond[places] = ~((distances[places] - sizes[places]) / _POOLING <= scales)
+            distances -= sizes
+            distances /= _POOLING
+            is_beyond &= ~(distances <= _scale_of_neighbours(sizes, differs & (sizes > 0) & is_finite))
         return is_beyond
 
 
