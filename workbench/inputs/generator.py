@@ -223,7 +223,8 @@ def _holds_data(type_: Type) -> bool:
 
 def _seeded_by(args: tuple[Value, ...]) -> np.random.Generator:
     """So that a generated function gives one result for arguments that are equal up to rounding."""
-    return np.random.default_rng([0, *(zlib.crc32(each.astype(np.float16).tobytes()) for each in tensors_in(args))])
+    with np.errstate(over="ignore"):
+        return np.random.default_rng([0, *(zlib.crc32(each.astype(np.float16).tobytes()) for each in tensors_in(args))])
 
 
 def with_nonfinite(sample: Sample) -> Sample:

@@ -122,9 +122,13 @@ def _distinct(choices: Iterable[Sizes]) -> Iterator[Sizes]:
 def find_forced_sizes(flow: Dataflow) -> dict[str, int]:
     """Named sizes that some call accepts at one value only, as a convolution does its input's channels."""
     forced: dict[str, int] = {}
+    seen = set()  # The layers of a deep network repeat the same few calls.
     for node in flow.nodes:
         if not (isinstance(node, Call) and isinstance(node.op, Op)) or node.op_name == "opaque":
             continue
+        if (form := (node.op, node.attrs, *(expr.checked_type for expr in (*node.args, node)))) in seen:
+            continue
+        seen.add(form)
         tensors = [each for expr in (*node.args, node) for each in tensor_types(expr.checked_type) or ()]
         dims = [dim for each in tensors for dim in each.shape or ()]
         known = sorted({dim for dim in dims if isinstance(dim, int)}, reverse=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _SHORTEST_POOLED_AXIS = 4
-_POOLING = 4  # A geometric mean is half a typical size, and the least of several is less still.
+POOLING = 4  # A geometric mean is half a typical size, and the least of several is less still.
 _SMALLEST_FILL_VALUE = 1e4
 
 
@@ -159,7 +159,7 @@ def beyond_tolerance(expected: Any, found: Any, tolerance: float, is_pooled: boo
         is_beyond = np.asarray(differs & ~((distances <= sizes) & is_finite))
         if is_pooled and is_beyond.ndim and is_beyond.any():
             distances -= sizes
-            distances /= _POOLING
+            distances /= POOLING
             is_beyond &= ~(distances <= _scale_of_neighbours(sizes, differs & (sizes > 0) & is_finite))
         return is_beyond
 

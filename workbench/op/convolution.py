@@ -13,18 +13,26 @@ from workbench.op.linear import accumulating
 from workbench.op.relations import NUMBER_DTYPES, agree, agree_shapes, require, require_dtype, same_dtype
 from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis, rearranged
 
+_MOST_PATCH_BYTES = 2**24
+
 
 def convolve(data: Array, weight: Array, window: Window, groups: int) -> Array:
-    """Channels first, with weights as (output, input, ...): a matrix product for each position in the window."""
+    """Channels first, with weights as (output, input, ...): the weights times a matrix of patches (im2col)."""
     batch, output = len(data), window.output_shape(data.shape[2:])
-    filters, depth = len(weight) // groups, weight.shape[1]
+    filters, depth, places = len(weight) // groups, weight.shape[1], math.prod(output)
     padded = window.padded(data, 0)
-    result = np.zeros((batch, groups, filters, math.prod(output)), data.dtype)
-    for tap, index in window.taps(output):
-        matrix = np.ascontiguousarray(weight[tap]).reshape(groups, filters, depth)
-        columns = np.ascontiguousarray(padded[index]).reshape(batch, groups, depth, math.prod(output))
-        result += matrix * columns if depth == 1 else matrix @ columns
-    return result.reshape(batch, len(weight), *output)
+    taps = [padded[index] for _, index in window.taps(output)]
+    weight = weight.reshape(groups, filters, depth, len(taps))
+    # A depthwise window gains nothing from patches, and a large one takes its positions a few at a time.
+    count = 1 if depth == 1 else max(1, _MOST_PATCH_BYTES // max(1, taps[0].nbytes))
+    result = np.zeros((batch, groups, filters, places), data.dtype)
+    for start in range(0, len(taps), count):
+        some = taps[start : start + count]
+        matrix = np.ascontiguousarray(weight[..., start : start + count]).reshape(groups, filters, depth * len(some))
+        patches = np.ascontiguousarray(some[0]) if len(some) == 1 else np.stack(some, axis=2)
+        patches = patches.reshape(batch, groups, depth * len(some), places)
+        result += matrix * patches if depth == 1 else matrix @ patches
+    return result.reshape(batch, groups * filters, *output)
 
 
 def transposed_shape(spatial: Sequence[Dim], window: Window, output_padding: Ints) -> list[Any]:

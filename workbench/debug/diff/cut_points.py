@@ -14,73 +14,22 @@ from itertools import islice
 
 import numpy as np
 
-from workbench.analysis import alpha_equal, structural_hash
 from workbench.analysis.dataflow import Port
-from workbench.debug.diff.differences import Diff
-from workbench.debug.diff.top_level import Excerpt, TopLevel, is_operator_call
+from workbench.debug.diff.meeting import fingerprint, is_telling, values_meet
+from workbench.debug.diff.pair import UNCHANGED_RUN, ProgramPair, probe_of
+from workbench.debug.diff.top_level import is_operator_call
 from workbench.errors import ExecutionError
-from workbench.interpreter.probes import Budget, Probe, is_random
-from workbench.interpreter.rounding import rounding_unit
+from workbench.interpreter.probes import Budget, Probe
 from workbench.interpreter.shelf import Shelf
 from workbench.interpreter.values import Value
-from workbench.ir import Array, Call, Constant, Expr, IRModule, nest
-from workbench.numerics.comparison import beyond_tolerance, gaps, magnitude, relative_error, unequal
+from workbench.ir import Array, Call, Constant, Expr, nest
+from workbench.numerics.comparison import relative_error, unequal
 from workbench.numerics.dtypes import is_float
 
-_MEETING_UNITS = 32
-_OUTLIERS = 0.02  # Of a tensor's elements: sums that cancel are off by more than their own size explains.
 _SLIGHT = 0.25  # Of a tensor's largest element.
 _SPARSE = 0.1  # Of its elements.
 _MOST_ASSUMPTIONS = 48
 _HORIZON = 64  # Nodes evaluated to see whether an assumption holds.
-_UNCHANGED_RUN = 4  # So many unchanged nodes in a row show that a rewrite has ended.
-
-
-class Numbering:
-    """Gives one number to values that are the same operation on the same values, in either program."""
-
-    def __init__(self, before: TopLevel, draws: Mapping[Expr, int]) -> None:
-        self._draws = draws
-        self._numbers: dict[Hashable, int] = {}
-        self._forms: dict[int, list[IRModule]] = defaultdict(list)
-        self._excerpts: dict[tuple[TopLevel, Expr], Excerpt] = {}
-        self.old = self.of_params(before)
-        for node in before.nodes:
-            self.old.update(self.of_node(before, node, self.old))
-        self.port_of = {number: port for port, number in reversed(self.old.items())}
-        """The first port of `before` that has each number."""
-
-    def of_params(self, top: TopLevel) -> dict[Port, int]:
-        return {port: self._number(("param", index)) for index, port in enumerate(top.params)}
-
-    def of_node(self, top: TopLevel, node: Expr, known: Mapping[Port, int]) -> dict[Port, int]:
-        own = self._number((self._head(top, node), *(self.of_port(port, known) for port in top.reads[node])))
-        return {port: self._number((own, port.path)) for port in top.leaves(node)}
-
-    def of_port(self, port: Port, known: Mapping[Port, int]) -> int:
-        if port in known:
-            return known[port]
-        return self._number(port.source.digest if isinstance(port.source, Constant) else object())
-
-    def excerpt(self, top: TopLevel, node: Expr) -> Excerpt:
-        """Of one node that is no call of an operator."""
-        if (top, node) not in self._excerpts:
-            reads = top.reads[node]
-            stand_ins = {port: index for index, port in enumerate(reads)}
-            self._excerpts[top, node] = top.excerpt(reads, stand_ins, [Port(node)])
-        return self._excerpts[top, node]
-
-    def _head(self, top: TopLevel, node: Expr) -> Hashable:
-        if isinstance(node, Call) and is_operator_call(node):
-            return node.op, node.attrs, self._draws.get(node)
-        module = self.excerpt(top, node).module
-        alike = self._forms[structural_hash(module)]
-        if (form := next((each for each in alike if each is module or alpha_equal(each, module)), None)) is None:
-            alike.append(form := module)
-        return id(form), *(self._draws[each] for each in top.inner[node] if is_random(each))
-
-    def _number(self, key: Hashable) -> int:
-        return self._numbers.setdefault(key, len(self._numbers))
 
 
 @dataclass
@@ -96,49 +45,6 @@ class CutPoints:
 
     def copy(self) -> "CutPoints":
         return CutPoints(dict(self.numbers), dict(self.claims), dict(self.values), set(self.doubtful))
-
-
-@dataclass(eq=False)
-class ProgramPair:
-    """Two typed programs whose parameters and results correspond by position."""
-
-    before: TopLevel
-    after: TopLevel
-    diff: Diff
-    draws: Mapping[Expr, int]
-
-    @cached_property
-    def numbering(self) -> Numbering:
-        return Numbering(self.before, self.draws)
-
-    @cached_property
-    def users(self) -> dict[Port, list[tuple[Expr, int]]]:
-        """In `after`: the nodes that read each port, each with the position at which it does."""
-        found = defaultdict(list)
-        for node, ports in self.after.reads.items():
-            for position, port in enumerate(ports):
-                found[port].append((node, position))
-        return found
-
-    def ends_a_rewrite(self, port: Port) -> bool:
-        """Whether an edit makes it, and nothing but unchanged nodes follow for a while."""
-        edited, ports = self.diff.edited[1], [port]
-        for _ in range(_UNCHANGED_RUN):
-            users = dict.fromkeys(user for each in ports for user, _ in self.users[each])
-            if not users or any(user in edited for user in users):
-                return False
-            ports = [leaf for user in users for leaf in self.after.leaves(user)]
-        return port.source in edited
-
-    def likely_counterparts(self, port: Port) -> Iterator[Port]:
-        """The ports of `before` that are in the same place, by the diff, or have the same origin."""
-        before, inverse = self.before, self.diff.inverse
-        yield from (old for old, new in zip(before.results, self.after.results, strict=True) if new == port)
-        for user, position in self.users[port]:
-            yield from before.reads.get(inverse.get(user, user), [])[position : position + 1]
-        for node in (inverse.get(port.source), *reversed(self.diff.backward(port.source))):
-            if node in before.reads:
-                yield from before.leaves(node)
 
 
 class Sweep:
@@ -232,13 +138,14 @@ class Sweep:
             return None
         if self._earlier:
             old = self._earlier.claims.get(port) or self._numbering.port_of.get(self._earlier.numbers[port])
-            return old if old and self._meets(port, self._old_value(old), value) else None
+            other = self._old_value(old) if old else None
+            return old if values_meet(other, value) or self._is_near(port, other, value) else None
         if self._is_nudged(cuts, port, value):
             return None
         for old in self._likely(port, value):
             if values_meet(self._old_value(old), value):
                 return old
-        near = (old for old in self._likely(port, value) if self._meets(port, self._old_value(old), value))
+        near = (old for old in self._likely(port, value) if self._is_near(port, self._old_value(old), value))
         return self._equal_elsewhere(value) or next(near, None)
 
     def _is_nudged(self, cuts: CutPoints, port: Port, value: Array) -> bool:
@@ -256,29 +163,28 @@ class Sweep:
         if not is_telling(value):
             return None
         ports, fingerprints = self._by_shape.get((value.shape, value.dtype), ([], np.zeros(0)))
-        near = np.flatnonzero(np.isclose(fingerprints, _fingerprint(value), rtol=1e-2, atol=0))
+        near = np.flatnonzero(np.isclose(fingerprints, fingerprint(value), rtol=1e-2, atol=0))
         equal = [ports[index] for index in near if values_meet(self._old_value(ports[index]), value)]
         # Of a value and the no-ops after it, take the last that is gone, so that its readers are unchanged.
         gone = [old for old in equal if old.source not in self._pair.diff.matching]
         return gone[-1] if gone else equal[0] if equal else None
 
-    def _meets(self, port: Port, old: Value, new: Array) -> bool:
-        """A slight fault is cut where it happens, and not where unchanged nodes have damped it."""
-        if values_meet(old, new):
-            return True
-        if is_near := self._is_near(port, old, new):
-            self._near.add(port)
-        return is_near
-
     def _is_near(self, port: Port, old: Value, new: Array) -> bool:
+        """A slight fault is cut where it happens, and not where unchanged nodes have damped it. Notes such a cut."""
         if not (is_float(new.dtype) and isinstance(old, np.ndarray) and old.shape == new.shape):
             return False
-        if self._pair.ends_a_rewrite(port) and relative_error(old, new) < _SLIGHT:
+        is_slight = self._pair.ends_a_rewrite(port) and relative_error(old, new) < _SLIGHT
+        if is_slight or self._is_sparse_fault(port, old, new):
+            self._near.add(port)
             return True
-        is_same_operator = getattr(self._pair.diff.inverse.get(port.source), "op", None) is getattr(
-            port.source, "op", 0
-        )
-        return is_same_operator and is_telling(new) and unequal(old, new).sum() < _SPARSE * np.count_nonzero(new)
+        return False
+
+    def _is_sparse_fault(self, port: Port, old: Array, new: Array) -> bool:
+        """Whether the same operator gives the same value but for a few elements, as a clip with a wrong bound does."""
+        counterpart = self._pair.diff.inverse.get(port.source)
+        if not (isinstance(counterpart, Call) and isinstance(port.source, Call) and counterpart.op is port.source.op):
+            return False
+        return is_telling(new) and unequal(old, new).sum() < _SPARSE * np.count_nonzero(new)
 
     def _likely(self, port: Port, value: Value) -> Iterator[Port]:
         for old in dict.fromkeys(self._pair.likely_counterparts(port)):
@@ -297,7 +203,7 @@ class Sweep:
         for ports in groups.values():
             ports.sort(key=lambda port: self._pair.before.position.get(port.source, -1))
         return {
-            key: (ports, np.array([_fingerprint(self._old_value(each)) for each in ports]))
+            key: (ports, np.array([fingerprint(self._old_value(each)) for each in ports]))
             for key, ports in groups.items()
             if is_float(key[1])  # type: ignore[index]
         }
@@ -348,42 +254,7 @@ class Sweep:
                             return True
                     elif number in self._numbering.port_of:
                         is_result = each in results and self._numbering.old.get(results[each]) == number
-                        if is_result or unchanged + 1 >= _UNCHANGED_RUN:
+                        if is_result or unchanged + 1 >= UNCHANGED_RUN:
                             return True
                     pending.append((each, unchanged + 1 if number in self._numbering.port_of else 0))
         return False
-
-
-def probe_of(excerpt: Excerpt, draws: Mapping[Expr, int]) -> Probe:
-    return Probe(excerpt.module, draws_in(excerpt, draws))
-
-
-def draws_in(excerpt: Excerpt, draws: Mapping[Expr, int]) -> Mapping[Expr, int]:
-    return {**draws, **{copy: draws[node] for copy, node in excerpt.originals.items() if node in draws}}
-
-
-def values_meet(old: Value, new: Value) -> bool:
-    """Near enough to be taken for one value. Whether they are is for the tests and the provers to say."""
-    if not (
-        isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and (old.shape, old.dtype) == (new.shape, new.dtype)
-    ):
-        return False
-    tolerance = _MEETING_UNITS * rounding_unit(old.dtype)
-    if not tolerance:
-        return not unequal(old, new).any()
-    outliers = beyond_tolerance(old, new, min(tolerance, 1e-2), is_pooled=True)
-    if outliers.sum() > max(_OUTLIERS * old.size, old.size > 1):
-        return False
-    return bool(gaps(old[outliers], new[outliers]).max(initial=0) <= min(tolerance, 1e-2) * magnitude(old))
-
-
-def is_telling(value: Array) -> bool:
-    """Whether it is unlikely to turn up elsewhere by chance."""
-    if not is_float(value.dtype) or not value.size:
-        return False
-    return bool(value.item() % 1 if value.size == 1 else (value != value.flat[0]).any())
-
-
-def _fingerprint(value: Array) -> float:
-    some = np.abs(value.reshape(-1)[:: max(1, value.size // 1021)].astype(np.float64))
-    return float(some[np.isfinite(some)].sum())

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 
 from workbench.analysis.dataflow import Port
-from workbench.debug.diff.cut_points import CutPoints, ProgramPair
+from workbench.debug.diff.cut_points import CutPoints
 from workbench.debug.diff.differences import Diff
+from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.top_level import Excerpt, TopLevel
 from workbench.interpreter.probes import Budget
 from workbench.interpreter.values import Value

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.debug.diff.cut_points import ProgramPair
+from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.regions import Region
 from workbench.debug.prove.theories import Proof, shows_difference
 from workbench.inputs import Sample

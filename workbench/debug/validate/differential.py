@@ -11,8 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench.debug.diff.cut_points import ProgramPair, Sweep
+from workbench.debug.diff.cut_points import Sweep
 from workbench.debug.diff.differences import name_node
+from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.regions import Partition, Region
 from workbench.debug.validate.comparator import Comparator, Judgement, Meter
 from workbench.debug.validate.findings import Finding, Findings

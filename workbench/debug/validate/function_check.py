@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import islice
 
 from workbench.analysis.dataflow import Port
-from workbench.debug.diff.cut_points import ProgramPair
 from workbench.debug.diff.differences import Diff
+from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.regions import Region
 from workbench.debug.diff.top_level import TopLevel
 from workbench.debug.prove.composition import RegionProofs

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from workbench.debug.diff.cut_points import ProgramPair
+from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.regions import Region
 from workbench.inputs import Sample
 from workbench.inputs.roles import Role

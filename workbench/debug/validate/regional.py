@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from workbench.analysis.dataflow import Port
-from workbench.debug.diff.cut_points import ProgramPair, Sweep, draws_in
+from workbench.debug.diff.cut_points import Sweep
+from workbench.debug.diff.pair import ProgramPair, draws_in
 from workbench.debug.diff.regions import Partition, Region
 from workbench.debug.validate.comparator import Comparator, Judgement, Meter
 from workbench.debug.validate.verdict import Cause

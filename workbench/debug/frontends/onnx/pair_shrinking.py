@@ -5,7 +5,7 @@ from itertools import islice
 
 import onnx
 
-from workbench.debug.diff.cut_points import is_telling, values_meet
+from workbench.debug.diff.meeting import is_telling, values_meet
 from workbench.debug.frontends.onnx.shrinking import declaration, values_of, without_graph
 from workbench.debug.frontends.onnx.stored_model import stored_model
 from workbench.debug.reduction.search import NamedInputs, Search, minimise
