@@ -62,7 +62,7 @@ class OpenVINO(OnnxBackend):
     def open_session(self, source: Any) -> Session:
         from workbench.formats.onnx.exporter import split_model
 
-        if not (split := split_model(source)).fits_one_file:
+        if not (split := split_model(source, keep_defaults=False)).fits_one_file:
             raise WorkbenchError("a model of over 2 GiB cannot be handed to OpenVINO")
         model = split.inlined()
         compiled = _core().compile_model(_core().read_model(model.SerializeToString()), self.device, self.properties)

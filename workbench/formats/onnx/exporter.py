@@ -4,20 +4,19 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto, defs, helper, load_model_from_string
+from onnx import ModelProto, defs, helper, load_model_from_string
 
 from workbench.analysis import infer_types
 from workbench.analysis.cost import op_calls
 from workbench.errors import FormatError
 from workbench.formats.atomic import FilePath
 from workbench.formats.onnx.annotations import annotate
+from workbench.formats.onnx.defaults import DEFAULTS_NOTE, original_model
 from workbench.formats.onnx.exporters import EXPORTERS, Inexpressible, Tensor, Writer, value_infos
-from workbench.formats.onnx.external import SMALLEST_WEIGHT
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import live_nodes, nested_nodes, subgraphs, unique_names
 from workbench.formats.onnx.opaque import IR_VERSION, carried_model
 from workbench.formats.onnx.opsets import at_lowest_opset
-from workbench.formats.onnx.types import ELEMENT_CODES, plain_dtype, tensor_proto
 from workbench.formats.onnx.unfolding import leaves, refusal, unfold
 from workbench.formats.onnx.weights import SplitModel
 from workbench.ir import (
@@ -32,7 +31,6 @@ from workbench.ir import (
     TensorType,
     TupleType,
     Type,
-    dtype_name,
     paused_gc,
     rewrite,
 )
@@ -47,17 +45,27 @@ def to_onnx(program: Program) -> ModelProto:
 
     Functions are inlined, tail recursion becomes a Loop, and tuples are flattened into inputs and outputs.
     """
-    return _export(program).inlined()
+    return split_model(program).inlined()
 
 
-def split_model(source: ModelProto | Program, model_file: FilePath | None = None) -> SplitModel:
-    """A model, or the export of a program, with its weights still where they were."""
-    return SplitModel.of(source, model_file) if isinstance(source, ModelProto) else _export(source)
+def split_model(
+    source: ModelProto | Program, model_file: FilePath | None = None, *, keep_defaults: bool = True
+) -> SplitModel:
+    """A model, or the export of a program, with its weights still where they were.
+
+    Without `keep_defaults`, the export's inputs are exactly the parameters of `main`, and all are required.
+    """
+    if isinstance(source, ModelProto):
+        return SplitModel.of(source, model_file)
+    module = infer_types(source)
+    if keep_defaults and (original := original_model(module)):
+        annotate(original.skeleton, _annotations(module))
+        return original
+    return _export(_expanded(module), keep_defaults)
 
 
 @paused_gc()
-def _export(program: Program) -> SplitModel:
-    module = _expanded(infer_types(program))
+def _export(module: IRModule, keep_defaults: bool) -> SplitModel:
     main: Function = module["main"]
     taken: set[str] = set()
 
@@ -84,14 +92,26 @@ def _export(program: Program) -> SplitModel:
     outputs = [
         Tensor(name if name == each.name else claim(name), each.type) for name, each in zip(noted, results, strict=True)
     ]
-    model, weights = _model(writer, leaves(tuple(args)), results, outputs)
+    model, arrays = _model(writer, leaves(tuple(args)), results, outputs)
     model.graph.name = str(module.attrs.get("graph_name") or "main")
+    split = SplitModel.adding(model, arrays | (_defaults(module) if keep_defaults else {}))
+    weights = {model.graph.initializer[position].name: array for position, array in split.weights.items()}
     model = at_lowest_opset(model, own_opset)
     needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(kept.ir_version or IR_VERSION, needed, 4)  # Before 4, initializers had to be inputs.
     annotate(model, kept)
     initializers = enumerate(model.graph.initializer)
     return SplitModel(model, {position: weights[each.name] for position, each in initializers if each.name in weights})
+
+
+def _defaults(module: IRModule) -> dict[str, Array]:
+    """The default values that still fit a parameter."""
+    types = {each.name_hint: each.checked_type for each in module["main"].params}
+    return {
+        name: default.data
+        for name, default in module.attrs.get(DEFAULTS_NOTE, {}).items()
+        if isinstance(type_ := types.get(name), TensorType) and type_.admits(default.data)
+    }
 
 
 def _expanded(module: IRModule) -> IRModule:
@@ -146,7 +166,7 @@ def _opset(calls: Iterable[Call]) -> int:
 def _model(
     writer: Writer, inputs: list[Tensor], results: list[Tensor], outputs: list[Tensor]
 ) -> tuple[ModelProto, dict[str, Array]]:
-    """The model without the data of its large initializers, and that data by name."""
+    """The model without its initializers, and their data by name."""
     unclaimed, renamed = {name for node in writer.nodes for name in node.output}, {}
     for result, output in zip(results, outputs, strict=True):
         if result.name in unclaimed:
@@ -178,10 +198,4 @@ def _model(
                 names[:] = [renamed.get(each, each) for each in names]
         for value in (value for inner in subgraphs(node) for value in inner.output):
             value.name = renamed.get(value.name, value.name)
-    weights = {}
-    for name, array in ((renamed.get(each, each), writer.arrays[each]) for each in stored):
-        stub = TensorProto(name=name, data_type=ELEMENT_CODES[dtype_name(array.dtype)], dims=array.shape)
-        if array.nbytes >= SMALLEST_WEIGHT and plain_dtype(stub):
-            weights[name] = array
-        graph.initializer.append(stub if name in weights else tensor_proto(array, name))
-    return model, weights
+    return model, {renamed.get(name, name): writer.arrays[name] for name in stored}

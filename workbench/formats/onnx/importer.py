@@ -24,6 +24,7 @@ from workbench.formats.onnx.converters import (
     through_blocks,
     typed,
 )
+from workbench.formats.onnx.defaults import DEFAULTS_NOTE, ORIGINAL_NOTE, note_of_original, optional_inputs
 from workbench.formats.onnx.external import external_array
 from workbench.formats.onnx.functions import (
     Functions,
@@ -37,7 +38,7 @@ from workbench.formats.onnx.functions import (
 )
 from workbench.formats.onnx.graphs import captured_names, dependency_order, layer_scope, unique_names, used_names
 from workbench.formats.onnx.opaque import opaque_call
-from workbench.formats.onnx.types import DTYPE_OF_CODE, array_from_proto, type_from_proto
+from workbench.formats.onnx.types import array_from_proto, type_from_proto
 from workbench.ir import (
     Array,
     Atom,
@@ -100,7 +101,7 @@ def from_onnx(
         raise FormatError(f"the model has no {'opset' if graph.output else 'outputs'}, so it is empty or cut short")
     stored = {each.name for each in graph.initializer} | {each.values.name for each in graph.sparse_initializer}
     if defaults_as_params:
-        stored -= _overridable(model)
+        stored -= optional_inputs(model)
     declared = {str(value.name): type_from_proto(value.type) for value in graph.input if value.name not in stored}
     params = [typed(Var(name, type_)) for name, type_ in FixedInputs(declared, dims, shapes).types.items()]
     functions = local_functions(model)
@@ -113,20 +114,20 @@ def from_onnx(
         "graph_name": str(graph.name),
         "onnx_annotations": StoredValue(annotations_of(model)),  # A node, so that a trace stores it once.
     }
-    return infer_types(IRModule({"main": Function(params, result)}, attrs=notes))
+    module = infer_types(IRModule({"main": Function(params, result)}, attrs=notes))
+    if optional_inputs(model) and defaults_as_params:
+        defaults = input_defaults(model, model_file)
+        module.attrs[DEFAULTS_NOTE] = {name: Constant(array) for name, array in defaults.items()}
+    elif optional_inputs(model):
+        module.attrs[ORIGINAL_NOTE] = note_of_original(model, module, values)
+    return module
 
 
 def input_defaults(model: ModelProto, model_file: FilePath | None = None) -> dict[str, Array]:
     """The inputs that a caller may leave out, with the values that they then have."""
-    names = _overridable(model)
+    names = optional_inputs(model)
     arrays = {each.name: external_array(each, model_file) for each in model.graph.initializer if each.name in names}
     return {name: array for name, array in arrays.items() if array is not None}
-
-
-def _overridable(model: ModelProto) -> set[str]:
-    """Before IR version 4 every initializer had to be listed among the inputs, so that it meant nothing."""
-    stored = {each.name for each in model.graph.initializer if each.data_type in DTYPE_OF_CODE}
-    return stored & {each.name for each in model.graph.input} if model.ir_version >= 4 else set()
 
 
 def _name_values(made: Mapping[str, Expr]) -> None:

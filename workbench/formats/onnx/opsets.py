@@ -67,7 +67,9 @@ class _Lowering:
     def __init__(self, model: ModelProto, own: int, opset: int, shapes: dict[str, list[int]]) -> None:
         self._model, self._own, self._opset = model, own, opset
         self._ranks = {name: len(shape) for name, shape in shapes.items()}
-        self._constants = {each.name: each for each in model.graph.initializer if data_bytes(each) < SMALLEST_WEIGHT}
+        self._inputs = {each.name for each in model.graph.input}  # Their initializers are defaults, not constants.
+        small = (each for each in model.graph.initializer if data_bytes(each) < SMALLEST_WEIGHT)
+        self._constants = {each.name: each for each in small if each.name not in self._inputs}
         nodes = (each for each in nested_nodes(model.graph.node) if each.op_type == "Shape" and not each.attribute)
         self._shapes_of = {node.output[0]: shapes.get(node.input[0]) for node in nodes}
         self._taken = {name for graph in _graphs(model) for name in defined_names(graph)}
@@ -79,7 +81,7 @@ class _Lowering:
             del each.node[:]
             each.node.extend(nodes)
         _, needed = live_nodes(graph.node, [each.name for each in graph.output])
-        kept = [each for each in graph.initializer if each.name in needed]
+        kept = [each for each in graph.initializer if each.name in needed or each.name in self._inputs]
         del graph.initializer[:]
         graph.initializer.extend(kept)
         next(each for each in self._model.opset_import if not each.domain).version = self._opset

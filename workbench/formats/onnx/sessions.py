@@ -39,7 +39,7 @@ def open_session(
 
     Mapped weights are used from their own files, and others past protobuf's limit go through a temporary one.
     """
-    options, model = options or plain_options(), split_model(source, model_file)
+    options, model = options or plain_options(), split_model(source, model_file, keep_defaults=False)
     folder, referred = _refer_to_own_files(model)
     rest = SplitModel(model.skeleton, {at: each for at, each in model.weights.items() if at not in referred})
     if rest.fits_one_file:

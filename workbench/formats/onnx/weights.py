@@ -1,7 +1,7 @@
 """A model with its weights held apart, so that it can be written in one piece or two without copying them."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import IO, Any
 
@@ -11,9 +11,9 @@ from onnx import ModelProto, TensorProto
 from workbench.formats.atomic import FilePath
 from workbench.formats.onnx.external import SMALLEST_WEIGHT, external_array, is_external, load_weights, refer_to
 from workbench.formats.onnx.graphs import stored_tensors
-from workbench.formats.onnx.types import data_bytes, plain_dtype, require_loaded
+from workbench.formats.onnx.types import ELEMENT_CODES, data_bytes, plain_dtype, require_loaded, tensor_proto
 from workbench.ir import Array
-from workbench.numerics.dtypes import array_digest
+from workbench.numerics.dtypes import array_digest, dtype_name
 from workbench.numerics.mapping import chunks_of
 
 LARGEST_INLINE = 2**31 - 2**27
@@ -31,9 +31,7 @@ class SplitModel:
     @classmethod
     def of(cls, model: ModelProto, model_file: FilePath | None = None) -> "SplitModel":
         """`model` is left as it is. Its external data, if any, lies beside `model_file`."""
-        skeleton, weights = ModelProto(), dict[int, Array | TensorProto]()
-        _copy_fields(model, skeleton, without="graph")
-        _copy_fields(model.graph, skeleton.graph, without="initializer")
+        skeleton, weights = without_initializers(model), dict[int, Array | TensorProto]()
         for position, tensor in enumerate(model.graph.initializer):
             is_mapped = is_external(tensor) and plain_dtype(tensor)
             if data_bytes(tensor) < SMALLEST_WEIGHT or not (is_mapped or tensor.HasField("raw_data")):
@@ -48,6 +46,19 @@ class SplitModel:
             load_weights(skeleton, model_file)
         for tensor in stored_tensors(skeleton):
             require_loaded(tensor)
+        return cls(skeleton, weights)
+
+    @classmethod
+    def adding(cls, skeleton: ModelProto, arrays: Mapping[str, Array]) -> "SplitModel":
+        """Append an initializer to `skeleton` for each array. The data of the large ones is held apart."""
+        initializers, weights = skeleton.graph.initializer, dict[int, Array | TensorProto]()
+        for name, array in arrays.items():
+            stub = TensorProto(name=name, data_type=ELEMENT_CODES[dtype_name(array.dtype)], dims=array.shape)
+            if array.nbytes >= SMALLEST_WEIGHT and plain_dtype(stub):
+                weights[len(initializers)] = array
+                initializers.append(stub)
+            else:
+                initializers.append(tensor_proto(array, name))
         return cls(skeleton, weights)
 
     @property
@@ -76,6 +87,14 @@ class SplitModel:
             refer_to(self.skeleton.graph.initializer[position], location, offset, length)
             offset += length
         return self.skeleton
+
+
+def without_initializers(model: ModelProto) -> ModelProto:
+    """A copy of all the rest."""
+    copy = ModelProto()
+    _copy_fields(model, copy, without="graph")
+    _copy_fields(model.graph, copy.graph, without="initializer")
+    return copy
 
 
 def _chunks(weight: Array | TensorProto) -> Iterable[Any]:

@@ -69,9 +69,9 @@ class OnnxFrontend(Frontend):
         return Snapshot(pool.share(module), stored, name=model.graph.name)
 
     def export(self, module: IRModule) -> "ModelProto":
-        from workbench.formats.onnx import to_onnx
+        from workbench.formats.onnx.exporter import split_model
 
-        return to_onnx(module)
+        return split_model(module, keep_defaults=False).inlined()  # It must be called as the module is.
 
     def restore(self, snapshot: Snapshot) -> "ModelProto":
         return stored_model(snapshot).restore()
