@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from tests.examples import EXAMPLE, ROOT
 from workbench.vm.kernels.operators import LOWERINGS, POINTWISE
 from workbench.vm.kernels.operators.registry import lowers
 
@@ -60,6 +61,29 @@ except wb.PassError as error:
 def test_a_backend_is_one_file(tmp_path):
     script = 'print(wb.backends.Hybrid(["twin"]).compile(wb.parse("def @main(%x: int32) { %x + 1 }"))(2))'
     assert printed_with_file("workbench.backends", BACKEND, script, tmp_path) == ["3"]
+
+
+def test_another_package_offers_a_front_end(tmp_path):
+    """The manual's example, laid out as pip installs it, beside an entry point that is broken."""
+    examples = EXAMPLE.finditer((ROOT / "docs/extending.md").read_text(encoding="utf-8"))
+    (tmp_path / "my_package.py").write_text(next(each["code"] for each in examples if "ChainFrontend" in each["code"]))
+    (info := tmp_path / "my_package-1.0.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: my-package\nVersion: 1.0\n")
+    entries = "[workbench.frontends]\nChain = my_package:ChainFrontend\nBroken = no_such_module:Frontend\n"
+    (info / "entry_points.txt").write_text(entries)
+    (tmp_path / "a.chain").write_text("negative abs")
+    (tmp_path / "b.chain").write_text("negative")
+    script = """
+import my_package, workbench as wb
+from workbench.cli import main
+module = wb.load("a.chain", dims={"n": 2})
+print(module["main"].ret_type or module["main"].body.checked_type, wb.run(module, [[1, -2]], "interpreter"))
+main(["diff", "a.chain", "b.chain", "--reduce", "case"])
+"""
+    result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.stdout.startswith("Tensor[(2), float32] [1. 2.]"), result.stderr
+    assert result.returncode == 1 and (tmp_path / "case/repro.py").exists()
+    assert result.stderr.count("the front end Broken is left out: cannot load Broken from no_such_module") == 1
 
 
 @pytest.fixture

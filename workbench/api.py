@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from workbench.analysis import specialize
 from workbench.errors import WorkbenchError
+from workbench.extras import plugin_names
 from workbench.interpreter import Interpreter
 from workbench.interpreter.arguments import Inputs, order_arguments
 from workbench.ir import Expr, IRModule, Program, as_module
@@ -20,10 +22,18 @@ def load(
 ) -> IRModule:
     """Open Relay text, an ONNX model, a PyTorch `.pt2` file, a `.wbir` archive or TVM's `save_json`.
 
+    It also opens the files of front ends that other packages offer.
     `dims` fixes named dimensions, and `shapes` whole inputs. Either changes only the parameters' types.
     """
     from workbench.formats.files import load_module
 
+    if plugin_names("frontends"):
+        from workbench.debug.frontend import as_subject, frontend_for, plugin_frontends
+        from workbench.debug.snapshot import Snapshot
+
+        if frontend_for(as_subject(path)) in plugin_frontends():
+            module = Snapshot.open(path).module
+            return specialize(module, dims, shapes) if dims or shapes else module
     return load_module(path, dims, shapes)
 
 

@@ -1,7 +1,8 @@
-"""The seam between the debugger and the formats that programs come in. Only a front end's folder names its format."""
+"""The interface between the debugger and the formats of programs. Only a front end's own folder names its format."""
 
 import os
 import pkgutil
+import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
 
 from workbench.debug.weights import WeightPool
 from workbench.errors import WorkbenchError
+from workbench.extras import load_plugin, plugin_names
 from workbench.inputs.generator import input_names
 from workbench.inputs.literals import Literal
 from workbench.interpreter.values import Value
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 Subject: TypeAlias = Any
 """A path, a module, an expression, a snapshot, or a program in a form that some front end recognises."""
 
-# Asked in this order. The last takes every file that no other claims.
+# Asked in this order, with those of other packages before the last. The last takes every file that no other claims.
 _FRONTENDS = {
     "ONNX": "workbench.debug.frontends.onnx.frontend:OnnxFrontend",
     "PyTorch": "workbench.debug.frontends.torch.frontend:TorchFrontend",
@@ -50,7 +52,7 @@ class Write(NamedTuple):
     first: int | Constant
     """What it holds before the call: an input, by position, or a constant."""
     is_made: bool = True
-    """False if it is listed only since another program makes it."""
+    """False if this program does not write it. It is then listed to match another version, which does."""
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Convention:
     """Further inputs, which a caller may leave out. The module holds them as constants."""
     is_by_name: bool = False
     writes: Sequence[Write] = ()
-    """Their last values end the results: first those of inputs in order, and then those of state by name."""
+    """Their final values follow the results: first those of inputs in order, and then those of state by name."""
 
 
 class Outcome(Enum):
@@ -82,11 +84,11 @@ class NativeRun(NamedTuple):
 
 
 class Frontend:
-    """All that the debugger asks of a format. The defaults suit one that is nothing but its module."""
+    """All that the debugger asks of a format. The defaults suit a format with no runtime or checker of its own."""
 
     name: ClassVar[str]
     suffixes: ClassVar[tuple[str, ...]]
-    """Of its files. A reduced case is saved with the first."""
+    """The extensions of its files. A reduced case is saved with the first."""
     runtime: ClassVar[str] = ""
     """The name of what `run` calls."""
     optimizers: ClassVar[Mapping[str, Callable[..., list[Pass]]]] = {}
@@ -99,7 +101,7 @@ class Frontend:
         raise NotImplementedError
 
     def open(self, subject: Subject, pool: WeightPool, previous: "Snapshot | None") -> "Snapshot":
-        """The first snapshot must be a sound program. What is wrong with a later one is for the verdict to say."""
+        """Import a program. With no `previous` version, raise if it is invalid. Else record that in the snapshot."""
         raise NotImplementedError
 
     def with_example(self, subject: Subject, inputs: Any) -> Subject:
@@ -115,11 +117,11 @@ class Frontend:
         raise NotImplementedError
 
     def export(self, module: IRModule) -> Subject:
-        """For a pass of this format that follows one of another."""
+        """The module in this format, for a pass of this format that follows a pass of another."""
         raise WorkbenchError(f"a program cannot be turned into a {self.name} one")
 
     def as_pass(self, function: Callable[..., Any]) -> Pass | None:
-        """Of a plain function on the format's own programs, if it has any."""
+        """Wrap a plain function on this format's programs as a pass. None if the format has no such passes."""
         return None
 
     def restore(self, snapshot: "Snapshot") -> Any:
@@ -127,7 +129,7 @@ class Frontend:
         return None
 
     def check_stored(self, artefact: Artefact) -> None:
-        """Raise `FormatError` if one that came from an archive is damaged or unsafe."""
+        """Raise `FormatError` if an artefact that came from an archive is damaged or unsafe."""
 
     # The calling convention.
 
@@ -155,7 +157,7 @@ class Frontend:
         return None
 
     def run(self, snapshot: "Snapshot", inputs: Mapping[str, Value] | None) -> NativeRun:
-        """In the format's own runtime, with its optimisations off. With no inputs, it only loads the program."""
+        """Run it in the format's own runtime, with optimisations off. With no inputs, only load the program."""
         return NativeRun(Outcome.NO_RUNTIME)
 
     def computes_in(self, dtype: str) -> bool:
@@ -177,7 +179,7 @@ class Frontend:
         return len(snapshot.flow.nodes) - len(snapshot.module.functions)
 
     def with_lasting_origins(self, snapshot: "Snapshot") -> "Snapshot":
-        """The same program, with origins by which its calls are known again in whatever `shrink` makes of it."""
+        """The same program, with origins that identify its calls in every smaller program that `shrink` makes."""
         return snapshot
 
     def shrink(self, search: "Search", suspects: Sequence[Expr]) -> None:
@@ -197,7 +199,7 @@ class Frontend:
 
 
 class NativePass(Pass):
-    """In a trace it is given the user's own program, not our module. Anywhere else the module is exported for it."""
+    """A pass on a front end's own programs. Outside a trace, the module is exported for it and imported again."""
 
     frontend: ClassVar[str]
     needs: Sequence[str] = ()
@@ -205,7 +207,7 @@ class NativePass(Pass):
     is_exact = False
 
     def prepare(self, before: "Snapshot") -> Callable[[], Subject | None]:
-        """A function that does the pass's own work, so that no time or error of ours is laid to the pass.
+        """A function that does the pass's own work, so that the pass is not charged with our time or errors.
 
         It gives the new program, or None if nothing changed. Raise `NotApplicable` if it cannot be tried.
         """
@@ -223,7 +225,7 @@ class NativePass(Pass):
 
 
 class ToolStep(NativePass):
-    """A step of an outside tool. Those in a row are one run: each is the tool's own run with the steps so far on."""
+    """A step of an outside tool. Its result is that of one run of the tool, with the steps so far enabled."""
 
     def continues(self, earlier: Sequence["ToolStep"]) -> bool:
         """Whether it belongs to the run that these steps begin."""
@@ -232,7 +234,7 @@ class ToolStep(NativePass):
     def prepare_in_run(
         self, given: "Snapshot", earlier: Sequence["ToolStep"], before: "Snapshot"
     ) -> Callable[[], Subject | None]:
-        """As `prepare`, for the run on `given` with this step on too. `earlier` alone made `before` of it."""
+        """As `prepare`, for a run on `given` with this step and `earlier` enabled. `earlier` alone gave `before`."""
         raise NotImplementedError
 
     def start_run(
@@ -255,16 +257,37 @@ class NotApplicable(WorkbenchError):
 
 @cache
 def find_frontend(name: str) -> Frontend:
-    found: Frontend = pkgutil.resolve_name(_FRONTENDS[name])()
+    """One of ours, or one that another package offers in the entry-point group `workbench.frontends`."""
+    if name in _FRONTENDS:
+        found = pkgutil.resolve_name(_FRONTENDS[name])
+    elif name in plugin_names("frontends"):
+        found = load_plugin("frontends", name)
+    else:
+        raise WorkbenchError(f"there is no front end named {name}; install the package that offers it")
+    if not (isinstance(found, type) and issubclass(found, Frontend) and getattr(found, "name", None) == name):
+        raise WorkbenchError(f"the entry point {name} must be a subclass of Frontend whose name is {name!r}")
+    return found()
+
+
+def plugin_frontends() -> list[Frontend]:
+    """Those of other packages. One that cannot be loaded gets a warning, so that the other formats still open."""
+    found = []
+    for name in plugin_names("frontends"):
+        try:
+            found += [] if name in _FRONTENDS else [find_frontend(name)]
+        except WorkbenchError as error:
+            warnings.warn(f"the front end {name} is left out: {error}", stacklevel=1)
     return found
 
 
 def frontends() -> list[Frontend]:
-    return [find_frontend(name) for name in _FRONTENDS]
+    """All of them, in the order in which they are asked to recognise a program."""
+    *first, last = map(find_frontend, _FRONTENDS)
+    return [*first, *plugin_frontends(), last]
 
 
 def module_frontend() -> Frontend:
-    """That of a program which is nothing but its module."""
+    """The front end of a program that has no artefact, only a module."""
     return find_frontend(next(reversed(_FRONTENDS)))
 
 
