@@ -76,3 +76,42 @@ def test_quantised_builders_and_their_pass():
     lowered = relay.qnn.transform.CanonicalizeOps()(relay.qnn.dequantize(total, 0.5, 0))
     assert not [name for name in relay.analysis.op_counts(lowered) if name.startswith("qnn.")]
     assert relay.run(lowered, [[[1, 2]]], executor="interpreter") == [[5]]
+
+
+def test_attributes_are_a_mapping():
+    call = relay.nn.softmax(relay.var("x"), axis=1)
+    assert call.attrs["axis"] == 1 and dict(call.attrs) == {"axis": 1}
+    assert alpha_equal(relay.nn.softmax(call.args[0], **call.attrs), call)
+    assert call.op.same_as(relay.op.get("nn.softmax")) and not call.same_as(call.replace())
+
+
+IMAGE = np.float32([[[[1, 2], [3, 6]]]])
+DOUBLED = IMAGE.repeat(2, 2).repeat(2, 3)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        (lambda x: relay.sum(x, axis=[]), 12),
+        (lambda x: relay.variance(x, axis=[]), 3.5),
+        (lambda x: relay.mean_variance(x, 3)[1], [[[0.25, 2.25]]]),
+        (lambda x: relay.mean_std(x, 3, keepdims=True)[1], [[[[0.5], [1.5]]]]),
+        (lambda x: relay.logsumexp(x, 3), np.log(np.exp(IMAGE).sum(3))),
+        (lambda x: relay.cumsum(x, None, None, None), [1, 3, 6, 12]),
+        (lambda x: relay.squeeze(x, relay.const([0, 1])), IMAGE[0, 0]),
+        (lambda x: relay.nn.max_pool2d(x), IMAGE),
+        (lambda x: relay.nn.lrn(x * 100, 1, 1, 1, beta=1), 100 * IMAGE / (1 + IMAGE**2 / 10)),
+        (lambda x: relay.nn.upsampling(x, relay.const(2.0), 2.0), DOUBLED),
+        (
+            lambda x: relay.image.resize2d(x, (4, 4), method="nearest_neighbor"),
+            IMAGE[:, :, [0, 0, 0, 1]][..., [0, 0, 0, 1]],
+        ),
+        (
+            lambda x: relay.image.resize2d(x, relay.const([4, 4]), None, "NCHW", "nearest_neighbor", "asymmetric"),
+            DOUBLED,
+        ),
+    ],
+)
+def test_the_python_functions_have_relays_defaults_and_forms(build, expected):
+    result = relay.run(build(relay.const(IMAGE)), executor="interpreter")
+    np.testing.assert_allclose(result, np.float32(expected), rtol=1e-6, strict=True)

@@ -13,7 +13,7 @@ def @main(%x: Tensor[(1, 8, 12, 12), float32], %w1, %s1, %b1, %w2, %s2, %b2) {
   %1 = qnn.requantize(nn.bias_add(%0, %b1), %s1 * 0.0213f, 0, 0.0371f, 0, axis=1, out_dtype="uint8");
   %2 = qnn.conv2d(%1, %w2, 0, 0, 0.0371f, %s2, padding=[1, 1], channels=8, kernel_size=[3, 3], out_dtype="int32");
   %3 = qnn.requantize(nn.bias_add(%2, %b2), %s2 * 0.0371f, 0, 0.0597f, 130, axis=1, out_dtype="uint8");
-  %4 = qnn.add(%3, %q, 0.0597f, 130, 0.0213f, 121, 0.0641f, 128);
+  %4 = SUM;
   qnn.dequantize(clip(%4, a_min=128f, a_max=255f), 0.0641f, 128)
 }
 """
@@ -33,6 +33,10 @@ block (float[1, 8, 12, 12] x) => (float[1, 8, 12, 12] y)
   y = DequantizeLinear(out, sy, zy)
 }
 """
+FLOAT_SUM = """qnn.quantize(
+  qnn.dequantize(%3, 0.0597f, 130) + qnn.dequantize(%q, 0.0213f, 121), 0.0641f, 128, out_dtype="uint8")"""
+QNN_ADD = "qnn.add(%3, %q, 0.0597f, 130, 0.0213f, 121, 0.0641f, 128)"
+ADD = "sum = Add(left, right)"
 ROUNDED_OPERANDS = """
   l8 = QuantizeLinear(left, sy, zy)  l = DequantizeLinear(l8, sy, zy)
   r8 = QuantizeLinear(right, sy, zy)  k = DequantizeLinear(r8, sy, zy)
@@ -40,11 +44,13 @@ ROUNDED_OPERANDS = """
 """
 
 
-# `qnn.add` rounds each operand to the output's scale. A sum that is rounded once may differ from it by a step.
+# As in TVM, `qnn.add` rounds each operand to the output's scale. So it may be a step from `Add`.
 @pytest.mark.parametrize(
-    ("addition", "steps"), [(ROUNDED_OPERANDS, 0), ("sum = Add(left, right)", 1)], ids=["twin", "qdq"]
+    ("relay_sum", "addition", "steps"),
+    [(FLOAT_SUM, ADD, 0), (QNN_ADD, ROUNDED_OPERANDS, 0), (QNN_ADD, ADD, 1)],
+    ids=["twins", "qnn.add and its exact form", "qnn.add and Add"],
 )
-def test_it_runs_compiled_with_the_values_of_onnx_runtime(addition, steps):
+def test_it_runs_compiled_with_the_values_of_onnx_runtime(relay_sum, addition, steps):
     onnxruntime, rng, weights = pytest.importorskip("onnxruntime"), np.random.default_rng(0), {}
     for layer in "12":
         weights[f"w{layer}"] = rng.integers(-60, 60, (8, 8, 3, 3), np.int8)
@@ -57,7 +63,7 @@ def test_it_runs_compiled_with_the_values_of_onnx_runtime(addition, steps):
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     [expected] = onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, {"x": x})
 
-    block = wb.bind(wb.parse(RELAY)["main"], weights)
+    block = wb.bind(wb.parse(RELAY.replace("SUM", relay_sum))["main"], weights)
     executable = wb.vm.compile(block)
     result = wb.vm.VirtualMachine(executable).invoke("main", x)
     assert executable.fallbacks == []

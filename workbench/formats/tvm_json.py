@@ -7,7 +7,7 @@ import base64
 import json
 import math
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -15,8 +15,9 @@ import numpy as np
 
 from workbench import ir
 from workbench.errors import FormatError, WorkbenchError
+from workbench.formats.tvm_attributes import is_unsupported, opaque_form, our_attributes
 from workbench.ir.metadata import OTHER_DTYPES, PARTIAL_FLAG, TENSOR_HEADER, TENSOR_MAGIC, VALUES_KEY
-from workbench.ir.node import Field
+from workbench.ir.node import Field, conforms
 from workbench.ir.reflection import make_node
 from workbench.ir.serialize import load_json
 from workbench.ir.trampoline import Task, run_task
@@ -84,7 +85,7 @@ _UNFINISHED = object()
 def read_tvm_json(document: Any) -> ir.IRModule:
     """The module, function or expression that `tvm.ir.save_json` stored."""
     with _reading("TVM's table of nodes"), ir.paused_gc():
-        root = run_task(_Table(document).decode(document["root"]))
+        root = run_task(_ObjectTable(document).decode(document["root"]))
     if not isinstance(root, ir.IRModule | ir.Expr):
         raise FormatError("this JSON holds no Relay module or expression")
     return ir.as_module(root)
@@ -96,22 +97,33 @@ class MetadataSection:
     def __init__(self, text: str) -> None:
         with _reading("the metadata section"):
             document = json.loads(text)
-            self._table = _Table(document)
+            self._table = _ObjectTable(document)
             self._is_partial = PARTIAL_FLAG in document.get("attrs", ())
             root = document["nodes"][document["root"]]
             arrays = (document["nodes"][row].get("data", []) for row in root.get("data", ()))
             self._rows = {key: list(rows) for key, rows in zip(root.get("keys", ()), arrays, strict=True)}
+            self._listed = {str(row) for rows in (root.get("data", ()), *self._rows.values()) for row in rows}
 
     def get(self, key: str, index: int) -> Any:
         """`meta[key][index]`, or None if the section says that it was left out."""
-        rows = self._rows.get(key, [])
-        if index >= len(rows):
-            if self._is_partial:
-                return None
-            raise FormatError(f"the metadata has {len(rows)} of {key}, so none with the index {index}")
+        if (row := self._row(key, index)) is None:
+            return None
         with _reading("the metadata section"):
-            found = run_task(self._table.decode(rows[index]))
+            found = run_task(self._table.decode(row))
             return load_json(found).value if key == VALUES_KEY else found
+
+    def attributes(self, op: ir.Op, key: str, index: int) -> dict[str, Any] | None:
+        """The attributes of `op` that `meta[key][index]` holds, or None if the section says that they were left out."""
+        if (row := self._row(key, index)) is None:
+            return None
+        with _reading("the metadata section"):
+            return run_task(self._table.attributes(op, row, self._listed))
+
+    def _row(self, key: str, index: int) -> int | None:
+        rows = self._rows.get(key, [])
+        if index >= len(rows) and not self._is_partial:
+            raise FormatError(f"the metadata has {len(rows)} of {key}, so none with the index {index}")
+        return rows[index] if index < len(rows) else None
 
 
 @contextmanager
@@ -124,7 +136,7 @@ def _reading(what: str) -> Iterator[None]:
         raise FormatError(f"{what} is damaged or cut short ({type(error).__name__}: {error})") from error
 
 
-class _Table:
+class _ObjectTable:
     def __init__(self, document: Any) -> None:
         self._rows, self._tensors = document["nodes"], document["b64ndarrays"]
         self._decoded: dict[int, Any] = {0: None}
@@ -208,20 +220,30 @@ class _Table:
 
     def _call(self, fields: dict[str, str]) -> Task[Any]:
         op, args = (yield self.decode(fields["op"])), (yield self.decode(fields["args"]))
-        if isinstance(op, ir.UnknownOp):
-            attrs = yield self._unknown_attributes(fields)
-        else:
-            attrs = (yield self._attributes(op, self._rows[int(fields["attrs"])])) if isinstance(op, ir.Op) else None
+        attrs = None
+        if isinstance(op, ir.Op):
+            others = {value for name, value in fields.items() if name != "attrs"}
+            attrs = yield self.attributes(op, int(fields["attrs"]), others)
+            if isinstance(op, ir.UnknownOp) or is_unsupported(op, attrs):
+                op, attrs = opaque_form(op, attrs, (yield self.decode(fields.get("_checked_type_", 0))))
+            else:
+                attrs = our_attributes(op, attrs)
         return make_node("relay.Call", op=op, args=args, attrs=attrs, provenance=self._provenance(fields))
 
-    def _attributes(self, op: ir.Op, row: dict[str, Any]) -> Task[dict[str, Any]]:
+    def attributes(self, op: ir.Op, index: int, other_rows: Container[str]) -> Task[dict[str, Any]]:
+        """The attributes in row `index`. `other_rows` are rows that are known to be no part of them."""
+        if isinstance(op, ir.UnknownOp):
+            return self._undeclared_attributes(index, other_rows)
+        return self._declared_attributes(op, self._rows[index])
+
+    def _declared_attributes(self, op: ir.Op, row: dict[str, Any]) -> Task[dict[str, Any]]:
         stored, attrs = row.get("attrs", {}), {}
         boxed = _BOXED_INTEGERS.get(row["type_key"].rpartition(".")[2], ())
         for field in op.attrs_class.declared_fields:
-            if field.name in stored and field.annotation is not Any:  # Such are arange's copies of its operands.
+            if field.name in stored and field.annotation is not Any:  # arange's copies of its operands are Any.
                 text = stored[field.name]
                 value = yield self.decode(text) if field.name in boxed else self._attribute(field, text)
-                if value is not None or field.is_required:
+                if value is not None or field.is_required or conforms(None, field.annotation):
                     attrs[field.name] = value
         return attrs
 
@@ -237,20 +259,19 @@ class _Table:
     def _holds_text(self, index: int) -> bool:
         return index < len(self._rows) and self._rows[index]["type_key"] in ("runtime.String", "VirtualDevice")
 
-    def _unknown_attributes(self, call: dict[str, str]) -> Task[ir.UnknownAttrs]:
-        """With no declaration to go by: TVM numbers rows depth first, so an object's own rows come right after it."""
-        index = int(call["attrs"])
+    def _undeclared_attributes(self, index: int, others: Container[str]) -> Task[dict[str, Any]]:
+        """TVM numbers rows depth first, so an attribute is a row if it names the next one after its object."""
         key, stored = self._rows[index]["type_key"], self._rows[index].get("attrs", {})
-        others = {value for name, value in call.items() if name != "attrs"}
         following = index + 1
-        while str(following) not in others and (found := [n for n, text in stored.items() if text == str(following)]):
+        while following < len(self._rows) and str(following) not in others:
+            if not (found := [name for name, text in stored.items() if text == str(following)]):
+                break
             self._references.add((key, found[0]))
             following = self._last_row(following) + 1
         written = {}
         for name, text in stored.items():
             written[name] = (yield self.decode(text)) if (key, name) in self._references else _number_or_text(text)
-        result_type = yield self.decode(call.get("_checked_type_", 0))
-        return ir.UnknownAttrs.make(**written).replace(result_type=result_type)
+        return written
 
     def _last_row(self, index: int) -> int:
         return max([index, *(self._last_row(each) for each in self._rows[index].get("data", ()) if each > index)])

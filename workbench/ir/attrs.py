@@ -55,6 +55,15 @@ class Attrs(Node):
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in self.declared_fields}
 
+    def keys(self) -> list[str]:
+        """The attributes' names. As in Relay, `attrs["axis"]` and `**attrs` work."""
+        return list(self.as_dict())
+
+    def __getitem__(self, name: str) -> Any:
+        return self.as_dict()[name]
+
+    __iter__ = None  # Or Python would iterate by indexing with 0, 1, 2.
+
     def non_defaults(self) -> dict[str, Any]:
         """The attributes that text must spell out."""
         defaults = self.defaults

@@ -253,6 +253,7 @@ class Function(Expr):
         return bool(self.attrs.get("Primitive"))
 
     def with_attr(self, name: str, value: Any) -> Self:
+        """A copy of this function with one more attribute."""
         return self.replace(attrs={**self.attrs, name: value})
 
 
@@ -334,6 +335,7 @@ class TupleWrapper:
         self.tuple_value, self.size = tuple_value, size
 
     def astuple(self) -> Expr:
+        """The call itself, whose value is the tuple."""
         return self.tuple_value
 
     def __len__(self) -> int:

@@ -90,6 +90,10 @@ class Node:
         """A value that stands for this whole node in comparisons, where that is quicker than its fields."""
         return None
 
+    def same_as(self, other: object) -> bool:
+        """Relay's spelling of `self is other`."""
+        return self is other
+
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""
         for field in self.declared_fields:

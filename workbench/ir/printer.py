@@ -281,7 +281,10 @@ class _ExprPrinter:
     def _call(self, call: Call) -> Task[_Layout]:
         callee, *args = yield from self._operands(call.children())
         if isinstance(call.op, Op) and isinstance(call.attrs, Attrs):
-            args += self._notation.attributes(call.attrs.non_defaults()) if call.attrs.declared_fields else ()
+            written = self._notation.attributes(call.attrs.non_defaults()) if call.attrs.declared_fields else []
+            if "exclude" in call.attrs.defaults:  # A reduction. In TVM's text, `axis=[]` means every axis.
+                written = ["axis=()" if each == "axis=[]" else each for each in written]
+            args += written
         elif call.attrs is not None:
             args += self._notation.attributes({"attrs": call.attrs})
         if callee.startswith("&"):

@@ -13,6 +13,8 @@ from workbench.ir.types import Type
 
 # Relay's operators are pure, but for these, which allocate, write into their arguments or call out.
 _STATEFUL = ("vm.", "memory.", "debug", "call_lowered")
+UNSUPPORTED_PREFIX = "unsupported."
+"""Put before the name of one of our operators, in a call whose attributes it cannot take or the dump left out."""
 
 
 @node("relay.attrs.UnknownOp")
@@ -56,15 +58,21 @@ class UnknownOp(Op):
         return unknown_op(key)
 
 
+def _why_unknown(name: str) -> str:
+    if not name.startswith(UNSUPPORTED_PREFIX):
+        return no_such_operator(name)
+    return f"{name.removeprefix(UNSUPPORTED_PREFIX)} has attributes that are not supported, or that the dump left out"
+
+
 @cache
 def unknown_op(name: str) -> UnknownOp:
     def relation(attrs: UnknownAttrs, *inputs: Type) -> Type:
         if attrs.result_type is None:
-            raise RelationError(no_such_operator(name))
+            raise RelationError(_why_unknown(name))
         return attrs.result_type
 
     def reference(*inputs: Any, **attrs: Any) -> NoReturn:
-        raise ExecutionError(f"this call cannot run: {no_such_operator(name)}")
+        raise ExecutionError(f"this call cannot run: {_why_unknown(name)}")
 
     definition = OpDefinition(
         inputs=(),

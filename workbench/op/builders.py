@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from workbench.ir import Call, Expr, TupleWrapper, as_expr, const, get_op
+from workbench.errors import WorkbenchError
+from workbench.ir import Call, Expr, Tuple, TupleWrapper, as_expr, const, get_op
 from workbench.op.annotation import DEVICE_TYPES
 from workbench.op.window import both_sides, per_axis
 
@@ -15,11 +16,21 @@ def _builds(name: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     return lambda fn: BUILDERS.setdefault(name, fn)
 
 
+def _by_name(name: str, args: Sequence[Any], attrs: dict[str, Any]) -> dict[str, Any]:
+    """The inputs and attributes of a call of this operator, whether they were given by position or by name."""
+    op = get_op(name)
+    names = [*op.definition.inputs, *(field.name for field in op.attrs_class.declared_fields)]
+    if len(args) > len(names):
+        raise WorkbenchError(f"{name} takes ({', '.join(names)})")
+    return dict(zip(names, args, strict=False)) | attrs
+
+
 def _spelling_out_windows(name: str, rank: int) -> Callable[..., Call]:
     """As in Relay, so that a built call equals a parsed one."""
+    defaults = {"pool_size": 1} if "_pool" in name else {}
 
     def build(*args: Any, **attrs: Any) -> Call:
-        call = get_op(name)(*args, **attrs)
+        call = get_op(name)(**defaults | _by_name(name, args, attrs))
         given = call.attrs.as_dict()
         for key in ("strides", "dilation", "pool_size", "kernel_size"):
             if given.get(key):
@@ -34,6 +45,16 @@ for _rank in (1, 2, 3):
         BUILDERS[_name] = _spelling_out_windows(_name, _rank)
 
 
+def _reduce(name: str, /, *args: Any, **attrs: Any) -> Call:
+    """As in Relay, an empty list of axes means all of them."""
+    call = get_op(name)(*args, **attrs)
+    return call.replace(attrs=call.attrs.replace(axis=None)) if call.attrs.axis == () else call
+
+
+for _name in ("sum", "mean", "prod", "max", "min", "all", "any", "argmax", "argmin"):
+    BUILDERS[_name] = partial(_reduce, _name)
+
+
 @_builds("nn.batch_norm")
 def batch_norm(*args: Any, **attrs: Any) -> TupleWrapper:
     """The normalised data, the mean and the variance."""
@@ -43,6 +64,11 @@ def batch_norm(*args: Any, **attrs: Any) -> TupleWrapper:
 @_builds("nn.dropout")
 def dropout(data: Expr, rate: float = 0.5) -> Expr:
     return get_op("nn.dropout")(data, rate)[0]
+
+
+@_builds("nn.dropout_raw")
+def dropout_raw(data: Expr, rate: float = 0.5) -> Expr:
+    return get_op("nn.dropout")(data, rate)
 
 
 @_builds("nn.batch_matmul")
@@ -86,8 +112,33 @@ def variance(
     unbiased: bool = False,
     with_mean: Expr | None = None,
 ) -> Expr:
-    mean = with_mean or get_op("mean")(data, axis, True, exclude)
-    return get_op("variance")(data, mean, axis, keepdims, exclude, unbiased)
+    mean = with_mean or _reduce("mean", data, axis, True, exclude)
+    return _reduce("variance", data, mean, axis, keepdims, exclude, unbiased)
+
+
+@_builds("std")
+def std(*args: Any, **attrs: Any) -> Expr:
+    return get_op("sqrt")(variance(*args, **attrs))
+
+
+@_builds("mean_variance")
+def mean_variance(
+    data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False, unbiased: bool = False
+) -> TupleWrapper:
+    mean = _reduce("mean", data, axis, keepdims, exclude)
+    return TupleWrapper(Tuple([mean, variance(data, axis, keepdims, exclude, unbiased, mean if keepdims else None)]), 2)
+
+
+@_builds("mean_std")
+def mean_std(data: Expr, axis: Any = None, keepdims: bool = False, exclude: bool = False) -> TupleWrapper:
+    return TupleWrapper(Tuple([_reduce("mean", data, axis, keepdims, exclude), std(data, axis, keepdims, exclude)]), 2)
+
+
+@_builds("logsumexp")
+def logsumexp(data: Expr, axis: Any = None, keepdims: bool = False) -> Expr:
+    peak = _reduce("max", data, axis, True)
+    total = get_op("log")(_reduce("sum", get_op("exp")(data - peak), axis, True)) + peak
+    return total if keepdims else get_op("squeeze")(total, peak.attrs.axis)
 
 
 @_builds("gather")
@@ -155,9 +206,31 @@ def collapse_sum_to(data: Expr, shape: Sequence[int]) -> Expr:
     return get_op("collapse_sum_to")(data, const(list(shape), "int32"), shape)
 
 
-@_builds("std")
-def std(*args: Any, **attrs: Any) -> Expr:
-    return get_op("sqrt")(variance(*args, **attrs))
+@_builds("squeeze")
+def squeeze(data: Expr, axis: Any = None) -> Expr:
+    return _static_or_dynamic("squeeze", data, computed=axis)
+
+
+@_builds("image.resize2d")
+def resize2d(*args: Any, **attrs: Any) -> Expr:
+    given = {"rounding_method": ""} | _by_name("image.resize2d", args, attrs)
+    if not any(isinstance(given.get(key), Expr) for key in ("size", "roi")):
+        return get_op("image.resize2d")(**given)
+    return get_op("dyn.image.resize2d")(sizes=given.pop("size"), region=given.pop("roi", None) or [0.0] * 4, **given)
+
+
+@_builds("nn.upsampling")
+def upsampling(data: Expr, scale_h: Any = 1.0, scale_w: Any = 1.0, *args: Any, **attrs: Any) -> Expr:
+    is_dynamic = isinstance(scale_h, Expr) or isinstance(scale_w, Expr)
+    return get_op("dyn.nn.upsampling" if is_dynamic else "nn.upsampling")(data, scale_h, scale_w, *args, **attrs)
+
+
+def _cumulative(name: str, data: Expr, axis: Any = None, dtype: Any = None, exclusive: bool | None = None) -> Expr:
+    return get_op(name)(data, axis, dtype, exclusive or False)
+
+
+for _name in ("cumsum", "cumprod"):
+    BUILDERS[_name] = partial(_cumulative, _name)
 
 
 def _with_defaults(name: str, **defaults: Any) -> None:
@@ -165,9 +238,8 @@ def _with_defaults(name: str, **defaults: Any) -> None:
 
     def build(*args: Any, **attrs: Any) -> Expr | TupleWrapper:
         op = get_op(name)
-        given = [*op.definition.inputs, *(field.name for field in op.attrs_class.declared_fields)][: len(args)]
         built = _spelling_out_windows(name, 2) if "padding" in op.attrs_class.defaults else op
-        call = built(*args, **{key: value for key, value in defaults.items() if key not in given} | attrs)
+        call = built(**defaults | _by_name(name, args, attrs))
         count = _RESULT_COUNTS.get(name, lambda attrs: 0)(call.attrs)
         return TupleWrapper(call, count) if count else call
 
@@ -179,6 +251,7 @@ _RESULT_COUNTS: dict[str, Callable[[Any], int]] = {
     "vision.non_max_suppression": lambda attrs: 2 * attrs.return_indices,
     "vision.all_class_non_max_suppression": lambda attrs: 2 if attrs.output_format == "onnx" else 3,
 }
+_with_defaults("nn.lrn", alpha=1e-5)
 _with_defaults("vision.get_valid_counts")
 _with_defaults("vision.non_max_suppression", max_output_size=-1, iou_threshold=0.5)
 _with_defaults(

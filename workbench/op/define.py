@@ -13,7 +13,7 @@ from workbench.ir.op import OpDefinition, add_op
 from workbench.op.relations import like_first
 from workbench.op.values import moved_values
 
-_RESERVED = frozenset(dir(Attrs)) | {"type_key"}
+_RESERVED = frozenset(dir(Attrs)) - {"keys"} | {"type_key"}
 
 
 def register(

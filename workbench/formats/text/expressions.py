@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.formats.text.left_out import LeftOut, is_left_out, is_vestigial, split_cuts
+from workbench.formats.text.left_out import LeftOut, is_left_out, split_cuts
 from workbench.formats.text.lexer import REBOUND_MARK, Stretch, Token, unquoted
 from workbench.formats.text.locals import Locals
 from workbench.formats.text.syntax import Phrase, by_precedence
 from workbench.formats.text.types import TypeReader
 from workbench.formats.text.values import ValueReader, meta_key
+from workbench.formats.tvm_attributes import is_reduction, is_unsupported, opaque_form, our_attributes
 from workbench.ir import (
     Array,
     Call,
@@ -38,7 +39,6 @@ from workbench.ir import (
     Tuple,
     TupleGetItem,
     Type,
-    UnknownAttrs,
     UnknownOp,
     Var,
     find_op,
@@ -278,10 +278,12 @@ class ExpressionReader:
         word = head.text if head.type == "NAME" or head.type == "STRING" else None
         is_reference = word in _REFERENCE_FORMS and word not in self._constructors
         callee = None if is_reference else self._callee(head, phrase) if word else (yield self._read(head))
-        args, attributes = [], []
+        args, attributes, stored = [], [], None
         for item in items[1:-1]:
             if item.type == "attribute":
                 attributes.append(item)
+            elif item.type == "META" and isinstance(callee, Op) and meta_key(item)[0].endswith("Attrs"):
+                stored = item
             else:
                 args.append((yield self._read(item)))
         if callee is None:
@@ -289,27 +291,32 @@ class ExpressionReader:
             if len(args) != count or attributes:
                 raise self._lexer.error(phrase, f"{word} takes {('one operand', 'two operands')[count - 1]}")
             return form(*args, provenance=self._provenance(phrase))  # type: ignore[no-any-return]
-        attrs: Any
-        if isinstance(callee, UnknownOp):
-            attrs = UnknownAttrs.make(**self._values.attributes(attributes)).replace(
-                result_type=self._noted_type(phrase)
-            )
-        else:
-            attrs = self._call_attributes(phrase, callee, attributes) if attributes else None
+        attrs = self._values.attributes(attributes) if attributes else None
+        if isinstance(callee, Op):
+            if attrs or stored or isinstance(callee, UnknownOp):
+                callee, attrs = self._operator_call(phrase, callee, attrs or {}, stored)
+        elif attrs:
+            if list(attrs) != ["attrs"]:
+                raise self._lexer.error(attributes[0], "only an operator takes attributes")
+            attrs = attrs["attrs"]
         try:
             return Call(callee, args, attrs, provenance=self._provenance(phrase))
         except WorkbenchError as error:
             raise self._lexer.error(phrase, str(error)) from None
 
-    def _call_attributes(self, call: Phrase, callee: Expr, phrases: list[Phrase]) -> Any:
-        attrs = self._values.attributes(phrases)
-        if not isinstance(callee, Op):
-            if list(attrs) != ["attrs"]:
-                raise self._lexer.error(phrases[0], "only an operator takes attributes")
-            return attrs["attrs"]
+    def _operator_call(self, call: Phrase, callee: Op, attrs: dict[str, Any], stored: Token | None) -> tuple[Op, Any]:
+        """The operator and its attributes. TVM prints those of some operators as a `meta[...]` token, `stored`."""
+        if stored:
+            found = self._values.stored_attributes(stored, callee)
+            if found is None:  # The defaults would be a guess.
+                return opaque_form(callee, {**attrs, "attrs": stored.text}, self._noted_type(call))
+            attrs = found | attrs
+        if isinstance(callee, UnknownOp) or (is_unsupported(callee, attrs) and self._noted_type(call)):
+            return opaque_form(callee, attrs, self._noted_type(call))
+        if not (is_reduction(callee) and any(map(_names_no_axes, call.children))):
+            attrs = our_attributes(callee, attrs)
         if callee.name == "arange":  # TVM prints its operands a second time, as references to the metadata.
             attrs = {key: value for key, value in attrs.items() if not isinstance(value, Expr | LeftOut)}
-        attrs = {key: value for key, value in attrs.items() if not is_vestigial(callee, key)}
         if callee.name == "split" and is_left_out(cuts := attrs.get("indices_or_sections")):
             attrs["indices_or_sections"] = split_cuts(self._noted_type(call), cuts, attrs.get("axis", 0))
         for key, value in attrs.items():
@@ -318,7 +325,7 @@ class ExpressionReader:
             elif is_left_out(value):
                 advice = "print the module with astext(show_meta_data=True)"
                 raise self._lexer.error(call, f"{key} of {callee.name} is in the metadata, which was left out", advice)
-        return attrs
+        return callee, attrs
 
     def _binary(self, phrase: Phrase) -> Task[Expr]:
         left, operator, right = phrase.children
@@ -370,6 +377,13 @@ class ExpressionReader:
         if name.text == "_" and not patterns:
             return PatternWildcard(provenance=provenance)
         return PatternConstructor(self._constructor(name), patterns, provenance=provenance)
+
+
+def _names_no_axes(item: Any) -> bool:
+    """`axis=()`, which TVM never prints, is how we write a reduction over no axes. Its `axis=[]` is all of them."""
+    if item.type != "attribute" or item.children[0].name != "axis" or item.children[1].type != "list":
+        return False
+    return [getattr(each, "text", None) for each in item.children[1].children] == ["(", ")"]
 
 
 def _is_alias(statement: Phrase) -> bool:

@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import Any
 
-from workbench.ir import Op, TensorType, TupleType, Type, find_op
+from workbench.ir import TensorType, TupleType, Type
 
 
 class LeftOut(str):
@@ -12,15 +12,6 @@ class LeftOut(str):
 
 def is_left_out(value: object) -> bool:
     return any(map(is_left_out, value)) if isinstance(value, tuple) else isinstance(value, LeftOut)
-
-
-def is_vestigial(op: Op, attribute: str) -> bool:
-    """TVM still prints some attributes that have become inputs, as each `dyn.*` operator does those of its twin."""
-    if attribute in (field.name for field in op.attrs_class.declared_fields):
-        return False
-    twin = find_op(op.name.removeprefix("dyn."))
-    is_the_twins = twin is not None and attribute in (field.name for field in twin.attrs_class.declared_fields)
-    return is_the_twins or (op.name, attribute) == ("vision.get_valid_counts", "score_threshold")
 
 
 def split_cuts(result: Type | None, cuts: Any, axis: object) -> Any:

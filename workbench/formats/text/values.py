@@ -16,7 +16,7 @@ from workbench.formats.text.left_out import LeftOut
 from workbench.formats.text.lexer import Lexer, Stretch, Token
 from workbench.formats.text.syntax import Phrase, by_precedence
 from workbench.formats.tvm_json import MetadataSection
-from workbench.ir import ANY, Array, Constant, Dim, dim_max, dim_min, named_dim
+from workbench.ir import ANY, Array, Constant, Dim, Op, dim_max, dim_min, named_dim
 from workbench.ir.metadata import CONSTANTS_KEY
 from workbench.ir.notation import LITERAL_SUFFIXES, NAMED_LITERALS
 from workbench.limits import limits
@@ -67,6 +67,11 @@ class ValueReader:
         with self.blaming(token):
             found = self.metadata.get(*meta_key(token)) if self.metadata else self._supplied.get(meta_key(token))
         return LeftOut(token.text) if found is None else found
+
+    def stored_attributes(self, token: Token, op: Op) -> dict[str, Any] | None:
+        """The attributes of `op` that a `meta[relay.attrs...]` token refers to, or None if they were left out."""
+        with self.blaming(token):
+            return self.metadata.attributes(op, *meta_key(token)) if self.metadata else None
 
     def number(self, token: Token) -> tuple[int | float, str | None]:
         """A number, and the dtype that its suffix gives it."""
