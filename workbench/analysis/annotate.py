@@ -8,6 +8,7 @@ from workbench.analysis.unify import Unifier
 from workbench.ir import (
     UNIT,
     Call,
+    Constant,
     Expr,
     Function,
     FuncType,
@@ -48,6 +49,12 @@ def annotate(
             raise type_error(param, f"cannot infer the type of %{param.name_hint}; annotate it")
     done: dict[Term, Any] = {}
     for term in order:
+        if type(term) is Call and type(term.op) is Op and type(types[term]) is TensorType and not term.type_args:
+            done[term] = _typed_operator_call(term, tuple([done[arg] for arg in term.args]), types[term])
+            continue
+        if type(term) is Constant:  # It has its type from the start.
+            done[term] = term
+            continue
         changes: dict[str, Any] = {}
         if isinstance(term, Expr) and term in types:
             found = settled(types[term])
@@ -62,6 +69,13 @@ def annotate(
         done[term] = term.with_children([done[child] for child in term.children()], **changes)
     typed: Function = done[root]
     return typed
+
+
+def _typed_operator_call(call: Call, args: tuple[Expr, ...], type_: Type) -> Call:
+    """As `with_children` would give it, but quicker, since most nodes are such calls."""
+    if args == call.args and _is_same(call.known_type, type_):
+        return call
+    return Call(call.op, args, call.attrs, known_type=type_, provenance=call.provenance, value_name=call.value_name)
 
 
 def _is_same(old: Type | None, new: Type) -> bool:

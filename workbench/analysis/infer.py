@@ -111,6 +111,7 @@ class _Inference:
         self._let_of: dict[Term, Let] = {}
         self._match_of: dict[Term, Match] = {}
         self._checked_annotations: set[Type] = set()
+        self._calls: dict[object, Call] = {}
 
     def run(self, order: list[Term]) -> Type:
         for term in order:
@@ -119,6 +120,9 @@ class _Inference:
             elif type(term) is Match:
                 self._match_of.update((clause.lhs, term) for clause in term.clauses if pattern_vars(clause.lhs))
         for term in order:
+            if type(term) is Call and (known := self._repeated_call_type(term)):
+                self.types[term] = known
+                continue
             try:
                 self._visit(term)
             except TypeCheckError:
@@ -127,6 +131,19 @@ class _Inference:
                 raise type_error(term, str(error)) from error  # type: ignore[arg-type]
             self._solver.run()
         return self.types[order[-1]]
+
+    def _repeated_call_type(self, call: Call) -> Type | None:
+        """The type of an earlier call of this operator with the very same attributes and tensor types, if any.
+
+        A long program has few distinct calls, and comparing by identity is much quicker than by value.
+        """
+        key = [id(call.op), id(call.attrs)]
+        for arg in call.args:
+            if type(found := self.types.get(arg)) is not TensorType:
+                return None
+            key.append(id(found))
+        earlier = self.types.get(self._calls.setdefault(tuple(key), call))
+        return earlier if type(call.op) is Op and type(earlier) is TensorType else None
 
     def signature(self, function: Function) -> FuncType:
         """What the function's annotations say, with unknowns for the rest."""

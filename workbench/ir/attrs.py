@@ -4,7 +4,7 @@ import difflib
 import operator
 import typing
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from types import NoneType, UnionType
 from typing import Any, ClassVar, NewType, Self
 
@@ -41,6 +41,16 @@ class Attrs(Node):
     @classmethod
     def make(cls, /, **values: Any) -> Self:
         """Construct from keywords, with an error that names an unknown or missing attribute."""
+        return cls._from_keywords(values) if values else cls._with_defaults()
+
+    @classmethod
+    @cache
+    def _with_defaults(cls) -> Self:
+        """Most calls give no attributes, and share this one object."""
+        return cls._from_keywords({})
+
+    @classmethod
+    def _from_keywords(cls, values: dict[str, Any]) -> Self:
         names = [field.name for field in cls.declared_fields]
         for name in values:
             if name not in names:

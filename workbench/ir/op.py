@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Flag, IntEnum, auto
+from functools import cached_property
 from typing import Any
 
 from workbench.errors import WorkbenchError
@@ -94,7 +95,7 @@ class Op(Atom):
         params = [TypeVar(name) for name in (*self.definition.inputs, "result")]
         return FuncType(params[:-1], params[-1], params, [TypeRelation(self.name, params, self.num_inputs)])
 
-    @property
+    @cached_property
     def global_key(self) -> str:
         return self.name
 

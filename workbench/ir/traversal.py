@@ -29,6 +29,15 @@ def paused_gc() -> Iterator[None]:
 
 def post_order(root: Term, stop_at: Container[Term] = ()) -> list[Term]:
     """Every term under `root`, children first and left to right. Those in `stop_at` are listed but not entered."""
+    if type(root) is not Function or stop_at != ():
+        return _walk(root, stop_at)
+    # Every pass and analysis starts here, and a function never changes. Without the root, the list makes no cycle.
+    if "_terms_below" not in vars(root):
+        vars(root)["_terms_below"] = _walk(root, ())[:-1]
+    return [*vars(root)["_terms_below"], root]
+
+
+def _walk(root: Term, stop_at: Container[Term]) -> list[Term]:
     order: list[Term] = []
     seen = {root}
     stack = [(root, iter(root.children()))]

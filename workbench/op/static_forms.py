@@ -16,9 +16,9 @@ _RESIZE2D_COORDINATES = ("half_pixel", "align_corners", "asymmetric", "pytorch_h
 def static_form(call: Call) -> Expr | None:
     """An expression with the value of this typed call and no computed shape operand, if there is one."""
     form = _FORMS.get(call.op_name or "")
-    types = [each.known_type for each in (call, *call.args)]
     if form is None:
         return expand(call) if str(call.op_name).startswith("dyn.") else None
+    types = [each.known_type for each in (call, *call.args)]
     return None if None in types else form(call, *types)
 
 

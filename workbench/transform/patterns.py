@@ -30,6 +30,7 @@ from workbench.numerics.dtypes import is_float
 _COMMUTATIVE = ("add", "multiply")
 
 Uses = Mapping[Term, int]
+Prefilter = Callable[[Any], object]
 
 
 class Found(NamedTuple):
@@ -46,9 +47,12 @@ class ExprPattern:
         """Each way in which `expr` fits, as an extension of `found`."""
         yield found
 
-    def may_fit(self, expr: Expr) -> bool:
-        """False if it cannot, whatever the names and uses. Most nodes fit no rule, and this is much quicker."""
-        return True
+    def prefilter(self) -> Prefilter | None:
+        """A test that fails only nodes that cannot fit, whatever the names and uses. None if it would pass all.
+
+        Most nodes fit no rule, and this is much quicker than `fits`.
+        """
+        return None
 
     def parts(self) -> Sequence["ExprPattern"]:
         return ()
@@ -102,8 +106,8 @@ class ExprPattern:
 class _Narrowed(ExprPattern):
     inner: ExprPattern
 
-    def may_fit(self, expr: Expr) -> bool:
-        return self.inner.may_fit(expr)
+    def prefilter(self) -> Prefilter | None:
+        return self.inner.prefilter()
 
     def parts(self) -> Sequence[ExprPattern]:
         return (self.inner,)
@@ -129,8 +133,9 @@ class _Where(_Narrowed):
     def fits(self, expr: Expr, found: Found, uses: Uses) -> Iterator[Found]:
         return (each for each in self.inner.fits(expr, found, uses) if self.test(expr))
 
-    def may_fit(self, expr: Expr) -> bool:
-        return self.inner.may_fit(expr) and bool(self.test(expr))
+    def prefilter(self) -> Prefilter | None:
+        inner, test = self.inner.prefilter(), self.test
+        return test if inner is None else lambda expr: inner(expr) and test(expr)
 
 
 @dataclass(frozen=True)
@@ -150,8 +155,9 @@ class _Either(_Narrowed):
         yield from self.inner.fits(expr, found, uses)
         yield from self.other.fits(expr, found, uses)
 
-    def may_fit(self, expr: Expr) -> bool:
-        return self.inner.may_fit(expr) or self.other.may_fit(expr)
+    def prefilter(self) -> Prefilter | None:
+        first, second = self.inner.prefilter(), self.other.prefilter()
+        return first and second and (lambda expr: first(expr) or second(expr))
 
     def parts(self) -> Sequence[ExprPattern]:
         return self.inner, self.other
@@ -177,14 +183,27 @@ class _Compound(ExprPattern):
             if isinstance(expr, Call) and expr.op_name in _COMMUTATIVE:
                 yield from _all_fit(self.operands, args[::-1], found, uses)
 
-    def may_fit(self, expr: Any) -> bool:
-        name = expr.op_name if type(expr) is Call else None
-        if type(expr) is not self.kind or (self.op_names and name not in self.op_names):
+    def prefilter(self) -> Prefilter:
+        kind, names, count = self.kind, self.op_names, len(self.operands or ())
+        tests = [(at, test) for at, each in enumerate(self.operands or ()) if (test := each.prefilter())]
+
+        def may_fit(expr: Any) -> bool:
+            if type(expr) is not kind or (names and expr.op.global_key not in names):
+                return False
+            if not tests:
+                return True
+            args = expr.args if names else expr.children()
+            if len(args) != count:
+                return False
+            for ordered in (args, args[::-1]) if names and expr.op.global_key in _COMMUTATIVE else (args,):
+                for at, test in tests:
+                    if not test(ordered[at]):
+                        break
+                else:
+                    return True
             return False
-        if self.operands is None:
-            return True
-        args: Any = expr.args if isinstance(expr, Call) else expr.children()
-        return _all_may_fit(self.operands, args) or (name in _COMMUTATIVE and _all_may_fit(self.operands, args[::-1]))
+
+        return may_fit
 
     def parts(self) -> Sequence[ExprPattern]:
         return self.operands or ()
@@ -206,13 +225,6 @@ def _all_fit(patterns: Sequence[ExprPattern], exprs: Sequence[Expr], found: Foun
         return
     for each in patterns[0].fits(exprs[0], found, uses):
         yield from _all_fit(patterns[1:], exprs[1:], each, uses)
-
-
-def _all_may_fit(patterns: Sequence[ExprPattern], exprs: Sequence[Expr]) -> bool:
-    for pattern, expr in zip(patterns, exprs, strict=False):
-        if not pattern.may_fit(expr):
-            return False
-    return len(patterns) == len(exprs)
 
 
 def root_keys(pattern: ExprPattern) -> set[object] | None:
@@ -277,7 +289,7 @@ def _has_index(index: int, expr: TupleGetItem) -> bool:
 
 
 def _is_constant(value: float | None, expr: Expr) -> bool:
-    if not isinstance(expr, Constant):
+    if type(expr) is not Constant:
         return False
     if value is None:
         return True

@@ -13,6 +13,7 @@ from workbench.analysis.effects import STATEFUL, Effects
 from workbench.analysis.narrowing import Narrowing
 from workbench.errors import TypeCheckError
 from workbench.ir import (
+    Call,
     Expr,
     Function,
     If,
@@ -54,7 +55,9 @@ class Purity:
 
     @cached_property
     def _terms(self) -> list[Term]:
-        return [term for function in self.module.functions.values() for term in post_order(function)]
+        """Without the calls of operators, which are most terms. An operator is a term itself, and stands for them."""
+        terms = (post_order(function) for function in self.module.functions.values())
+        return [term for order in terms for term in order if type(term) is not Call or type(term.op) is not Op]
 
     @cached_property
     def has_state(self) -> bool:

@@ -139,6 +139,7 @@ class _Engine:
         self._step, self._module, self._is_recording = step, module, is_recording
         self._purity = Purity(module)
         self._keys = {each: root_keys(each.pattern) for each in step.rules}
+        self._prefilters = {each: each.pattern.prefilter() for each in step.rules}
         self._rules_by_key: dict[object, list[Rule]] = {}
         self._uses: Counter[Term] = Counter()
         self._recent: deque[str] = deque(maxlen=50)
@@ -159,7 +160,7 @@ class _Engine:
         self._rewrites_left = _REWRITES + _REWRITES_PER_NODE * len(order)
         visits_left = _VISITS + _VISITS_PER_NODE * len(order)
         is_first = True
-        while not self.fault and any(map(self._rules_for, order)):
+        while not self.fault and self._may_fire_among(order):
             self._uses = Counter(part for term in order for part in _parts(term))
             passed_over = self._step.passed_over(order, self._uses) if is_first else ()
             result, is_first = self._sweep(name, function, order, passed_over), False
@@ -188,8 +189,18 @@ class _Engine:
         result: Function = done[function]
         return result
 
+    def _may_fire_among(self, order: list[Term]) -> bool:
+        try:
+            for term in order:
+                for rule in self._rules_for(term):
+                    if (may_fit := self._prefilters[rule]) is None or may_fit(term):
+                        return True
+        except Exception as error:
+            raise PassError(self._failure(rule, term, error)) from error  # type: ignore[arg-type]
+        return False
+
     def _rules_for(self, term: Term) -> list[Rule]:
-        key = (term.op_name if type(term) is Call else None) or type(term)
+        key = (term.op.global_key if type(term) is Call else None) or type(term)
         if key not in self._rules_by_key:
             is_offered = isinstance(term, Constant) or (
                 isinstance(term, Expr) and not isinstance(term, Atom | Function)
@@ -202,7 +213,8 @@ class _Engine:
     def _fire(self, node: Expr) -> tuple[Rule, tuple[Expr, ...], Expr] | None:
         for rule in self._rules_for(node):
             try:
-                applied = rule.pattern.may_fit(node) and self._apply(rule, node)
+                may_fit = self._prefilters[rule]
+                applied = (may_fit is None or may_fit(node)) and self._apply(rule, node)
             except Exception as error:
                 raise PassError(self._failure(rule, node, error)) from error
             if applied:

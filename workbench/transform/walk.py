@@ -28,7 +28,9 @@ class _FusedFunctions:
 
 def unfused_terms(root: Term) -> list[Term]:
     """The terms under `root` in post-order. A fused function is listed but not entered."""
-    return post_order(root, stop_at=_FusedFunctions())
+    order = post_order(root)
+    has_fused = any(is_fused(term) for term in order[:-1] if type(term) is Function)
+    return post_order(root, stop_at=_FusedFunctions()) if has_fused else order
 
 
 def unfused_steps(schedule: Schedule) -> Iterator[tuple[Block, Step]]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from workbench.analysis.annotate import retyped
-from workbench.ir import Call, Expr, Function, IRModule, all_ops, rewrite
+from workbench.ir import Call, Expr, Function, IRModule, Op, all_ops, post_order, rewrite
 from workbench.op.expansion import expand
 from workbench.op.static_forms import static_form
 from workbench.transform.manager import PassContext
@@ -43,6 +43,8 @@ class ExpandOperators(LocalPass):
         return module if functions == module.functions else module.with_functions(functions)
 
     def rewrite_function(self, function: Function, purity: Purity) -> Function:
+        if not any(term.definition.expansion for term in post_order(function) if type(term) is Op):
+            return function
         return _replace_calls(function, purity, lambda call: expand(call, self.keep), rewrite)
 
 

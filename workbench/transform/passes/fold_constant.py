@@ -18,9 +18,11 @@ from workbench.ir import (
     Let,
     Op,
     TensorType,
+    Term,
     Tuple,
     TupleGetItem,
     is_static,
+    post_order,
     substitute,
     tensor_types,
     without_values,
@@ -31,6 +33,8 @@ from workbench.op.values import known_contents
 from workbench.transform.manager import PassContext
 from workbench.transform.purity import LocalPass, Purity, unless_sizes_clash
 from workbench.transform.walk import is_alias, is_fused, rebuild
+
+_SIZE_QUERIES = ("shape_of", "ndarray_size")
 
 
 class FoldConstant(LocalPass):
@@ -49,6 +53,8 @@ class FoldConstant(LocalPass):
         return unless_sizes_clash(module, super().transform_module(module, context))
 
     def rewrite_function(self, function: Function, purity: Purity) -> Function:
+        if all(_depends_on_data(term) for term in post_order(function)[:-1] if term.child_fields):
+            return function
         result: Function = self._fold_all(function, purity)
         return result
 
@@ -56,6 +62,8 @@ class FoldConstant(LocalPass):
         return rebuild(root, lambda old, new: self._fold(new if new is old else retyped(new), purity), _bind)
 
     def _fold(self, expr: Expr, purity: Purity) -> Expr:
+        if _depends_on_data(expr):
+            return expr
         if isinstance(expr, If) and isinstance(expr.cond, Constant):
             return expr.true_branch if expr.cond.data else expr.false_branch
         if isinstance(expr, TupleGetItem) and isinstance(expr.tuple_value, Tuple) and purity.may_move(expr):
@@ -66,9 +74,7 @@ class FoldConstant(LocalPass):
                 return Constant(contents)
         if not isinstance(expr, Call):
             return expr
-        if expr.op_name in ("shape_of", "ndarray_size") and is_static(
-            measured := expr.args[0].known_type or UNKNOWN_TENSOR
-        ):
+        if expr.op_name in _SIZE_QUERIES and is_static(measured := expr.args[0].known_type or UNKNOWN_TENSOR):
             stand_in = np.broadcast_to(False, measured.concrete_shape)  # type: ignore[attr-defined]
             return Constant(np.asarray(apply_op(expr, [stand_in]))) if purity.may_move(expr) else expr
         callee: Any = expr.op
@@ -83,6 +89,13 @@ class FoldConstant(LocalPass):
         is_typed_call = isinstance(twin, Call) and twin.known_type is not None
         twin = folded(twin) if is_typed_call else _finished(twin)  # type: ignore[arg-type]
         return expr if twin.known_type is None else twin
+
+
+def _depends_on_data(expr: Term) -> bool:
+    """Whether this is an operator's call with nothing to fold, as most nodes are."""
+    if type(expr) is not Call or (name := expr.op_name) is None or name in _SIZE_QUERIES or name.startswith("dyn."):
+        return False
+    return getattr(expr.known_type, "value", ()) is None and not all(map(is_literal, expr.args))
 
 
 def _finished(expr: Expr) -> Expr:

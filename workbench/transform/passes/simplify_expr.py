@@ -109,13 +109,20 @@ def concretize_shape(call: Any) -> Any:
     return get_op(call.op_name.removesuffix("_like"))(*call.args[1:], shape=shape, dtype=dtype)
 
 
-@rule(is_op("add", "subtract", "multiply", "divide", "maximum", "minimum", "power"))
+def _has_filled_operand(call: Call) -> bool:
+    return any(map(_is_fill, call.args))
+
+
+def _is_fill(expr: Expr) -> bool:
+    return type(expr) is Call and expr.op_name in ("zeros", "ones", "full")
+
+
+@rule(is_op("add", "subtract", "multiply", "divide", "maximum", "minimum", "power").where(_has_filled_operand))
 def broadcast_fill(call: Call) -> Expr | None:
     """An operand that is filled with one number may as well be that number."""
     for index, fill in enumerate(call.args):
-        name = getattr(fill, "op_name", None)
-        if isinstance(fill, Call) and name in ("zeros", "ones", "full") and _fits_within(fill, call.args[1 - index]):
-            dtype = fill.checked_type.dtype  # type: ignore[attr-defined]
+        if isinstance(fill, Call) and _is_fill(fill) and _fits_within(fill, call.args[1 - index]):
+            name, dtype = fill.op_name, fill.checked_type.dtype  # type: ignore[attr-defined]
             scalar = fill.args[0].astype(dtype) if name == "full" else const(name == "ones", dtype)
             scalar = folded(scalar) if isinstance(scalar, Call) else scalar
             return call.replace(args=[scalar if each == index else arg for each, arg in enumerate(call.args)])
@@ -147,7 +154,11 @@ def multiply_integer_by_zero(call: Any) -> Any:
     return op.zeros(shape=call.checked_type.shape, dtype=call.checked_type.dtype)
 
 
-@rule(is_op("add")(_X, _INTEGER | _FLOAT))
+def _has_equal_operands(call: Call) -> bool:
+    return call.args[0] is call.args[1]
+
+
+@rule(is_op("add")(_X, _X).where(_has_equal_operands).has_dtype(*INTEGER_DTYPES, *FLOAT_DTYPES))
 def double(call: Call, x: Any) -> Any:
     return x * const(2, x.checked_type.dtype)
 
