@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ class _Child:
     it is sent when the thread that started the child ends.
     """
 
-    def __init__(self, preload: Sequence[str]) -> None:
+    def __init__(self, preload: Sequence[str], environment: Mapping[str, str]) -> None:
         pipe, null = subprocess.PIPE, subprocess.DEVNULL
         self.log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (closed by `close`)
         # Sessions of their own keep our interrupts from them, and let one signal reach all that the child starts.
@@ -60,6 +60,7 @@ class _Child:
             stdin=pipe,
             stdout=pipe,
             stderr=self.log,
+            env={**environment, **os.environ},
             start_new_session=True,
         )
         watch = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(self.process.pid)]
@@ -99,11 +100,12 @@ class _Child:
 class ChildProcess:
     """A Python process that is started on first use, and again after it dies. It never outlives ours.
 
-    It imports the modules in `preload` as it starts. Calls from several threads take turns.
+    It imports the modules in `preload` as it starts. `environment` holds variables for it, which ours override.
+    Calls from several threads take turns.
     """
 
-    def __init__(self, *, preload: Sequence[str] = ()) -> None:
-        self._preload = preload
+    def __init__(self, *, preload: Sequence[str] = (), environment: Mapping[str, str] | None = None) -> None:
+        self._preload, self._environment = preload, environment or {}
         self._child: _Child | None = None
         self._lock = threading.RLock()
         atexit.register(self.stop)
@@ -158,7 +160,7 @@ class ChildProcess:
     def _running(self) -> _Child:
         if self._child is None or self._child.process.poll() is not None:
             self.stop()
-            self._child = _Child(self._preload)
+            self._child = _Child(self._preload, self._environment)
         return self._child
 
     def _forget(self) -> None:

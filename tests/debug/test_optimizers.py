@@ -6,6 +6,7 @@ import pytest
 
 import workbench as wb
 from tests.debug.programs import model, residual_net
+from workbench.debug.frontends.onnx import optimizers
 from workbench.debug.frontends.onnx.frontend import OnnxFrontend
 
 
@@ -34,6 +35,23 @@ def test_a_live_fault_is_traced_and_its_script_stands_alone(tmp_path):
         "FAILED: element [0, 0, 0, 0] of the output maxpool29_out was 0.0 and is -1.0\n",
     )
     assert "workbench" not in (tmp_path / "repro.py").read_text()
+
+
+@pytest.mark.parametrize("tool", ["onnxruntime", "onnxslim"])
+def test_skipping_the_steps_that_a_tool_reports_as_idle_changes_no_result(tool, monkeypatch):
+    pytest.importorskip(tool)
+    net = model("""(float[2, 2] x) => (float[2, 2] y) <float[2, 2] w = {1, 2, 3, 4}, float[2] b = {5, 6}>
+        { a = Identity(x) m = MatMul(a, w) s = Add(m, b) y = Relu(s) }""")
+    steps, runs, optimised = getattr(wb.optimizers, tool)(), [], optimizers._optimised
+    monkeypatch.setattr(optimizers, "_optimised", lambda *args: runs.append(args) or optimised(*args))
+    skipping = wb.trace(net, steps)
+    assert len(runs) < len(steps) / 2
+    monkeypatch.setattr(optimizers, "_optimised", lambda *args: optimised(*args)._replace(idle=None))
+    one_by_one = wb.trace(net, steps)
+    assert [each.artefact.skeleton for each in skipping.snapshots] == [
+        each.artefact.skeleton for each in one_by_one.snapshots
+    ]
+    assert sum(not step.is_noop for step in skipping.steps) >= 2
 
 
 def test_an_unknown_step_is_named():

@@ -5,7 +5,7 @@ import pytest
 import workbench as wb
 from workbench.child_process import ChildError
 from workbench.debug.frontend import NativePass, ToolStep
-from workbench.debug.frontends.onnx.bisection import Bisection
+from workbench.debug.frontends.onnx.step_results import RunResult, StepResults
 
 PROGRAM = "def @main(%x: Tensor[(4), int32]) {{ %x * 3 + {} }}"
 
@@ -76,22 +76,41 @@ def test_switching_off_the_mending_step_shows_the_fault():
     assert trace.retrace(trace.passes[:1]).retrace(trace.passes).first_bad is None
 
 
-@pytest.mark.parametrize("results", ["aaaaaaaaaaaabbbbbbbbbbbbbbbbbbbc", "0000", "ab0c", "a!bb", "aa!!", "0!0a"])
-def test_bisection_gives_what_a_run_for_each_step_would(results):
+def step_through(results, reported):
     """Each character is what the tool makes with that many steps on. It starts from 0, and ! is a crash."""
-    runs = []
+    runs, names = [], [str(step) for step in range(len(results))]
 
     def run(step, known):
         runs.append(step)
         if results[step] == "!":
             raise ChildError("Crash", "", "")
-        return results[step], None if results[step] in known else results[step]
+        idle = None if reported is None else {name for name in names if int(name) not in reported}
+        return RunResult(results[step], None if results[step] in known else results[step], idle)
 
-    bisection, current, seen = Bisection(run, len(results), "0"), "0", ""
+    found, current, seen = StepResults(run, names, "0"), "0", ""
     for step in range(len(results)):
         try:
-            seen += (current := bisection.result(step) or current)
+            seen += (current := found.result(step) or current)
         except ChildError:
             seen += "!"
+    return seen, len(runs)
+
+
+@pytest.mark.parametrize("has_reports", [False, True])
+@pytest.mark.parametrize("results", ["aaaabbbc", "0000", "ab0c", "a!bb", "aa!!", "0!0a", "aaabaaaa", "000a0000"])
+def test_each_step_gives_what_a_run_of_its_own_would(results, has_reports):
+    changes = {step for step, pair in enumerate(zip(results, "0" + results, strict=False)) if len(set(pair)) > 1}
+    seen, runs = step_through(results, changes if has_reports else None)
     assert seen == results
-    assert len(runs) <= min(len(results) + 2, 14)
+    assert runs <= len(results) + 2
+
+
+def test_steps_that_report_no_change_need_no_run():
+    results = "a" * 12 + "b" * 19 + "c"
+    assert step_through(results, {0, 12, 31}) == (results, 5)
+
+
+def test_a_change_that_is_not_reported_is_still_laid_to_its_step():
+    results = "a" * 12 + "b" * 19 + "c"
+    seen, runs = step_through(results, {0, 31})
+    assert seen == results and runs < 10

@@ -123,7 +123,7 @@ class OnnxFrontend(Frontend):
         from workbench.debug.frontends.onnx.standalone.lending import place_of
         from workbench.debug.frontends.onnx.standalone.reproduce import checker_complaint
 
-        model = stored_model(snapshot).lent()
+        model = stored_model(snapshot).lent(for_worker=True)
         for tensor in filter(place_of, model.graph.initializer):
             tensor.external_data[0].value = "#lent"  # ONNX's mark for data that the checker is not to look for.
         complaint = checker_complaint(model)
@@ -137,7 +137,7 @@ class OnnxFrontend(Frontend):
             return NativeRun(Outcome.NO_RUNTIME)
         try:
             reply = call_script("serve", "run_kept", stored.key, None, inputs)
-            reply = reply or call_script("serve", "run_kept", stored.key, stored.serialised(), inputs)
+            reply = reply or call_script("serve", "run_kept", stored.key, stored.serialised(for_worker=True), inputs)
         except ChildError as error:
             return NativeRun(Outcome.DOES_NOT_LOAD if inputs is None else Outcome.FAILS, reason=str(error))
         finally:

@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 
 from workbench.child_process import ChildError
 from workbench.debug.frontend import Subject, ToolStep
-from workbench.debug.frontends.onnx.bisection import Bisection
 from workbench.debug.frontends.onnx.passes import OnnxPass, serialised
+from workbench.debug.frontends.onnx.step_results import RunResult, StepResults
 from workbench.debug.frontends.onnx.stored_model import StoredModel, stored_model
 from workbench.debug.frontends.onnx.worker import STANDALONE, call_script
 from workbench.debug.reduction.repro import ScriptWriter
@@ -23,7 +23,6 @@ from workbench.errors import PassError
 from workbench.extras import import_extra
 from workbench.transform import Pass
 
-_BISECTED_FROM = 2**24  # Bytes of weights.
 _digests: "WeakKeyDictionary[StoredModel, bytes]" = WeakKeyDictionary()
 
 
@@ -66,7 +65,7 @@ class OptimizerRun(OnnxPass):
     def prepare_against(self, given: Snapshot, before: Snapshot) -> Callable[[], Subject | None]:
         """Its function gives None if the run on `given` makes `before`."""
         known, call = {_digest(before)}, self.call()
-        return lambda: _optimised(given, call, known)[1]
+        return lambda: _optimised(given, call, known).model
 
     def as_function(self, writer: ScriptWriter) -> str:
         name, options = self.call()
@@ -103,14 +102,11 @@ class OptimizerStep(ToolStep):
         return self.whole_run([*earlier, self]).prepare_against(given, before)
 
     def start_run(self, given: Snapshot, steps: Sequence[Any]) -> Callable[[int, Snapshot], Callable[[], Any]]:
-        if sum(each.data.nbytes for each in stored_model(given).weights) < _BISECTED_FROM:
-            return super().start_run(given, steps)
-
-        def run(index: int, known: Collection[bytes]) -> tuple[bytes, Subject | None]:
+        def run(index: int, known: Collection[bytes]) -> RunResult:
             return _optimised(given, self.whole_run(steps[: index + 1]).call(), known)
 
-        bisection = cache(lambda: Bisection(run, len(steps), _digest(given)))
-        return lambda index, before: partial(bisection().result, index)
+        results = cache(lambda: StepResults(run, [each.step for each in steps], _digest(given)))
+        return lambda index, before: partial(results().result, index)
 
     def whole_run(self, steps: Sequence[Any]) -> OptimizerRun:
         return OptimizerRun(self.tool, [each.step for each in steps], self.options, self.name)
@@ -118,18 +114,18 @@ class OptimizerStep(ToolStep):
 
 def _digest(snapshot: Snapshot) -> bytes:
     if (stored := stored_model(snapshot)) not in _digests:
-        _digests[stored] = hashlib.sha256(serialised(snapshot)).digest()
+        _digests[stored] = hashlib.sha256(serialised(snapshot, for_worker=True)).digest()
     return _digests[stored]
 
 
-def _optimised(given: Snapshot, call: tuple[str, Any], known: Collection[bytes]) -> tuple[bytes, Subject | None]:
-    """The digest of the result, and the result unless that is `known`."""
+def _optimised(given: Snapshot, call: tuple[str, Any], known: Collection[bytes]) -> RunResult:
     from workbench.debug.frontends.onnx.references import received
 
     key = stored_model(given).key
     reply = call_script("serve", "optimise", key, None, *call, known)
-    digest, data = reply or call_script("serve", "optimise", key, serialised(given), *call, known)
-    return digest, None if data is None else received(data)
+    reply = reply or call_script("serve", "optimise", key, serialised(given, for_worker=True), *call, known)
+    digest, data, idle = reply
+    return RunResult(digest, None if data is None else received(data), idle)
 
 
 def _passes(tool: str, steps: Iterable[str] | None, options: dict[str, Any]) -> list[Pass]:

@@ -24,10 +24,10 @@ class OnnxPass(NativePass):
         raise NotImplementedError
 
 
-def serialised(snapshot: Snapshot) -> bytes:
-    """So that no pass can change a model that someone else holds."""
+def serialised(snapshot: Snapshot, for_worker: bool = False) -> bytes:
+    """As `StoredModel.serialised`. If the weights cannot be handed over, that is no fault of the pass's."""
     try:
-        return stored_model(snapshot).serialised()
+        return stored_model(snapshot).serialised(for_worker)
     except FormatError as error:
         raise NotApplicable(str(error)) from error
 

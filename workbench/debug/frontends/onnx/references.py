@@ -17,6 +17,7 @@ from workbench.formats.onnx.graphs import stored_tensors
 from workbench.ir import Array, Constant, IRModule
 from workbench.numerics.mapping import MappedFile, in_temporary_file, mapped_file
 
+_LARGEST_SENT = 2**24  # Bytes of weights. More are written to a file once, and not copied for each call of the worker.
 _spilled: "WeakKeyDictionary[Constant, Array]" = WeakKeyDictionary()
 
 
@@ -38,25 +39,23 @@ def received(data: bytes) -> Received:
     return Received(model, files)
 
 
-def places_of(weights: Sequence[Constant]) -> list[lending.Place | None]:
-    """Where another program finds each. None for those that are to travel inside the model."""
+def places_of(weights: Sequence[Constant], for_worker: bool) -> list[lending.Place | None]:
+    """Where another program finds each weight. None for those that are to travel inside the model."""
+    places = {each: _place(each.data) for each in weights}
+    loose = [each for each, place in places.items() if not place]
+    largest = min(lending.LARGEST_LOOSE, _LARGEST_SENT) if for_worker else lending.LARGEST_LOOSE
+    if sum(each.data.nbytes for each in loose) > largest:
+        if new := [each for each in loose if not _place(_spilled.get(each))]:
+            copies = in_temporary_file([(each.data, each.digest[2]) for each in new], lending.SPILLED)
+            _spilled.update(zip(new, copies, strict=True))
+        places |= {each: _place(_spilled[each]) for each in loose}
+    return [places[each] for each in weights]
 
-    def place(weight: Constant) -> lending.Place | None:
-        for array in (weight.data, _spilled.get(weight)):
-            if (
-                array is not None
-                and (file := mapped_file(array))
-                and file.is_in_place
-                and file.path.anchor == lending.ROOT
-            ):
-                return str(file.path), file.offset_of(array), array.nbytes
-        return None
 
-    loose = list(dict.fromkeys(each for each in weights if not place(each)))
-    if sum(each.data.nbytes for each in loose) > lending.LARGEST_LOOSE:
-        copies = in_temporary_file([(each.data, each.digest[2]) for each in loose], lending.SPILLED)
-        _spilled.update(zip(loose, copies, strict=True))
-    return list(map(place, weights))
+def _place(array: Array | None) -> lending.Place | None:
+    if array is not None and (file := mapped_file(array)) and file.is_in_place and file.path.anchor == lending.ROOT:
+        return str(file.path), file.offset_of(array), array.nbytes
+    return None
 
 
 def folder_of(model: onnx.ModelProto) -> str | None:

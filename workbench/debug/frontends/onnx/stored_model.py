@@ -70,24 +70,28 @@ class StoredModel(Artefact):
         """A fresh copy of the model, exactly as it was given, with all its weights inside it."""
         return self._filled(self.outline(), dict(zip(self.positions, self.weights, strict=True)))
 
-    def lent(self) -> "ModelProto":
-        """As `restore`, but weights that lie in files, or are too many to copy, are references. See `lending`."""
+    def lent(self, for_worker: bool = False) -> "ModelProto":
+        """As `restore`, but weights that lie in files, or are too large to copy, are references. See `lending`.
+
+        `for_worker` is for a model that no user's code sees. Far smaller weights then go by file.
+        """
         from workbench.debug.frontends.onnx.references import places_of
         from workbench.debug.frontends.onnx.standalone.lending import lend
 
         model, weights = self.outline(), dict(zip(self.positions, self.weights, strict=True))
         lendable = [each for each in weights if each < len(model.graph.initializer) and each not in self.listed]
-        for position, place in zip(lendable, places_of([weights[each] for each in lendable]), strict=True):
+        places = places_of([weights[each] for each in lendable], for_worker)
+        for position, place in zip(lendable, places, strict=True):
             if place:
                 lend(model.graph.initializer[position], place)
                 del weights[position]
         return self._filled(model, weights)
 
-    def serialised(self) -> bytes:
+    def serialised(self, for_worker: bool = False) -> bytes:
         """How a model of any size travels to a pass or a runtime."""
         from workbench.debug.frontends.onnx.standalone.lending import serialise
 
-        data: bytes = serialise(self.lent())
+        data: bytes = serialise(self.lent(for_worker))
         return data
 
     def _filled(self, model: "ModelProto", weights: Mapping[int, Constant]) -> "ModelProto":

@@ -8,7 +8,8 @@ from workbench.limits import limits
 
 STANDALONE = Path(__file__).parent / "standalone"
 
-_worker = ChildProcess(preload=["onnx"])
+# Tools copy a model many times over. With huge pages, each copy takes far fewer page faults.
+_worker = ChildProcess(preload=["onnx"], environment={"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"})
 
 
 def call_script(script: str, name: str, *args: Any) -> Any:

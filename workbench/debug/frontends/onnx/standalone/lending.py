@@ -37,10 +37,16 @@ class TooLarge(EncodeError, ValueError):  # type: ignore[misc]
     """Tools catch one or the other, by the version of protobuf that they were written for."""
 
 
-def through(function: Callable[[onnx.ModelProto], Any], data: bytes, as_loaded: bool = True) -> Any:
+def through(
+    function: Callable[[onnx.ModelProto], Any],
+    data: bytes,
+    as_loaded: bool = True,
+    on_spill: Callable[[str], object] | None = None,
+) -> Any:
     """The model that `function` returns or edits, serialised, or whatever else it returns.
 
     Weights that it left alone are still lent. `as_loaded` is False for a tool that follows references by itself.
+    `on_spill` is told the path of the temporary file, if the new weights need one.
     """
     model = onnx.load_from_string(data)
     lent = {each.name: place for each in model.graph.initializer if (place := place_of(each))}
@@ -51,7 +57,8 @@ def through(function: Callable[[onnx.ModelProto], Any], data: bytes, as_loaded: 
     result = model if result is None else result
     if not isinstance(result, onnx.ModelProto):
         return result
-    _lend_again(result, lent)
+    if (spill := _lend_again(result, lent)) and on_spill:
+        on_spill(spill)
     return serialise(result)
 
 
@@ -86,7 +93,8 @@ def _read(place: Place) -> bytes:
         return file.read(place[2])
 
 
-def _lend_again(model: onnx.ModelProto, lent: dict[str, Place]) -> None:
+def _lend_again(model: onnx.ModelProto, lent: dict[str, Place]) -> str | None:
+    """Unchanged weights become references again. It gives the file that the others went into, if they needed one."""
     loose, size = [], 0
     for tensor in model.graph.initializer:
         if place_of(tensor) or len(data := tensor.raw_data) < _SMALLEST_SPILLED:
@@ -97,7 +105,7 @@ def _lend_again(model: onnx.ModelProto, lent: dict[str, Place]) -> None:
             loose.append(tensor)
             size += len(data)
     if size <= LARGEST_LOOSE:
-        return
+        return None
     descriptor, path = tempfile.mkstemp(prefix=SPILLED)
     try:
         with open(descriptor, "wb") as file:
@@ -107,6 +115,7 @@ def _lend_again(model: onnx.ModelProto, lent: dict[str, Place]) -> None:
     except BaseException:
         os.unlink(path)
         raise
+    return path
 
 
 @contextmanager

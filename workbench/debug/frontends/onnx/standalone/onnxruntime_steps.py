@@ -1,16 +1,15 @@
 """ONNX Runtime's graph optimiser, by transformer and by rewrite rule. `load` is what no option switches off."""
 
 import functools
-import os
 import pickle
 import re
 import runpy
-import tempfile
 from pathlib import Path
 from typing import Any
 
 import onnx
 
+_run = runpy.run_path(str(Path(__file__).with_name("entry_points.py")))["run_onnxruntime"]
 _LEVELS = {"basic": "ORT_ENABLE_BASIC", "extended": "ORT_ENABLE_EXTENDED", "all": "ORT_ENABLE_ALL"}
 _LEVEL = "graph_optimization_level"
 _ALWAYS_ON = ("RemoveDuplicateCastTransformer", "CastFloat16Transformer", "MemcpyTransformer")
@@ -46,20 +45,28 @@ def call_for(steps: list[str], options: dict[str, Any]) -> tuple[str, dict[str, 
     return "run_onnxruntime", options
 
 
+def run_and_report(model: onnx.ModelProto, options: dict[str, Any]) -> tuple[onnx.ModelProto, set[str]]:
+    """The optimised model, and the steps that changed nothing."""
+    result, log = _logged_run(model, options)
+    idle = {name for name, _ in log} - {name for name, has_modified in log if has_modified}
+    return result, idle.union(*(_RULES.get(name, ()) for name in idle))
+
+
 @functools.cache
 def _transformers(pickled_options: bytes) -> list[str]:
     """In the order in which a session logs them."""
-    run = runpy.run_path(str(Path(__file__).with_name("entry_points.py")))["run_onnxruntime"]
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g (float x) => (float y) { y = Relu(x) }')
-    with tempfile.TemporaryFile() as log, open(os.dup(2), "wb") as errors:
-        os.dup2(log.fileno(), 2)
-        try:
-            run(model, **{**pickle.loads(pickled_options), "log_severity_level": 1})
-        finally:
-            os.dup2(errors.fileno(), 2)
-        log.seek(0)
-        names = re.findall(r"GraphTransformer (\S+) modified", log.read().decode(errors="replace"))
-    if not names:
+    if not (names := [name for name, _ in _logged_run(model, pickle.loads(pickled_options))[1]]):
         raise RuntimeError("its log names no transformer")
     first = next((index for index, name in enumerate(names) if name in _RULES), 0)  # Those before it are always on.
     return list(dict.fromkeys(names[first:]))
+
+
+def _logged_run(model: onnx.ModelProto, options: dict[str, Any]) -> tuple[onnx.ModelProto, list[tuple[str, bool]]]:
+    """The optimised model, and for each call of a transformer its name and whether it modified the graph."""
+    with open(2, "rb", buffering=0, closefd=False) as errors:  # In the worker, this is a file that can be read back.
+        start = errors.tell()
+        result = _run(model, **{**options, "log_severity_level": 1})
+        errors.seek(start)
+        calls = re.findall(r"GraphTransformer (\S+) modified: (\S+)", errors.read().decode(errors="replace"))
+    return result, [(name, flag != "0") for name, flag in calls]

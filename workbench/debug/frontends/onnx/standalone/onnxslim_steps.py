@@ -1,8 +1,12 @@
 """onnxslim, by optimisation and by fusion pattern. `load` is what it does with all of them switched off."""
 
 from typing import Any
+from unittest.mock import patch
 
+import onnx
+import onnxslim
 from onnxslim.argparser import OnnxSlimKwargs
+from onnxslim.core import optimization
 from onnxslim.core.optimization import OptimizationSettings
 from onnxslim.core.pattern.registry import get_fusion_patterns
 
@@ -34,6 +38,15 @@ def call_for(steps: list[str], options: dict[str, Any]) -> tuple[str, dict[str, 
     if _FUSION in kinds:
         switches["skip_fusion_patterns"] = [name for name in get_fusion_patterns(None) if f"{_FUSION}.{name}" not in on]
     return "run_onnxslim", {**options, **switches, "no_shape_infer": "shape_inference" not in on}
+
+
+def run_and_report(model: onnx.ModelProto, options: dict[str, Any]) -> tuple[onnx.ModelProto, set[str]]:
+    """The optimised model, and the fusion patterns that matched nowhere."""
+    with patch.object(optimization, "logger") as log:
+        result = onnxslim.slim(model, **options)
+    said = {call.args[0] for call in log.debug.call_args_list}
+    patterns = list(get_fusion_patterns(options.get("skip_fusion_patterns")))[1:]  # The first brings a clean-up too.
+    return result, {f"{_FUSION}.{name}" for name in patterns if f"matched pattern {name}" not in said}
 
 
 def _groups(options: dict[str, Any]) -> dict[str, list[str]]:

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import os
 import runpy
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import onnx
 _script = functools.cache(runpy.run_path)
 _given: dict[str, bytes] = {}  # One model, on which every step of a run starts.
 _sessions: dict[str, Any] = {}
+_REPORTING = {"run_onnxruntime": "onnxruntime_steps", "run_onnxslim": "onnxslim_steps"}  # They say what was idle.
 _SESSIONS_KEPT = 2  # The two sides of a step.
 
 
@@ -19,24 +21,45 @@ def _sibling(name: str) -> dict[str, Any]:
 
 
 def optimise(key: str, data: bytes | None, name: str, options: dict[str, Any], known: set[bytes]) -> Any:
-    """The digest of an entry point's result, and that result unless it is `known`. None if the model must be sent."""
+    """Call an entry point on the model with this key. None if that model is not known, and so must be sent.
+
+    It gives the digest of the result, the result unless that digest is `known`, and the steps that changed nothing.
+    """
     if data is not None:
         _given.clear()
         _given[key] = data
     if key not in _given:
         return None
-    lending, is_runtime = _sibling("lending"), name == "run_onnxruntime"
+    lending, is_runtime, idle = _sibling("lending"), name == "run_onnxruntime", None
     if is_runtime:
         options = {**options, "config": {**options.get("config", {}), **lending["session_config"](_given[key])}}
 
     def call(model: onnx.ModelProto) -> onnx.ModelProto:
-        if not isinstance(result := _sibling("entry_points")[name](model, **options), onnx.ModelProto):
+        nonlocal idle
+        if name in _REPORTING:
+            result, idle = _sibling(_REPORTING[name])["run_and_report"](model, options)
+        else:
+            result = _sibling("entry_points")[name](model, **options)
+        if not isinstance(result, onnx.ModelProto):
             raise TypeError("the optimiser returned no model")
         return result
 
-    changed: bytes = lending["through"](call, _given[key], as_loaded=not is_runtime)
-    digest = hashlib.sha256(changed).digest()
-    return digest, None if digest in known else changed
+    spills: list[str] = []
+    changed: bytes = lending["through"](call, _given[key], as_loaded=not is_runtime, on_spill=spills.append)
+    digest = _digest(changed, spills)
+    if digest not in known:
+        return digest, changed, idle
+    for path in spills:
+        os.unlink(path)
+    return digest, None, idle
+
+
+def _digest(model: bytes, spills: list[str]) -> bytes:
+    """A temporary file of new weights counts by its contents, since its name is another in each run."""
+    for path in spills:
+        with open(path, "rb") as file:
+            model = model.replace(os.fsencode(Path(path).name), hashlib.file_digest(file, "sha256").digest())
+    return hashlib.sha256(model).digest()
 
 
 def run_kept(key: str, data: bytes | None, inputs: dict[str, Any] | None) -> tuple[str, Any] | None:
