@@ -1,4 +1,4 @@
-"""Loading, saving and running: each chooses among the layers below, and imports only the one that it needs."""
+"""`load`, `save` and `run`. Each imports only the layer that it needs, so that `import workbench` stays quick."""
 
 import os
 from collections.abc import Mapping, Sequence

@@ -50,9 +50,9 @@ class Limits:
     fold_bytes: int = 64 * MIB
     """How much larger than its arguments a folded constant may be."""
     check_steps: int = 1_000_000
-    """Steps of a program that is run on the user's input to check a pass. A made-up input gets a hundredth."""
+    """Steps of a program that is run on the user's input to check a pass. A generated input gets a hundredth."""
     check_bytes: int = 8 * GIB
-    """All the tensors of dynamic shape or in loops that such a run makes. A made-up input gets a sixteenth."""
+    """All the tensors of dynamic shape or in loops that such a run makes. A generated input gets a sixteenth."""
     accuracy_work: int = 48 * GIB
     """Roughly the bytes that runs may move to rank nodes by accuracy, and again to prune a repair."""
     layout_seconds: float = 20

@@ -4,7 +4,7 @@ from workbench.errors import WorkbenchError
 
 
 def reason_of(error: BaseException) -> str:
-    """Ours are written for the user. Any other needs the name of its class to be understood."""
+    """The message of one of our errors. Any other error is shown with the name of its class."""
     return str(error) if isinstance(error, WorkbenchError) else repr(error)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.vm.kernels.codegen import jit
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import Lanes
 from workbench.vm.kernels.library.encodings import add_dot_products
 from workbench.vm.plan import Kernel
@@ -51,7 +51,7 @@ def reading(code, lanes):
 
 
 def best_seconds(emit, data, threads):
-    code, kernel = Builder(current_target()), Kernel("limit")
+    code, kernel = KernelBuilder(current_target()), Kernel("limit")
     for at, total in enumerate(emit(code, current_target().lanes(4))):
         (code.pointer("output", total.get().dtype) + 16 * at).store(total.get(), Lanes(total.get().lanes))
     jit.link({code.source().text: kernel}, current_target())

@@ -104,7 +104,7 @@ def show(file: Path, passes: str | None, dims: dict[str, int], output: Path | No
 @click.argument("file", type=PATH)
 @click.argument("values", nargs=-1, metavar="[NAME=VALUE]...")
 @click.option("--inputs", multiple=True, type=PATH, help="A .npz, .npy or .pb file, or a test_data_set folder.")
-@click.option("--random", "is_random", is_flag=True, help="Make up the inputs that are not given.")
+@click.option("--random", "is_random", is_flag=True, help="Generate the inputs that are not given.")
 @click.option("--executor", type=click.Choice(["vm", "interpreter"]), default="vm", show_default=True)
 @options.passes
 @options.dims
@@ -208,10 +208,10 @@ def compare_backends(
 @options.passes
 @click.option("--optimizer", type=click.Choice(sorted(optimizers.NAMES)), help="Fuzz an outside optimiser.")
 @click.option("--backends", nargs=2, metavar="REFERENCE SUSPECT", help="Compare two backends, in place of passes.")
-@click.option("--format", "format_", help="Of the programs. By default, the one that the passes or SUSPECT take.")
+@click.option("--format", "format_", help="The programs' format. By default, what the passes or SUSPECT take.")
 @click.option("--count", type=click.IntRange(min=1), help="How many programs.  [default: 100, without --seconds]")
 @click.option("--seconds", type=click.FloatRange(min=0), help="Stop after this long.")
-@click.option("--seed", type=click.IntRange(min=0), default=0, help="That of the first program.")
+@click.option("--seed", type=click.IntRange(min=0), default=0, help="The seed of the first program.")
 @options.tolerance
 @click.option("-o", "--output", type=PATH, metavar="FOLDER", help="Save each case there, in a folder named seed-N.")
 @options.setup
@@ -259,7 +259,7 @@ def fuzz(
 )
 @click.option("--target", type=click.FloatRange(min=0), metavar="E", help="The largest error to accept.")
 @click.option("--metric", type=click.Choice(["l2", "top1"]), default="l2", show_default=True)
-@click.option("--repair", "repair_to", type=PATH, metavar="OUT", help="Write AFTER with few nodes put back.")
+@click.option("--repair", "repair_to", type=PATH, metavar="OUT", help="Write AFTER with the worst nodes restored.")
 @click.option("--html", type=PATH, metavar="REPORT", help="Write a report that needs no kernel or network.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @options.setup
@@ -332,7 +332,7 @@ def _report(
 
 
 def _check_outputs(*paths: Path | None) -> None:
-    """Before the long work, and before any of them is written."""
+    """Refuse an output that is an input, or that is named twice. Call it before any of them is written."""
     given = [path for path in paths if path]
     for path in given:
         check_not_input(path)

@@ -28,7 +28,7 @@ def read_inputs(module: IRModule, file: Path) -> dict[str, Array]:
 
 
 def read_samples(module: IRModule, paths: Sequence[Path]) -> list[dict[str, Array]]:
-    """A sample from each file or test data set, unless they make up one sample between them."""
+    """One sample for each file or test data set. Files that each hold different inputs are joined into one."""
     files = [file for path in paths for file in sample_paths(path)]
     names = {param.name_hint for param in module["main"].params}
     samples = [read_inputs(module, file) for file in files]

@@ -46,7 +46,7 @@ def import_code(place: str) -> dict[str, Any]:
     sys.path.insert(0, str(Path(place).resolve().parent if is_file else Path.cwd()))
     try:
         defined = _run_once(Path(place).resolve()) if is_file else vars(importlib.import_module(place))
-    except (Exception, SystemExit) as error:  # Its own exit status must not pass for a verdict.
+    except (Exception, SystemExit) as error:  # The file's own exit status must not be mistaken for a verdict.
         raise PassError(f"cannot import {place}: {type(error).__name__}: {error}") from error
     note_input(defined.get("__file__") or place)
     return defined
@@ -54,7 +54,7 @@ def import_code(place: str) -> dict[str, Any]:
 
 @cache
 def _run_once(file: Path) -> dict[str, Any]:
-    """A second run would register its operators again, as others than those that its first passes hold."""
+    """A second run would register new operator objects, which the passes of the first run would not match."""
     return runpy.run_path(str(file))
 
 
@@ -78,7 +78,7 @@ def _named(name: str, file: Path | None) -> Any:
 
 
 def _users_pass(place: str, name: str, file: Path | None) -> Any:
-    """A pass, a class or list of them, or else a function on the file's own kind of program or on ONNX models."""
+    """A pass, a pass class or a list of them. A plain function takes the file's kind of program, or else ONNX."""
     found = import_code(place).get(name)
     if found is None:
         raise PassError(f"{place} does not define {name}")

@@ -1,4 +1,4 @@
-"""Writing a file without losing one: not an input, and not the old file if the writing fails or is killed."""
+"""Atomic writes, and the guard that keeps a command from writing over its own inputs."""
 
 import os
 import secrets
@@ -91,6 +91,6 @@ def atomic_write(path: FilePath) -> Iterator[BinaryIO]:
 
 
 def write_text(path: FilePath, text: str) -> None:
-    """In UTF-8. What that cannot hold, such as a stray byte of a file's name, is escaped."""
+    """Write text atomically, in UTF-8. An unencodable character, such as a stray byte of a file name, is escaped."""
     with atomic_write(path) as file:
         file.write(text.encode(errors="backslashreplace"))

@@ -17,7 +17,7 @@ from workbench.formats.tvm_json import read_tvm_json
 from workbench.ir import Expr, IRModule, as_module
 from workbench.ir.serialize import decode_json, save_json
 
-# Text that is cut between two definitions, or just before its metadata, still parses. These comments show the cut.
+# Text that is truncated between two definitions, or before its metadata, still parses. These marks reveal that.
 _START_MARK = "// Saved by workbench. A whole file ends with its metadata, or with a closing comment."
 _END_MARK = "// End of the program."
 _METADATA = "#[metadata]"

@@ -1,4 +1,4 @@
-"""What is checked of every file before its format is looked at."""
+"""The checks that every input file gets, whatever its format."""
 
 import io
 import os

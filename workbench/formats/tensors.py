@@ -50,7 +50,7 @@ def _folder(path: FilePath) -> Path | None:
 
 
 def _listing(folder: Path) -> list[Path]:
-    """With 2 before 10, and without hidden files, such as the `._x.npy` that macOS leaves."""
+    """In natural order, so 2 before 10. Hidden files, such as the `._x.npy` of macOS, are left out."""
     try:
         paths = [each for each in folder.iterdir() if not each.name.startswith(".")]
     except OSError as error:
@@ -81,7 +81,7 @@ def _read_onnx(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
             array = numpy_helper.to_array(tensor)
         except (WorkbenchError, MemoryError):
             raise
-        except Exception as error:  # Nor do protobuf's and onnx's.
+        except Exception as error:  # The errors of protobuf and onnx share no base class.
             raise FormatError(f"{path} is not an ONNX tensor, or is damaged") from error
     if tensor.name in names:
         return {tensor.name: array}

@@ -21,7 +21,7 @@ def _folder_of(archive: FilePath) -> Path:
 
 
 class References:
-    """For an archive that is being written. A file outside its folder is known by its name alone."""
+    """The weight files of an archive that is being written. One outside its folder is recorded by name only."""
 
     def __init__(self, archive: FilePath) -> None:
         self._folder, self._files = _folder_of(archive), dict[str, MappedFile]()
@@ -31,7 +31,7 @@ class References:
         return {name: len(file) for name, file in self._files.items()}
 
     def to(self, array: Array) -> dict[str, Any] | None:
-        """None for an array that must be copied, since it will not be found again."""
+        """A reference to the array. None if it is not in a lasting file, and so must be copied."""
         file = mapped_file(array)
         if file is None or file.is_temporary or not file.is_in_place or not array.flags.c_contiguous:
             return None
@@ -44,7 +44,7 @@ class References:
 
 
 class WeightFolder:
-    """The one folder in which an archive may have files read: the one that the user names, or else its own."""
+    """The only folder that weight files are read from: the one that the user names, or else the archive's."""
 
     def __init__(self, folder: FilePath | None, archive: FilePath) -> None:
         self._folder = _folder_of(archive) if folder is None else Path(folder).expanduser().resolve()
@@ -53,7 +53,7 @@ class WeightFolder:
         self._hashed = 0
 
     def array(self, reference: dict[str, Any], file_size: int) -> Array:
-        """It is given only if it has the digest that the archive knows."""
+        """The array that a reference names. Raises `FormatError` unless it has the recorded digest."""
         name, offset, dtype, shape = (reference[key] for key in ("file", "offset", "dtype", "shape"))
         if dtype not in DTYPES or min([offset, *shape]) < 0:
             raise FormatError("a reference to a weight is malformed")

@@ -97,7 +97,7 @@ class Instruction(NamedTuple):
     moved: tuple[int, ...] = ()
 
 
-class Variable(NamedTuple):
+class LiveRange(NamedTuple):
     """A register holds the value of `node` from the instruction at `start` up to that at `end`, inclusive."""
 
     register: int
@@ -116,11 +116,11 @@ class Routine:
     arity: int
     has_closure: bool
     frame_size: int
-    variables: Sequence[Variable] = field(repr=False)
+    variables: Sequence[LiveRange] = field(repr=False)
 
 
 @dataclass(frozen=True)
-class Site:
+class CallSite:
     """A call of an operator or fused function, with its tuples flattened.
 
     It has a `plan` if its shapes are known, is planned as it runs if it `is_dynamic`, and else goes to NumPy.
@@ -146,7 +146,7 @@ class Site:
         return self.plan is None and not self.is_dynamic
 
 
-class Line(NamedTuple):
+class ListingLine(NamedTuple):
     """One instruction of a listing."""
 
     address: int
@@ -166,7 +166,7 @@ class Bytecode:
     instructions: Sequence[Instruction]
     functions: Sequence[Routine]
     constants: Sequence[Array | int]
-    sites: Sequence[Site]
+    sites: Sequence[CallSite]
     workspace_bytes: int
 
     def function_at(self, address: int) -> Routine:
@@ -176,9 +176,9 @@ class Bytecode:
         """The instructions that stand for a node of `module`."""
         return list(self._addresses.get(node, ()))
 
-    def listing(self) -> list[Line]:
+    def listing(self) -> list[ListingLine]:
         return [
-            Line(address, function.name, self._text(self.instructions[address]), self.instructions[address].node)
+            ListingLine(address, function.name, self._text(self.instructions[address]), self.instructions[address].node)
             for function in self.functions
             for address in function.addresses
         ]

@@ -49,7 +49,7 @@ class Executable:
         self._module, self._passes = module.snapshot(), flatten_passes(passes)
         self._context = contextvars.copy_context()  # Code that is compiled later sees today's PassContext.
         self._lock = threading.RLock()
-        self._entries: dict[str, _Entry] = {}
+        self._entries: dict[str, _EntryPoint] = {}
         self._compiled: OrderedDict[tuple[str, _Shapes], Bytecode] = OrderedDict()
         self._kept: dict[Bytecode, KeptWeights] = {}
         self.observed_fallbacks: set[str] = set()
@@ -101,10 +101,10 @@ class Executable:
     def __repr__(self) -> str:
         return f"<Executable of {', '.join(f'@{name}' for name in self._module.functions) or 'nothing'}>"
 
-    def _entry(self, name: str) -> "_Entry":
+    def _entry(self, name: str) -> "_EntryPoint":
         with self._lock:
             if name not in self._entries:
-                self._entries[name] = _Entry(self._module, name)
+                self._entries[name] = _EntryPoint(self._module, name)
             return self._entries[name]
 
     def _compile(self, name: str, shapes: _Shapes) -> Bytecode:
@@ -151,7 +151,7 @@ def _weights(module: IRModule) -> list[Constant]:
     return [term for term in terms if isinstance(term, Constant) and term.data.nbytes >= _SMALLEST_WEIGHT]
 
 
-class _Entry:
+class _EntryPoint:
     """A function, with only what it reaches, so that a fault elsewhere in its module does not stop it."""
 
     def __init__(self, module: IRModule, name: str) -> None:
@@ -168,7 +168,7 @@ class _Entry:
         }
         """The positions of the parameters to specialise on, by name."""
         self.calls_itself = any(name in callees(function) for function in self.module.functions.values())
-        """Then it may do so with other sizes and other weights."""
+        """A recursive function is not specialised, since it may call itself with other sizes and weights."""
         self.recent: deque[_Shapes] = deque(maxlen=_RECENT_CALLS)
         has_clear_names = len({param.name_hint for param in function.params}) == len(params)
         if self.dynamic_inputs and (

@@ -11,7 +11,7 @@ from workbench.vm.executable import compile
 from workbench.vm.machine import VirtualMachine
 
 
-class _Result(np.ndarray[Any, Any]):
+class _TvmArray(np.ndarray[Any, Any]):
     """An array with the methods of TVM's own."""
 
     def numpy(self) -> np.ndarray[Any, Any]:
@@ -23,7 +23,7 @@ class _Result(np.ndarray[Any, Any]):
 def _wrapped(value: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(map(_wrapped, value))
-    return value if isinstance(value, ConstructorValue) else np.asarray(value).view(_Result)
+    return value if isinstance(value, ConstructorValue) else np.asarray(value).view(_TvmArray)
 
 
 class Executor:
@@ -47,7 +47,7 @@ class Executor:
             if set(named) != set(names[len(args) :]):
                 raise WorkbenchError(f"the function takes ({', '.join(names)})")
             given = [*args, *(named[name] for name in names[len(args) :])]
-            inputs = [each.numpy() if isinstance(each, _Result) else each for each in given]
+            inputs = [each.numpy() if isinstance(each, _TvmArray) else each for each in given]
             return _wrapped(machine.invoke(entry, *inputs) if machine else Interpreter(module).run(inputs, entry))
 
         return run if is_function else run()

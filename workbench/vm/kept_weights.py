@@ -39,7 +39,7 @@ class _Weight:
 
 
 class KeptWeights:
-    """For the bytecode of a function that does not call itself."""
+    """Tracks the weight arguments of one non-recursive function, and compiles it with those that repeat."""
 
     def __init__(self, code: Bytecode, name: str) -> None:
         self._code, self._name, self._lock = code, name, threading.Lock()

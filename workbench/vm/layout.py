@@ -151,7 +151,7 @@ class CallFrame(ctypes.Structure):
     _fields_ = _words("returns_to base")
 
 
-class Binding(ctypes.Structure):
+class PlanBinding(ctypes.Structure):
     """A plan made ready for one machine. It applies if the inputs have `input_tags` and pass the guards."""
 
     _fields_ = _words(
@@ -165,7 +165,7 @@ class Output(ctypes.Structure):
     _fields_ = _words("tag size place")
 
 
-class Guard(ctypes.Structure):
+class InputGuard(ctypes.Structure):
     """Contents of an input on which a plan depends."""
 
     _fields_ = _words("input size expected")

@@ -41,7 +41,7 @@ class Pointer:
 @dataclass
 class Kernel:
     name: str
-    address: int = 0  # Of generated code, valid once its planner has linked.
+    address: int = 0  # The address of its machine code, valid once its planner has linked.
     owner: object = None  # Keeps the machine code alive.
 
 

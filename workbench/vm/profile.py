@@ -68,7 +68,7 @@ class Profile:
         return cls(sorted(rows, key=lambda row: -row.seconds), seconds, code.module, result)
 
     def seconds_by_node(self) -> dict[Expr, float]:
-        """For colouring a drawing of `module`."""
+        """The time of each call in `module`, as a drawing's colouring takes it."""
         times: dict[Expr, float] = {}
         for row in self.rows:
             times[row.node] = times.get(row.node, 0.0) + row.seconds

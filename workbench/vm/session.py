@@ -24,7 +24,7 @@ class Register(NamedTuple):
     text: str
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     """A call that has not returned, at the instruction that it runs next or is waiting on."""
 
     function: str
@@ -42,7 +42,7 @@ class Session:
     def __init__(self, core: "Core", args: Sequence[Value]) -> None:
         self.program = core.code
         self.breakpoints: set[int] = set()
-        """Addresses in `program`."""
+        """The addresses in `program` at which a run pauses."""
         self.state: Literal["paused", "running", "finished", "failed"] = "paused"
         self.result: Value = None
         self.error: ExecutionError | None = None
@@ -54,7 +54,7 @@ class Session:
 
     @property
     def address(self) -> int:
-        """Of the instruction that runs next, or that failed."""
+        """The address of the instruction that runs next, or that failed."""
         return self._core.address
 
     @property
@@ -84,7 +84,7 @@ class Session:
         """From another thread, pause the run."""
         self._must_stop = True
 
-    def frames(self, limit: int = 50) -> list[Frame]:
+    def frames(self, limit: int = 50) -> list[StackFrame]:
         """The innermost frames, innermost first. There are none while the program runs, or once it has finished."""
         if not self._lock.acquire(blocking=False):
             return []
@@ -165,7 +165,7 @@ class Session:
                 core.encoding.trap_only([*breakpoints, *after_call])
                 self._advance()
 
-    def _frame(self, index: int) -> Frame:
+    def _frame(self, index: int) -> StackFrame:
         core, values = self._core, self._core.values
         address, base = core.frame(index)
         function = self.program.function_at(address)
@@ -175,7 +175,7 @@ class Session:
                 shown = values.describe_type(slot[0]), values.describe(slot)
                 registers.append(Register(variable.register, variable.name, variable.node, *shown))
         registers.sort(key=lambda register: register.index)
-        return Frame(function.name, address, self.program.instructions[address].node, registers)
+        return StackFrame(function.name, address, self.program.instructions[address].node, registers)
 
 
 def _private(leaf: Value) -> Value:

@@ -1,11 +1,11 @@
 """What must hold of bytecode before a loop without bounds checks may run it.
 
-The verifier vouches for every number in the code. The kinds and shapes of values are checked as it runs.
+The verifier checks every index and operand in the code. The kinds and shapes of values are checked at run time.
 """
 
 from workbench.errors import ExecutionError
 from workbench.ir import TensorType
-from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, Flow, Instruction, Routine, Site
+from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, CallSite, Flow, Instruction, Routine
 from workbench.vm.layout import CLOSURE, DATA, REFERENCE, TUPLE, Opcode, Operation, Relation, make_tag
 from workbench.vm.plan import ALIGNMENT
 
@@ -51,7 +51,7 @@ class _Verifier:
         if not condition:
             raise ExecutionError(f"the bytecode is invalid, in {self._where}: {fault}")
 
-    def _check_site(self, site: Site) -> None:
+    def _check_site(self, site: CallSite) -> None:
         self._require(len(site.offsets) == len(site.output_types), f"{site.name} has unplaced outputs")
         for offset, type_ in zip(site.offsets, site.output_types, strict=True):
             if offset is not None:

@@ -256,3 +256,25 @@ def test_what_onnx_lacks_is_refused_by_name():
     module = function_of("nn.conv2d", [IMAGE.astype("int64"), noise(2, 4, 3, 3, dtype="int64")], {})
     with pytest.raises(wb.FormatError, match=r"nn\.conv2d.*does not take int64"):
         wb.to_onnx(module)
+
+
+@pytest.mark.parametrize("length", [2, 5, 6])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "strided_slice(%x, begin=[-5], end=[-100], strides=[-1])",
+        "dyn.strided_slice(%x, %start, %start - 95i64, sign(%start))",
+        "dyn.strided_slice(%x, %start, %start - 95i64, sign(%start), axes=[-1])",
+    ],
+)
+def test_a_backward_slice_from_before_the_start_is_empty(body, length):
+    module = wb.parse(f"def @main(%x: Tensor[(n), int64], %start: Tensor[(1), int64]) {{ {body} }}")
+    x = np.arange(length)
+    [result] = judge(exported(module), [x, np.array([-5])])
+    assert result.tolist() == x[-5:-100:-1].tolist()
+
+
+def test_an_exported_float16_variance_does_not_overflow_in_its_squares():
+    module = wb.parse("def @main(%x: Tensor[(64), float16]) { variance(%x, mean(%x, keepdims=True)) }")
+    x = np.array([400] + [0] * 63, np.float16)
+    assert wb.run(wb.from_onnx(exported(module)), [x], "interpreter") == pytest.approx(x.astype(float).var(), rel=1e-3)

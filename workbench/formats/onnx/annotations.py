@@ -1,4 +1,4 @@
-"""What a model says besides its computation. A module carries it as a model with nothing else in it."""
+"""A model's versions, doc strings and metadata. A module carries them as an otherwise empty model."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -23,7 +23,7 @@ def annotations_of(model: ModelProto) -> bytes:
 
 
 def annotate(model: ModelProto, kept: ModelProto) -> None:
-    """Give the parts of `model` what those of the same name had."""
+    """Copy the doc strings and metadata in `kept` to the parts of `model` that have the same names."""
     _copy_identity(kept, model)
     fields = ("input", "output", "initializer")
     pairs = [(getattr(kept.graph, each), getattr(model.graph, each)) for each in fields]

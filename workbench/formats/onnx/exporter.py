@@ -12,7 +12,7 @@ from workbench.errors import FormatError
 from workbench.formats.atomic import FilePath
 from workbench.formats.onnx.annotations import annotate
 from workbench.formats.onnx.defaults import DEFAULTS_NOTE, original_model
-from workbench.formats.onnx.exporters import EXPORTERS, Inexpressible, Tensor, Writer, value_infos
+from workbench.formats.onnx.exporters import EXPORTERS, GraphValue, GraphWriter, Inexpressible, value_infos
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import live_nodes, nested_nodes, subgraphs, unique_names
 from workbench.formats.onnx.opaque import IR_VERSION, carried_model
@@ -80,7 +80,7 @@ def _export(module: IRModule, keep_defaults: bool) -> SplitModel:
     kept = _annotations(module)
     own_opset = opsets_of(kept).get("", OPSET)
     opset = max(own_opset, _opset(op_calls(module)))
-    writer, result = unfold(module, args, lambda: Writer(opset, [*taken, *noted]))
+    writer, result = unfold(module, args, lambda: GraphWriter(opset, [*taken, *noted]))
     try:
         results = leaves(result)
         if not results:
@@ -90,7 +90,8 @@ def _export(module: IRModule, keep_defaults: bool) -> SplitModel:
     if len(noted) != len(results):
         noted = ["output"] if len(results) == 1 else [f"output{index}" for index in range(len(results))]
     outputs = [
-        Tensor(name if name == each.name else claim(name), each.type) for name, each in zip(noted, results, strict=True)
+        GraphValue(name if name == each.name else claim(name), each.type)
+        for name, each in zip(noted, results, strict=True)
     ]
     model, arrays = _model(writer, leaves(tuple(args)), results, outputs)
     model.graph.name = str(module.attrs.get("graph_name") or "main")
@@ -115,7 +116,7 @@ def _defaults(module: IRModule) -> dict[str, Array]:
 
 
 def _expanded(module: IRModule) -> IRModule:
-    """With definitions in place of the operators that have no exporter. A convolution has one for odd weights."""
+    """Decompose the operators that have no exporter, and the convolutions that have a decomposition."""
     keep = {name for name in EXPORTERS if not name.startswith("nn.conv")}
     if not any(expand(call, keep) for call in op_calls(module)):
         return module
@@ -140,7 +141,7 @@ def _placeholder(node: Expr, name: str, type_: Type, claim: Callable[[str], str]
         return tuple(_placeholder(node, f"{name}.{index}", each, claim) for index, each in enumerate(type_.fields))
     if not isinstance(type_, TensorType | OpaqueType) or getattr(type_, "dtype", None) == UNKNOWN_DTYPE:
         raise refusal(node, f"an input must be a tensor of a known dtype, and this is {type_}")
-    return Tensor(claim(name), type_)
+    return GraphValue(claim(name), type_)
 
 
 def _opset(calls: Iterable[Call]) -> int:
@@ -164,7 +165,7 @@ def _opset(calls: Iterable[Call]) -> int:
 
 
 def _model(
-    writer: Writer, inputs: list[Tensor], results: list[Tensor], outputs: list[Tensor]
+    writer: GraphWriter, inputs: list[GraphValue], results: list[GraphValue], outputs: list[GraphValue]
 ) -> tuple[ModelProto, dict[str, Array]]:
     """The model without its initializers, and their data by name."""
     unclaimed, renamed = {name for node in writer.nodes for name in node.output}, {}

@@ -108,7 +108,7 @@ def write_model(source: ModelProto | Program, path: FilePath, model_file: FilePa
 
 
 def _own_data_files(path: Path) -> set[Path]:
-    """Those that the model at `path` refers to, that are named after it, and that no model beside it mentions."""
+    """The data files that the model at `path` uses, that are named after it, and that no other model uses."""
     try:
         beside = {each for each in path.parent.iterdir() if each != path and each.is_file()}
         named = {each for each in beside if each.name.startswith(path.stem)}

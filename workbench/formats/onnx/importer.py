@@ -59,8 +59,8 @@ from workbench.ir.types import UnknownRank
 _NOT_CONVERTED = (Unsupported, UnknownRank, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
-# Runtimes take more than our operators do, so a node whose shapes we refuse is opaque unless ONNX refuses them too.
-# But for these, ONNX's inference misses mismatches that no runtime takes.
+# Runtimes accept more shapes than our operators. So a node that we refuse is opaque, unless ONNX refuses it too.
+# The operators below are the exception: ONNX's shape inference misses errors in them that every runtime refuses.
 _CHECKED_BEYOND_ONNX = frozenset(
     [
         "BatchNormalization",
@@ -106,7 +106,7 @@ def from_onnx(
     params = [typed(Var(name, type_)) for name, type_ in FixedInputs(declared, dims, shapes).types.items()]
     functions = local_functions(model)
     values = ChainMap[str, Expr]({param.name_hint: param for param in params})
-    outermost = _Scope(opsets_of(model), functions, params, values, model_file)
+    outermost = _GraphImporter(opsets_of(model), functions, params, values, model_file)
     body = outermost.graph(graph)
     result = body.keeping(body.outputs[0] if len(body.outputs) == 1 else typed(Tuple(body.outputs)))
     notes = {
@@ -131,14 +131,14 @@ def input_defaults(model: ModelProto, model_file: FilePath | None = None) -> dic
 
 
 def _name_values(made: Mapping[str, Expr]) -> None:
-    """In place, since a node's outputs may use one another. Nothing outside the importer holds them yet."""
+    """Set each `value_name` in place, since a node's outputs may use one another. Only the importer holds them yet."""
     for name, value in made.items():
         if value.value_name is None and not isinstance(value, Var):
             object.__setattr__(value, "value_name", name)
 
 
 @dataclass(frozen=True)
-class _Scope:
+class _GraphImporter:
     """Imports the nodes of one graph or function body."""
 
     opsets: Mapping[str, int]
@@ -148,7 +148,7 @@ class _Scope:
     model_file: FilePath | None
     declared: Mapping[str, TypeProto] = field(default_factory=dict)
     owner: Provenance | None = None
-    """Of the node that this is a subgraph or the body of."""
+    """The provenance of the node whose subgraph or function body this is."""
     callers: tuple[str, ...] = ()
     is_standard_body: bool = False
     depth: int = 0
@@ -236,7 +236,7 @@ class _Scope:
         if function := self.functions.get(function_key(node)):
             inner = replace(self, callers=tuple(provenance.origin))
         elif has_converter(domain_name(node.domain), node.op_type):
-            return convert(_Site(self, node, provenance), inputs)
+            return convert(_ImportedNode(self, node, provenance), inputs)
         else:
             function = standard_body(node, self.opsets, inputs)
             inner = replace(self, is_standard_body=True)
@@ -253,16 +253,16 @@ class _Scope:
         results = iter(inner._nodes(instantiated(function, node), wanted).outputs)
         return [next(results, None) if output else None for output in node.output]
 
-    def nested(self, values: ChainMap[str, Expr], owner: Provenance) -> "_Scope":
+    def nested(self, values: ChainMap[str, Expr], owner: Provenance) -> "_GraphImporter":
         check_depth(self.depth + 1)
         return replace(self, values=values, owner=owner, depth=self.depth + 1)
 
 
 @dataclass(frozen=True)
-class _Site:
+class _ImportedNode:
     """What a converter may ask about the node that it converts."""
 
-    scope: _Scope
+    scope: _GraphImporter
     node: NodeProto
     provenance: Provenance
 

@@ -77,7 +77,7 @@ def rename_values(node: NodeProto, renamed: Mapping[str, str], fresh: Callable[[
 def _one_node_model(
     original: NodeProto, captured: Sequence[str], opsets: Mapping[str, int], functions: Functions
 ) -> ModelProto:
-    """Free of names and notes, so that equal nodes give equal bytes."""
+    """A model of just this node, without names or metadata, so that equal nodes give equal bytes."""
     model = ModelProto(ir_version=IR_VERSION)
     graph = model.graph
     graph.name = "opaque"

@@ -54,7 +54,7 @@ def _graphs(model: ModelProto) -> list[GraphProto]:
 
 
 def _shapes(model: ModelProto) -> dict[str, list[int]]:
-    """A size that is not known is 0, which it may be."""
+    """The inferred shape of each value. An unknown size is given as 0, since it may be 0."""
     graphs = _graphs(onnx.shape_inference.infer_shapes(model))
     values = [each for graph in graphs for each in (*graph.input, *graph.value_info, *graph.output)]
     shapes = {each.name: each.type.tensor_type.shape for each in values if each.type.tensor_type.HasField("shape")}
@@ -144,7 +144,9 @@ class _Lowering:
         opset, op_type, rank = self._opset, node.op_type, self._ranks.get(node.input[0]) if node.input else None
         if any(opset < _NEW_VALUES.get(each, 0) for each in attributes.values() if isinstance(each, bytes)):
             raise _DoesNotFit
-        if op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13:  # Then, all the later axes counted too.
+        if (
+            op_type in ("Softmax", "LogSoftmax", "Hardmax") and opset < 13
+        ):  # Before 13, these covered all later axes too.
             if attributes.setdefault("axis", -1) not in (-1, rank and rank - 1):
                 raise _DoesNotFit
         elif op_type == "Clip" and opset < 11:
@@ -190,7 +192,7 @@ class _Lowering:
 
 
 def _default(attribute: Any) -> Any:
-    """Of an attribute that has none, a value that equals nothing."""
+    """An attribute's default value. If it has none, an object that equals no value."""
     return helper.get_attribute_value(attribute.default_value) if attribute.default_value.name else object()
 
 

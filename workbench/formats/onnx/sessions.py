@@ -34,7 +34,7 @@ def open_session(
     options: Any = None,
     model_file: FilePath | None = None,
     providers: Sequence[Any] = ("CPUExecutionProvider",),
-) -> "Session":
+) -> "OnnxRuntimeSession":
     """A session on a model, whose external data lies beside `model_file`, or on the export of a program.
 
     Mapped weights are used from their own files, and others past protobuf's limit go through a temporary one.
@@ -43,12 +43,12 @@ def open_session(
     folder, referred = _refer_to_own_files(model)
     rest = SplitModel(model.skeleton, {at: each for at, each in model.weights.items() if at not in referred})
     if rest.fits_one_file:
-        return Session(rest.inlined(), options, providers, folder, list(referred.values()))
+        return OnnxRuntimeSession(rest.inlined(), options, providers, folder, list(referred.values()))
     # The session maps the file, and so outlives its name.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         with Path(scratch, "weights").open("wb") as file:
             skeleton = model.write_data(file, "weights")
-        return Session(skeleton, options, providers, Path(scratch), [])
+        return OnnxRuntimeSession(skeleton, options, providers, Path(scratch), [])
 
 
 def _refer_to_own_files(model: SplitModel) -> tuple[Path | None, dict[int, Array]]:
@@ -64,7 +64,7 @@ def _refer_to_own_files(model: SplitModel) -> tuple[Path | None, dict[int, Array
     return folder, referred
 
 
-class Session:
+class OnnxRuntimeSession:
     """Runs as an `InferenceSession` does, but takes and gives arrays of every dtype of ours.
 
     ONNX Runtime exchanges only NumPy's own types with Python, so the narrow ones cross in a wider type.

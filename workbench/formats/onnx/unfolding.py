@@ -1,4 +1,4 @@
-"""Running a program on the names of ONNX values, so that functions, tuples, cells and data types leave no trace.
+"""Symbolic execution for export. It removes functions, tuples, references and data types from a program.
 
 Only `if` and tail recursion remain, as If and Loop.
 """
@@ -10,7 +10,7 @@ from typing import Any
 from onnx import GraphProto, NodeProto, helper
 
 from workbench.errors import FormatError
-from workbench.formats.onnx.exporters import Inexpressible, Tensor, Writer, value_infos
+from workbench.formats.onnx.exporters import GraphValue, GraphWriter, Inexpressible, value_infos
 from workbench.formats.onnx.graphs import live_nodes
 from workbench.interpreter.evaluate import fits
 from workbench.interpreter.values import Closure, ConstructorValue, flattened
@@ -55,17 +55,17 @@ _UNREACHED = object()
 
 
 @dataclass
-class _Cell:
+class _RefCell:
     value: Value
     graph: object
     """The nodes of the graph that made it. A write from a subgraph of that may or may not happen."""
 
 
 @dataclass(frozen=True)
-class _Loop:
-    """What the ends of a tail-recursive function stand for.
+class _TailLoop:
+    """A tail-recursive function that is being written as a Loop.
 
-    Within the Loop's body, each gives a flag for going on and the next arguments. After the Loop, the function is
+    In the Loop's body, each exit gives the loop condition and the next arguments. After the Loop, the function is
     written once more on the last arguments, for its result.
     """
 
@@ -86,39 +86,39 @@ def refusal(node: Expr, reason: object) -> FormatError:
     return FormatError(f"ONNX cannot express {describe(node)}{place}: {reason}")
 
 
-def leaves(value: Value) -> list[Tensor]:
+def leaves(value: Value) -> list[GraphValue]:
     """The tensors of nested tuples, in order."""
     if isinstance(value, tuple):
         return [leaf for each in value for leaf in leaves(each)]
-    if not isinstance(value, Tensor):
-        kind = {Closure: "function", _Cell: "reference"}.get(type(value), "value of a data type")
+    if not isinstance(value, GraphValue):
+        kind = {Closure: "function", _RefCell: "reference"}.get(type(value), "value of a data type")
         raise Inexpressible(f"it gives a {kind}, and a graph gives only tensors")
     return [value]
 
 
-def _tensors(value: Value) -> list[Tensor]:
-    return [leaf for leaf in flattened(value) if isinstance(leaf, Tensor)]
+def _tensors(value: Value) -> list[GraphValue]:
+    return [leaf for leaf in flattened(value) if isinstance(leaf, GraphValue)]
 
 
-def _rebuilt(like: Value, tensors: Iterator[Tensor]) -> Value:
+def _rebuilt(like: Value, tensors: Iterator[GraphValue]) -> Value:
     if isinstance(like, tuple):
         return tuple(_rebuilt(each, tensors) for each in like)
-    return next(tensors) if isinstance(like, Tensor) else like
+    return next(tensors) if isinstance(like, GraphValue) else like
 
 
 def _is_alike(left: Value, right: Value) -> bool:
     """Whether the two differ in their tensors only."""
     if isinstance(left, tuple) and isinstance(right, tuple):
         return len(left) == len(right) and all(map(_is_alike, left, right))
-    return left is right or (isinstance(left, Tensor) and isinstance(right, Tensor))
+    return left is right or (isinstance(left, GraphValue) and isinstance(right, GraphValue))
 
 
 def _covering(left: Type, right: Type) -> Type:
     return common_tensor_type(left, right) if isinstance(left, TensorType) and isinstance(right, TensorType) else left
 
 
-def unfold(module: IRModule, args: Sequence[Value], new_writer: Callable[[], Writer]) -> tuple[Writer, Value]:
-    """The nodes and the result of `main`. Meeting a new recursion starts it again, with that as a loop."""
+def unfold(module: IRModule, args: Sequence[Value], new_writer: Callable[[], GraphWriter]) -> tuple[GraphWriter, Value]:
+    """The nodes and the result of `main`. On finding a new recursion, it restarts and writes that as a Loop."""
     loops: set[Expr] = set()
     while True:
         writer = new_writer()
@@ -131,7 +131,7 @@ def unfold(module: IRModule, args: Sequence[Value], new_writer: Callable[[], Wri
 
 
 class _Unfolder:
-    def __init__(self, module: IRModule, writer: Writer, loops: set[Expr]) -> None:
+    def __init__(self, module: IRModule, writer: GraphWriter, loops: set[Expr]) -> None:
         self._module, self._g, self._loops = module, writer, loops
         self._globals: dict[str, Closure] = {}
         self._entered: dict[Function, list[tuple[Expr, int]]] = {}  # The calls under way, and the subgraphs then open.
@@ -147,7 +147,7 @@ class _Unfolder:
             self._globals[name] = Closure(function, Schedule(function), {})
         return self._globals[name]
 
-    def _call(self, call: Expr, closure: Closure, args: tuple[Value, ...], loop: _Loop | None) -> _Task:
+    def _call(self, call: Expr, closure: Closure, args: tuple[Value, ...], loop: _TailLoop | None) -> _Task:
         """`loop` is given where the call is the last thing that an iteration does."""
         function = closure.function
         if loop and function is loop.closure.function and _is_same_closure(closure, loop.closure):
@@ -169,15 +169,15 @@ class _Unfolder:
         self._calls -= 1
         return value
 
-    def _body(self, closure: Closure, args: Sequence[Value], loop: _Loop | None) -> _Task:
+    def _body(self, closure: Closure, args: Sequence[Value], loop: _TailLoop | None) -> _Task:
         environment = dict(closure.captured)
         environment.update(zip(closure.function.params, args, strict=True))
         return self._block(closure.schedule.body(closure.function), closure.schedule, environment, loop)
 
-    def _ended(self, value: Value, loop: _Loop | None) -> Value:
+    def _ended(self, value: Value, loop: _TailLoop | None) -> Value:
         return (self._g.constant(False), loop.args) if loop and not loop.is_over else value
 
-    def _block(self, block: Block, schedule: Schedule, environment: dict[Expr, Value], loop: _Loop | None) -> _Task:
+    def _block(self, block: Block, schedule: Schedule, environment: dict[Expr, Value], loop: _TailLoop | None) -> _Task:
         effects = []
         for step in block.steps:
             inputs = [environment[each] if each in environment else self._atom(each) for each in operands(step)]
@@ -238,10 +238,10 @@ class _Unfolder:
                     {each: closure if each is itself else environment[each] for each in schedule.captures(step)}
                 )
                 if itself in closure.captured and isinstance(schedule.body(step).tail, If):
-                    self._loops.add(step)  # It is plain to see, and saves starting again.
+                    self._loops.add(step)  # An evident loop. Noting it now saves a restart.
                 return closure
             case RefCreate():
-                return _Cell(inputs[0], self._g.nodes)
+                return _RefCell(inputs[0], self._g.nodes)
             case RefRead():
                 return inputs[0].value
             case RefWrite() if inputs[0].graph is self._g.nodes:
@@ -259,7 +259,12 @@ class _Unfolder:
         return nodes, value
 
     def _if(
-        self, step: If, condition: Tensor, schedule: Schedule, environment: dict[Expr, Value], loop: _Loop | None
+        self,
+        step: If,
+        condition: GraphValue,
+        schedule: Schedule,
+        environment: dict[Expr, Value],
+        loop: _TailLoop | None,
     ) -> _Task:
         branches = []
         for block in schedule.blocks_of[step]:
@@ -272,7 +277,7 @@ class _Unfolder:
         if not _is_alike(first, second):
             raise refusal(step, "its branches can give only tensors")
         pairs = list(zip(_tensors(first), _tensors(second), strict=True))
-        merged = [a if a.name == b.name else Tensor(self._g.fresh(), _covering(a.type, b.type)) for a, b in pairs]
+        merged = [a if a.name == b.name else GraphValue(self._g.fresh(), _covering(a.type, b.type)) for a, b in pairs]
         chosen = [index for index, (a, b) in enumerate(pairs) if a.name != b.name]
         if chosen:
             graphs = {
@@ -289,26 +294,26 @@ class _Unfolder:
             raise refusal(call, "a Loop must carry a tensor")
         types = [without_values(each.type) for each in initial]
         while True:
-            carried = [Tensor(g.fresh(), each) for each in types]
-            inside = _Loop(closure, _rebuilt(args, iter(carried)), is_over=False)
+            carried = [GraphValue(g.fresh(), each) for each in types]
+            inside = _TailLoop(closure, _rebuilt(args, iter(carried)), is_over=False)
             nodes, (goes_on, following) = yield from self._nested(call, self._body(closure, inside.args, inside))
             wider = [_covering(each, new.type) for each, new in zip(types, _tensors(following), strict=True)]
             if wider == types:
                 break
             types = wider
-        given = [Tensor(g.fresh(), scalar_type(dtype)) for dtype in ("int64", "bool")]
+        given = [GraphValue(g.fresh(), scalar_type(dtype)) for dtype in ("int64", "bool")]
         outputs = [replace(each, type=type_) for each, type_ in zip(_tensors(following), types, strict=True)]
         body = self._graph(nodes, [*given, *carried], [goes_on, *outputs])
-        last = [Tensor(g.fresh(), each) for each in types]
+        last = [GraphValue(g.fresh(), each) for each in types]
         g.provenance = call.provenance
         inputs = ["", g.constant(True).name, *(each.name for each in initial)]
         g.append(helper.make_node("Loop", inputs, [each.name for each in last], body=body))
-        after = _Loop(closure, _rebuilt(args, iter(last)), is_over=True)
+        after = _TailLoop(closure, _rebuilt(args, iter(last)), is_over=True)
         if (result := (yield self._body(closure, after.args, after))) is _UNREACHED:
             raise refusal(call, "its recursion does not end")
         return result
 
-    def _graph(self, nodes: list[NodeProto], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> GraphProto:
+    def _graph(self, nodes: list[NodeProto], inputs: Sequence[GraphValue], outputs: Sequence[GraphValue]) -> GraphProto:
         """A subgraph's outputs must be distinct, and made by its own nodes."""
         unclaimed, results = {name for node in nodes for name in node.output}, []
         for output in outputs:

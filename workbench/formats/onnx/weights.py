@@ -72,7 +72,7 @@ class SplitModel:
         return self.skeleton
 
     def data_name(self, model_name: str) -> str:
-        """A name for these very weights, so that an old model keeps its own until it is replaced."""
+        """A file name with the weights' hash in it, so that the old model's data is intact until it is replaced."""
         digest = hashlib.sha256()
         for weight in self.weights.values():
             digest.update(array_digest(weight)[2] if isinstance(weight, np.ndarray) else weight.raw_data)

@@ -9,8 +9,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from workbench.ir import TensorType
-from workbench.vm.bytecode import CALLS, Instruction, Site
-from workbench.vm.compiler.draft import Draft, is_scalar
+from workbench.vm.bytecode import CALLS, CallSite, Instruction
+from workbench.vm.compiler.draft import FunctionDraft, is_scalar
 from workbench.vm.layout import Opcode
 from workbench.vm.plan import ALIGNMENT
 
@@ -28,9 +28,9 @@ class _Buffer:
     offset: int = 0
 
 
-def plan_buffers(draft: Draft, sites: list[Site]) -> int:
+def plan_buffers(draft: FunctionDraft, sites: list[CallSite]) -> int:
     """Set the offsets of the draft's sites, stop counting their registers, and give the workspace's size."""
-    space = _Space()
+    space = _BestFitAllocator()
     starting: defaultdict[int, list[_Buffer]] = defaultdict(list)
     ending: defaultdict[int, list[_Buffer]] = defaultdict(list)
     for buffer in _buffers(draft, sites):
@@ -49,7 +49,7 @@ def plan_buffers(draft: Draft, sites: list[Site]) -> int:
     return space.size
 
 
-def _buffers(draft: Draft, sites: list[Site]) -> list[_Buffer]:
+def _buffers(draft: FunctionDraft, sites: list[CallSite]) -> list[_Buffer]:
     buffers: list[_Buffer] = []
     held_by: dict[int, _Buffer] = {}
     region = 0
@@ -80,7 +80,7 @@ def _buffers(draft: Draft, sites: list[Site]) -> list[_Buffer]:
     return buffers
 
 
-class _Space:
+class _BestFitAllocator:
     """A best-fit allocator, which grows when nothing fits."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ def is_scalar(type_: Type | None) -> bool:
     return isinstance(type_, TensorType) and type_.shape == () and type_.is_static
 
 
-class Draft:
+class FunctionDraft:
     def __init__(self) -> None:
         self.items: list[Item] = []
         self.nodes: list[Expr] = []

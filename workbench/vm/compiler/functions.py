@@ -37,12 +37,12 @@ from workbench.ir import (
     paused_gc,
 )
 from workbench.ir.trampoline import Task, run_task
-from workbench.vm.bytecode import Bytecode, Instruction, Routine, Site
+from workbench.vm.bytecode import Bytecode, CallSite, Instruction, Routine
 from workbench.vm.compiler.buffers import plan_buffers
-from workbench.vm.compiler.draft import Draft
+from workbench.vm.compiler.draft import FunctionDraft
 from workbench.vm.compiler.registers import finish
 from workbench.vm.compiler.scalars import immediate, select_instruction
-from workbench.vm.compiler.tables import EmptyCell, Operand, Source, Tables
+from workbench.vm.compiler.tables import EmptyCell, FunctionSource, Operand, Tables
 from workbench.vm.layout import CLOSURE, FLOAT32, REFERENCE, TUPLE, Opcode, make_tag
 
 # Branches may nest to any depth. A task gives None once it has left the function.
@@ -59,7 +59,7 @@ def compile_bytecode(module: IRModule, entry: str) -> Bytecode:
     functions: list[Routine] = []
     workspace = 0
     for source in tables.sources:  # The list grows as functions are met.
-        draft, arity, start = _Writer(tables, source).write(), len(source.function.params), len(instructions)
+        draft, arity, start = _FunctionWriter(tables, source).write(), len(source.function.params), len(instructions)
         draft.drop_unused()
         workspace = max(workspace, plan_buffers(draft, tables.sites))
         code, frame_size, variables = finish(draft, arity + bool(source.captures), start)
@@ -70,17 +70,17 @@ def compile_bytecode(module: IRModule, entry: str) -> Bytecode:
     return Bytecode(module, instructions, functions, tables.constants, tables.sites, workspace)
 
 
-class _Writer:
-    """The draft of one function."""
+class _FunctionWriter:
+    """Emits the draft of one function."""
 
-    def __init__(self, tables: Tables, source: Source) -> None:
+    def __init__(self, tables: Tables, source: FunctionSource) -> None:
         self._tables, self._source, self._schedule = tables, source, source.schedule
-        self._draft = Draft()
+        self._draft = FunctionDraft()
         self._values: dict[Expr, Operand] = dict(source.known)
         self._fields: dict[int, Sequence[Operand]] = {}  # Of the tuples made here.
         self._loaded: dict[int, Operand] = {}
 
-    def write(self) -> Draft:
+    def write(self) -> FunctionDraft:
         draft, function = self._draft, self._source.function
         for param in function.params:
             self._bind(param, draft.new_register(param, param.known_type))
@@ -183,7 +183,7 @@ class _Writer:
     def _closure(self, function: Function) -> Operand:
         itself = self._schedule.recursive_var.get(function)
         name = f"%{itself.name_hint}" if itself else f"{self._source.name.partition('.')[0]}.fn"
-        source = Source(name, function, self._schedule)
+        source = FunctionSource(name, function, self._schedule)
         for used in self._schedule.captures(function):
             if used is not itself:
                 if isinstance(self._values[used], int):
@@ -213,7 +213,7 @@ class _Writer:
             return inlined
         callee, inputs = self._value(call.op), [self._register(arg, call) for arg in args]
         arguments: tuple[int, ...] = ()
-        if isinstance(callee, Source):
+        if isinstance(callee, FunctionSource):
             opcode, arguments = Opcode.TAIL_CALL if is_tail else Opcode.CALL, (self._tables.function_index(callee),)
         else:
             opcode = Opcode.TAIL_CALL_CLOSURE if is_tail else Opcode.CALL_CLOSURE
@@ -233,7 +233,7 @@ class _Writer:
         is_unary = opcode is Opcode.ARITHMETIC and len(inputs) == 1
         return self._draft.compute(opcode, call, inputs * 2 if is_unary else inputs, *arguments)
 
-    def _invoke(self, site: Site, args: list[Operand]) -> Operand:
+    def _invoke(self, site: CallSite, args: list[Operand]) -> Operand:
         call = site.call
         inputs = [
             register

@@ -7,12 +7,12 @@ import heapq
 from collections import defaultdict
 
 from workbench.ir import Expr
-from workbench.vm.bytecode import SIGNATURES, Flow, Instruction, Variable
-from workbench.vm.compiler.draft import Draft, Item
+from workbench.vm.bytecode import SIGNATURES, Flow, Instruction, LiveRange
+from workbench.vm.compiler.draft import FunctionDraft, Item
 from workbench.vm.layout import Opcode
 
 
-def finish(draft: Draft, parameters: int, start: int) -> tuple[list[Instruction], int, list[Variable]]:
+def finish(draft: FunctionDraft, parameters: int, start: int) -> tuple[list[Instruction], int, list[LiveRange]]:
     """The instructions of a function that begins at address `start`, the size of its frame and its variables."""
     items = _with_releases(draft, parameters)
     code: list[Instruction] = []
@@ -38,7 +38,7 @@ def finish(draft: Draft, parameters: int, start: int) -> tuple[list[Instruction]
     return finished, frame_size, _variables(draft, code, assigned, parameters, start)
 
 
-def _with_releases(draft: Draft, parameters: int) -> list[Item]:
+def _with_releases(draft: FunctionDraft, parameters: int) -> list[Item]:
     def releases(registers: set[int], node: Expr | None = None) -> list[Instruction]:
         dead = sorted(registers & draft.counted) if registers else ()
         return [Instruction(Opcode.RELEASE, (), (each,), (), node or draft.nodes[each]) for each in dead]
@@ -105,14 +105,14 @@ def _assign(code: list[Instruction], parameters: int) -> tuple[dict[int, int], i
 
 
 def _variables(
-    draft: Draft, code: list[Instruction], assigned: dict[int, int], parameters: int, start: int
-) -> list[Variable]:
+    draft: FunctionDraft, code: list[Instruction], assigned: dict[int, int], parameters: int, start: int
+) -> list[LiveRange]:
     first, last = dict.fromkeys(range(parameters), 0), dict.fromkeys(range(parameters), len(code) - 1)
     for index, instruction in enumerate(code):
         if instruction.opcode is not Opcode.RELEASE:
             last.update((register, index) for register in instruction.inputs if register >= parameters)
         first.update((register, index + 1) for register in instruction.outputs)
     return [
-        Variable(assigned[each], start + first[each], start + end, draft.nodes[each], draft.names.get(each, ""))
+        LiveRange(assigned[each], start + first[each], start + end, draft.nodes[each], draft.names.get(each, ""))
         for each, end in last.items()
     ]

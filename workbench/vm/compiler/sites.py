@@ -19,7 +19,7 @@ from workbench.ir import (
     post_order,
 )
 from workbench.limits import limits
-from workbench.vm.bytecode import Site
+from workbench.vm.bytecode import CallSite
 from workbench.vm.compiler.draft import is_scalar
 from workbench.vm.kernels import Planner, constant_weights, structure_of
 from workbench.vm.kernels.operators import LOWERINGS
@@ -27,7 +27,7 @@ from workbench.vm.plan import Plan
 
 
 def largest_tensor(types: Iterable[Type]) -> int | None:
-    """In bytes. None unless all are tensors of known size."""
+    """The size in bytes of the largest. None unless all are tensors of known size."""
     largest = 0
     for type_ in types:
         if not (isinstance(type_, TensorType) and type_.is_static and isinstance(size := type_.nbytes, int)):
@@ -66,8 +66,8 @@ class SitePlanner:
         self.planner = Planner(threads=1)
         self._plans: dict[object, Plan | None] = {}
 
-    def site(self, call: Call) -> Site | None:
-        """None for a fused function that should run call by call."""
+    def site(self, call: Call) -> CallSite | None:
+        """How a call is to run. None for a fused function that should be inlined, and run one operator at a time."""
         inputs, outputs = leaf_types(arg.checked_type for arg in call.args), leaf_types([call.checked_type])
         largest = largest_result(call)
         # A result past the limit is refused only if the call is reached, so it is left for then.
@@ -78,7 +78,7 @@ class SitePlanner:
             if not is_exact or all(map(is_scalar, inputs + outputs)):
                 return None
             if not is_static and _waits_only_for_shapes(call.op):
-                return Site(call, inputs, outputs, None, True, (None,) * len(outputs))
+                return CallSite(call, inputs, outputs, None, True, (None,) * len(outputs))
             if not (is_static and (plan := self._plan(call))):
                 return None
         elif is_static:
@@ -86,7 +86,7 @@ class SitePlanner:
         # A `dyn.` operator may know its shapes, and still wait for the contents of an input, such as an axis.
         waits = plan is None and (call.op_name or "").startswith("dyn.") and _has_kernel_dtypes(inputs + outputs)
         is_dynamic = (waits or not is_static) and call.op_name in LOWERINGS
-        return Site(call, inputs, outputs, plan, is_dynamic, (None,) * len(outputs))
+        return CallSite(call, inputs, outputs, plan, is_dynamic, (None,) * len(outputs))
 
     def _plan(self, call: Call) -> Plan | None:
         key: object = structure_of(call), tuple(each.checked_type for each in (*call.args, call))

@@ -14,13 +14,13 @@ from workbench.ir import (
     Schedule,
     Var,
 )
-from workbench.vm.bytecode import Site
+from workbench.vm.bytecode import CallSite
 from workbench.vm.compiler.sites import SitePlanner
 from workbench.vm.layout import CLOSURE, DATA, make_tag
 
 
 @dataclass(eq=False)
-class Source:
+class FunctionSource:
     """A function that is compiled only if something calls it or stores it."""
 
     name: str
@@ -35,44 +35,44 @@ class EmptyCell(NamedTuple):
 
 
 # A register, or something known now, which is loaded only where a register is needed.
-Operand = int | Constant | EmptyCell | Source
+Operand = int | Constant | EmptyCell | FunctionSource
 
 
 class Tables:
     def __init__(self, module: IRModule) -> None:
-        self.sources: list[Source] = []
+        self.sources: list[FunctionSource] = []
         self.constants: list[Array | int] = []
-        self.sites: list[Site] = []
+        self.sites: list[CallSite] = []
         self.planner = SitePlanner()
         self.tags = {each.name_hint: make_tag(DATA, index) for index, each in enumerate(module.constructors)}
         self._module = module
-        self._named: dict[str, Source] = {}
-        self._function_indices: dict[Source, int] = {}
+        self._named: dict[str, FunctionSource] = {}
+        self._function_indices: dict[FunctionSource, int] = {}
         self._constant_indices: dict[object, int] = {}
 
-    def global_source(self, name: str) -> Source:
+    def global_source(self, name: str) -> FunctionSource:
         return self._source(f"@{name}", self._module.functions[name])
 
-    def constructor_source(self, constructor: Constructor) -> Source:
+    def constructor_source(self, constructor: Constructor) -> FunctionSource:
         """A constructor that is passed around is a function that applies it."""
         fields = [Var(f"field{index}") for index in range(len(self._module.constructor(constructor.name_hint).inputs))]
         return self._source(constructor.name_hint, Function(fields, Call(constructor, fields)))
 
-    def function_index(self, source: Source) -> int:
+    def function_index(self, source: FunctionSource) -> int:
         if source not in self._function_indices:
             self._function_indices[source] = len(self.sources)
             self.sources.append(source)
         return self._function_indices[source]
 
-    def constant_index(self, value: Constant | EmptyCell | Source) -> int:
-        if isinstance(value, Source):
+    def constant_index(self, value: Constant | EmptyCell | FunctionSource) -> int:
+        if isinstance(value, FunctionSource):
             value = EmptyCell(make_tag(CLOSURE, self.function_index(value)))
         if value not in self._constant_indices:
             self._constant_indices[value] = len(self.constants)
             self.constants.append(value.data if isinstance(value, Constant) else value.tag)
         return self._constant_indices[value]
 
-    def _source(self, name: str, function: Function) -> Source:
+    def _source(self, name: str, function: Function) -> FunctionSource:
         if name not in self._named:
-            self._named[name] = Source(name, function, Schedule(function))
+            self._named[name] = FunctionSource(name, function, Schedule(function))
         return self._named[name]

@@ -1,6 +1,6 @@
 """Tensors that have not been computed yet, so that the operators of one call can share loops.
 
-A tensor is a `View` of memory, an elementwise `Term` over tensors, or a `Deferred` kernel that awaits its sink.
+A tensor is a `View` of memory, an elementwise `LazyTerm` over tensors, or a `Deferred` kernel that awaits its sink.
 """
 
 from __future__ import annotations
@@ -14,15 +14,15 @@ import numpy as np
 
 from workbench.vm.kernels.codegen import arithmetic
 from workbench.vm.kernels.library import elementwise
-from workbench.vm.kernels.schedule import NoKernel, Schedule
-from workbench.vm.kernels.sinks import Formula, Sink, Step
+from workbench.vm.kernels.schedule import LaunchSchedule, NoKernel
+from workbench.vm.kernels.sinks import Formula, FormulaStep, Sink
 from workbench.vm.kernels.views import Shape, View
 
 _DEEPEST = 32  # Deferred kernels call one another, so a longer chain is cut by storing a link of it.
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class LazyTerm:
     dtype: str
     shape: Shape
     name: str
@@ -43,26 +43,26 @@ class Merged(NamedTuple):
     view: View
 
 
-Tensor: TypeAlias = View | Term | Deferred
+Tensor: TypeAlias = View | LazyTerm | Deferred
 
 
 def size(tensor: Tensor) -> int:
     return math.prod(tensor.shape)
 
 
-class Graph:
-    def __init__(self, schedule: Schedule) -> None:
+class LazyGraph:
+    def __init__(self, schedule: LaunchSchedule) -> None:
         self.schedule = schedule
         self._stored: dict[Tensor, View] = {}
         self._started: set[Deferred] = set()
-        self._unchecked: dict[Term, None] = {}  # Terms that may fail, and that no launch computes yet.
+        self._unchecked: dict[LazyTerm, None] = {}  # Terms that may fail, and that no launch computes yet.
         self._deferred = 0
 
     def scalar(self, number: float, dtype: str) -> View:
         with np.errstate(over="ignore"):
             return self.schedule.table(number, dtype)
 
-    def apply(self, name: str, *operands: Tensor | float, dtype: str | None = None) -> Term:
+    def apply(self, name: str, *operands: Tensor | float, dtype: str | None = None) -> LazyTerm:
         """An elementwise operator, with broadcasting. Numbers, and by default the result, take the first's dtype."""
         first = next(operand for operand in operands if isinstance(operand, Tensor))
         if not arithmetic.supports(name, first.dtype):
@@ -71,7 +71,7 @@ class Graph:
         shape = np.broadcast_shapes(*(tensor.shape for tensor in tensors))
         # What is broadcast is computed once, and not again for each repeat.
         parts = (tensor if size(tensor) == math.prod(shape) else self.view(tensor) for tensor in tensors)
-        term = Term(dtype or first.dtype, shape, name, tuple(parts))
+        term = LazyTerm(dtype or first.dtype, shape, name, tuple(parts))
         if arithmetic.may_fail(name, first.dtype):
             self._unchecked[term] = None
         return term
@@ -143,7 +143,7 @@ class Graph:
         """Compute `tensor` into a sink of its shape."""
         if sink.output.size == 0:
             return
-        if isinstance(tensor, Term) and tensor not in self._stored:
+        if isinstance(tensor, LazyTerm) and tensor not in self._stored:
             formula, (tensor, *operands) = self.flatten(tensor)
             views = [self.view(operand).broadcast(sink.shape) for operand in operands]
             sink = Sink(sink.output, formula.then(sink.formula), (*views, *sink.operands))
@@ -156,11 +156,11 @@ class Graph:
     def flatten(self, root: Tensor, is_only_looking: bool = False) -> tuple[Formula, list[Tensor]]:
         """The elementwise formula that ends in `root`, and its inputs, led by a kernel that it could follow."""
         inputs: dict[Tensor, None] = {}
-        terms: dict[Term, None] = {}
+        terms: dict[LazyTerm, None] = {}
         stack = [root]
         while stack:
             tensor = stack[-1]
-            if not isinstance(tensor, Term) or tensor in self._stored:
+            if not isinstance(tensor, LazyTerm) or tensor in self._stored:
                 inputs[stack.pop()] = None
             elif waiting := [each for each in tensor.operands if each not in inputs and each not in terms]:
                 stack.append(waiting[0])
@@ -171,5 +171,5 @@ class Graph:
                 stack.pop()
         ordered = sorted(inputs, key=lambda tensor: isinstance(tensor, View) or tensor in self._stored)
         position = {tensor: at for at, tensor in enumerate([*ordered, *terms])}
-        steps = (Step(term.name, term.dtype, tuple(position[each] for each in term.operands)) for term in terms)
+        steps = (FormulaStep(term.name, term.dtype, tuple(position[each] for each in term.operands)) for term in terms)
         return Formula(tuple(tensor.dtype for tensor in ordered), tuple(steps)), ordered

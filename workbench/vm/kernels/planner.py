@@ -22,10 +22,10 @@ from workbench.ir import (
 )
 from workbench.op.result_type import contents_key
 from workbench.vm.kernels.codegen import jit
-from workbench.vm.kernels.lazy import Graph
-from workbench.vm.kernels.operators import LOWERINGS, Site
+from workbench.vm.kernels.lazy import LazyGraph
+from workbench.vm.kernels.operators import LOWERINGS, LoweringSite
 from workbench.vm.kernels.operators.registry import require
-from workbench.vm.kernels.schedule import SMALLEST_WEIGHT, NoKernel, Schedule
+from workbench.vm.kernels.schedule import SMALLEST_WEIGHT, LaunchSchedule, NoKernel
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 from workbench.vm.plan import Kernel, Plan, Pointer, Space
@@ -53,7 +53,7 @@ class Planner:
         """None if the kernels do not cover this operator or fused function, with these attributes and dtypes."""
         kernels = dict(self._unlinked)
         try:
-            plan = _plan(call, Graph(Schedule(self._target, self._threads, kernels, _constant_inputs(call))))
+            plan = _plan(call, LazyGraph(LaunchSchedule(self._target, self._threads, kernels, _constant_inputs(call))))
         except NoKernel:
             return None
         self._unlinked = kernels
@@ -98,7 +98,7 @@ def _constant_inputs(call: Call) -> dict[int, Constant]:
     return {number: weight for number, weight in zip(numbers, constant_weights(call), strict=False) if weight}
 
 
-def _plan(call: Call, graph: Graph) -> Plan:
+def _plan(call: Call, graph: LazyGraph) -> Plan:
     numbers = itertools.count()
     arguments = [_bind(argument.checked_type, numbers) for argument in call.args]
     if isinstance(call.op, Function):
@@ -116,7 +116,7 @@ def _plan(call: Call, graph: Graph) -> Plan:
     return graph.schedule.finish(name)
 
 
-def _evaluate(graph: Graph, call: Call, function: Function, arguments: list[Any]) -> tuple[Any, list[str]]:
+def _evaluate(graph: LazyGraph, call: Call, function: Function, arguments: list[Any]) -> tuple[Any, list[str]]:
     """The lazy result of a fused function, and the names of its operators."""
     values: dict[Any, Any] = dict(zip(function.params, arguments, strict=True))
     passed: dict[Expr, Expr] = dict(zip(function.params, call.args, strict=True))
@@ -137,7 +137,7 @@ def _evaluate(graph: Graph, call: Call, function: Function, arguments: list[Any]
     return values[function.body], names
 
 
-def _lower(graph: Graph, call: Call, arguments: list[Any], contents: list[tuple[Any, ...] | None]) -> Any:
+def _lower(graph: LazyGraph, call: Call, arguments: list[Any], contents: list[tuple[Any, ...] | None]) -> Any:
     name, types = call.op_name or "", _tensor_types(call.known_type)
     require(name in LOWERINGS and types)
     # With unknown bounds or sizes, only the reference can check that they give the result's shape.
@@ -146,7 +146,7 @@ def _lower(graph: Graph, call: Call, arguments: list[Any], contents: list[tuple[
     if 0 in shapes[0] and isinstance(call.known_type, TensorType):
         require(name not in _INDEXING or 0 in arguments[1].shape)
         return graph.schedule.scratch(types[0].dtype, shapes[0])
-    result = LOWERINGS[name](Site(graph, name, call.attrs, shapes, types[0].dtype, contents), *arguments)
+    result = LOWERINGS[name](LoweringSite(graph, name, call.attrs, shapes, types[0].dtype, contents), *arguments)
     # Raw pointers are about to be trusted with these shapes.
     require([(each.shape, each.dtype) for each in flattened(result)] == [(each.shape, each.dtype) for each in types])
     return result

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from workbench.ir import Constant
-from workbench.vm.kernels.codegen.builder import Builder, Source
+from workbench.vm.kernels.codegen.builder import KernelBuilder, KernelSource
 from workbench.vm.kernels.codegen.values import ITEMSIZE
 from workbench.vm.kernels.views import View, ceil_div
 from workbench.vm.plan import ALIGNMENT, Kernel, Launch, Plan, Pointer, Space
@@ -30,20 +30,20 @@ class NoKernel(Exception):
     """Raised while planning a call that the kernels do not cover."""
 
 
-class Generator(Hashable, Protocol):
+class KernelGenerator(Hashable, Protocol):
     """The compile-time choices of a kernel. Equal generators share machine code, whatever the shapes."""
 
-    def emit(self, code: Builder) -> None: ...
+    def emit(self, code: KernelBuilder) -> None: ...
 
 
 @functools.lru_cache(maxsize=1024)
-def _generate(generator: Generator, target: Target) -> Source:
-    code = Builder(target)
+def _generate(generator: KernelGenerator, target: Target) -> KernelSource:
+    code = KernelBuilder(target)
     generator.emit(code)
     return code.source()
 
 
-class Schedule:
+class LaunchSchedule:
     def __init__(
         self, target: Target, threads: int, kernels: dict[str, Kernel], constants: Mapping[int, Constant]
     ) -> None:
@@ -66,7 +66,7 @@ class Schedule:
         self._tables.append(array)
         return View.dense(Pointer(Space.TABLE, len(self._tables) - 1), dtype, array.shape)
 
-    def launch(self, generator: Generator, words: Mapping[str, int | View], cycles: float) -> None:
+    def launch(self, generator: KernelGenerator, words: Mapping[str, int | View], cycles: float) -> None:
         """Run a kernel, on every thread if the rough number of `cycles` that it takes is worth that."""
         source = _generate(generator, self.target)
         kernel = self._kernels.setdefault(source.text, Kernel(type(generator).__name__))
@@ -75,7 +75,7 @@ class Schedule:
         is_parallel = self.threads > 1 and cycles >= _PARALLEL_CYCLES
         self._launches.append(Launch(kernel, resolved, is_parallel, int(cycles)))
 
-    def launch_in_order(self, generator: Generator, words: Words, count: int, cycles: float) -> None:
+    def launch_in_order(self, generator: KernelGenerator, words: Words, count: int, cycles: float) -> None:
         """Cover `range(count)` by launches from a `start` to a `stop`, so that an interrupt can come between them."""
         slices = min(count, _MOST_SLICES, 1 + int(cycles) // _CYCLES_BETWEEN_INTERRUPTS)
         for at in range(slices):

@@ -1,4 +1,4 @@
-"""Where a kernel's results go, and the elementwise formula that they pass through on the way.
+"""Sinks: where a kernel's results go, with the elementwise formula that is applied first (the epilogue).
 
 Every kernel that ends in a sink can have any elementwise operators fused after it.
 """
@@ -11,13 +11,13 @@ from enum import Enum
 from typing import NamedTuple
 
 from workbench.vm.kernels.codegen import arithmetic
-from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.builder import KernelBuilder
 from workbench.vm.kernels.codegen.values import SCALAR, Address, Lanes, Value
 from workbench.vm.kernels.schedule import Words
 from workbench.vm.kernels.views import View, coalesce
 
 
-class Step(NamedTuple):
+class FormulaStep(NamedTuple):
     name: str
     dtype: str
     operands: tuple[int, ...]  # Positions among the formula's inputs, followed by its steps.
@@ -28,7 +28,7 @@ class Formula:
     """A straight line of elementwise operators. Its result is the last step, or with no steps its one input."""
 
     inputs: tuple[str, ...]  # Their dtypes.
-    steps: tuple[Step, ...] = ()
+    steps: tuple[FormulaStep, ...] = ()
 
     @property
     def dtypes(self) -> tuple[str, ...]:
@@ -96,12 +96,12 @@ class Cursor:
     address: Address
 
     @staticmethod
-    def open(code: Builder, name: str, dtypes: Sequence[str], accesses: Sequence[Access]) -> list[Cursor]:
+    def open(code: KernelBuilder, name: str, dtypes: Sequence[str], accesses: Sequence[Access]) -> list[Cursor]:
         layouts = enumerate(zip(dtypes, accesses, strict=True))
         return [Cursor(f"{name}{at}", access, code.pointer(f"{name}{at}", dtype)) for at, (dtype, access) in layouts]
 
     def moved(self, axis: int, index: Value) -> Cursor:
-        """Along any axis but the innermost."""
+        """The cursor `index` steps along `axis`, which is not the innermost."""
         return replace(self, address=self.address + index * index.code.integer(f"{self.name}.stride{axis}"))
 
     def at(self, column: Value) -> Address:
@@ -135,7 +135,7 @@ class Sink:
 
     @property
     def dtype(self) -> str:
-        """Of the result that it takes."""
+        """The dtype of the result that the kernel supplies."""
         return self.formula.inputs[0]
 
     @property
@@ -150,7 +150,7 @@ class Sink:
         """This sink behind a cast from `dtype`."""
         if dtype == self.dtype:
             return self
-        return replace(self, formula=Formula((dtype,), (Step("cast", self.dtype, (0,)),)).then(self.formula))
+        return replace(self, formula=Formula((dtype,), (FormulaStep("cast", self.dtype, (0,)),)).then(self.formula))
 
     def with_views(self, views: Sequence[View]) -> Sink:
         return Sink(views[0], self.formula, tuple(views[1:]))
@@ -185,19 +185,19 @@ class SinkLayout:
     def dtypes(self) -> tuple[str, ...]:
         return (self.formula.dtypes[-1], *self.formula.inputs[1:])
 
-    def open(self, code: Builder) -> Writer:
-        return Writer(self.formula, Cursor.open(code, "sink", self.dtypes, self.accesses))
+    def open(self, code: KernelBuilder) -> SinkWriter:
+        return SinkWriter(self.formula, Cursor.open(code, "sink", self.dtypes, self.accesses))
 
 
 @dataclass(frozen=True)
-class Writer:
+class SinkWriter:
     """A position in a sink, inside a kernel."""
 
     formula: Formula
     cursors: list[Cursor]
 
-    def moved(self, axis: int, index: Value) -> Writer:
-        return Writer(self.formula, [cursor.moved(axis, index) for cursor in self.cursors])
+    def moved(self, axis: int, index: Value) -> SinkWriter:
+        return SinkWriter(self.formula, [cursor.moved(axis, index) for cursor in self.cursors])
 
     def write(self, column: Value, result: Value, lanes: Lanes) -> None:
         output, *operands = self.cursors

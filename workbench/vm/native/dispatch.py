@@ -1,7 +1,7 @@
 """The dispatch loop.
 
 An instruction's words are its opcode, its arguments, its jump target, its inputs and its outputs, with a count
-before a list of any length. The verifier has vouched for those words; tags vouch for the values.
+before a list of any length. The verifier has checked those words. Values are checked by their tags.
 """
 
 import ctypes

@@ -131,7 +131,7 @@ def free_tensor(machine: int, tensor: int) -> None:
 
 @jitted
 def free_all_tensors(machine: int) -> None:
-    """Whatever an error, an interrupt or a cycle of references left behind."""
+    """Free the tensors that an error, an interrupt or a cycle of references left behind."""
     while state_at(machine).tensors:
         free_tensor(machine, state_at(machine).tensors)
 

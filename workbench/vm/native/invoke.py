@@ -23,7 +23,7 @@ from workbench.vm.native.workers import run_launch
 from workbench.vm.plan import Status
 
 _OUTPUT, _GUARD, _PATCH, _LAUNCH, _COUNTER = map(
-    ctypes.sizeof, (layout.Output, layout.Guard, layout.Patch, layout.BoundLaunch, layout.Counter)
+    ctypes.sizeof, (layout.Output, layout.InputGuard, layout.Patch, layout.BoundLaunch, layout.Counter)
 )
 
 

@@ -68,7 +68,7 @@ def run_launch(pool: int, launch: int) -> int:
 
 @jitted
 def work(pool: int, worker: int) -> None:
-    """A worker's whole life."""
+    """A worker thread's loop: run parts, spin for a while, and then sleep until woken or dismissed."""
     spins = _SPINS_BEFORE_SLEEP
     while not atomic_load(pool + _IS_DISMISSED):
         if atomic_load(pool + _UNCLAIMED) > 0:

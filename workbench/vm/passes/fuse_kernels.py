@@ -24,7 +24,7 @@ _LONGEST_FORMULA = 10  # On either side of attention's softmax.
 _MATMULS = ("matmul", "nn.matmul", "nn.batch_matmul")
 
 
-class _Role(Enum):
+class _FusionRole(Enum):
     POINTWISE = auto()
     VIEW = auto()
     JOIN = auto()  # Lets each piece be written straight into its place.
@@ -36,12 +36,12 @@ class _Role(Enum):
 _ROLES = {
     name: role
     for role, names in {
-        _Role.POINTWISE: PER_CHANNEL,
-        _Role.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to", "repeat"},
-        _Role.JOIN: {"concatenate"},
-        _Role.PRODUCT: {*_MATMULS, "nn.dense", "packed.dense", "packed.conv1d", "packed.conv2d", "packed.conv3d"},
-        _Role.REDUCTION: REDUCTIONS,
-        _Role.KERNEL: POOLS
+        _FusionRole.POINTWISE: PER_CHANNEL,
+        _FusionRole.VIEW: RESHAPES | {"transpose", "strided_slice", "broadcast_to", "repeat"},
+        _FusionRole.JOIN: {"concatenate"},
+        _FusionRole.PRODUCT: {*_MATMULS, "nn.dense", "packed.dense", "packed.conv1d", "packed.conv2d", "packed.conv3d"},
+        _FusionRole.REDUCTION: REDUCTIONS,
+        _FusionRole.KERNEL: POOLS
         | {"nn.conv1d", "nn.conv2d", "nn.conv3d", "nn.conv1d_transpose", "nn.conv2d_transpose", "take", "nn.lrn"}
         | {"packed.winograd_conv2d", "nn.softmax", "nn.log_softmax", "nn.layer_norm", "nn.instance_norm"},
     }.items()
@@ -50,11 +50,11 @@ _ROLES = {
 
 
 @dataclass(eq=False)
-class _Loop:
+class _SharedLoop:
     """Part of a group that can share one loop, and the roles that may still join it."""
 
     group: list[Expr]  # Its result comes first, and each operator before its operands.
-    accepts: set[_Role] = field(default_factory=lambda: set(_Role))
+    accepts: set[_FusionRole] = field(default_factory=lambda: set(_FusionRole))
 
 
 class FuseKernels(FunctionPass):
@@ -68,15 +68,15 @@ class FuseKernels(FunctionPass):
         return outline_groups(function, {group[0]: group[::-1] for group in found}, lambda constant: False)
 
 
-def _role(term: Any) -> _Role | None:
+def _role(term: Any) -> _FusionRole | None:
     name = term.op_name if isinstance(term, Call) else None
-    if (role := _Role.POINTWISE if name in POINTWISE else _ROLES.get(name or "")) is None:
+    if (role := _FusionRole.POINTWISE if name in POINTWISE else _ROLES.get(name or "")) is None:
         return None
     result = ranked_type(term)
-    operands = term.args[0].children() if role is _Role.JOIN and isinstance(term.args[0], Tuple) else term.args
+    operands = term.args[0].children() if role is _FusionRole.JOIN and isinstance(term.args[0], Tuple) else term.args
     if result is None or result.value is not None or not all(map(ranked_type, operands)):  # type: ignore[arg-type]
         return None
-    return role if result.rank or role is _Role.REDUCTION else None
+    return role if result.rank or role is _FusionRole.REDUCTION else None
 
 
 def _attention_behind(term: Any) -> list[Expr]:
@@ -113,7 +113,7 @@ def _groups(function: Function) -> list[list[Expr]]:
         {part for term in order for part in _attention_behind(term)} if mentions(function, ["nn.softmax"]) else ()
     )
     groups: list[list[Expr]] = []
-    operand_loop: dict[Any, _Loop] = {}  # For each grouped node, the loop that its operands may join.
+    operand_loop: dict[Any, _SharedLoop] = {}  # For each grouped node, the loop that its operands may join.
     for term in reversed(order):
         loops = {operand_loop.get(user) for user in users[term]}
         loop = loops.pop() if len(loops) == 1 else None
@@ -122,18 +122,22 @@ def _groups(function: Function) -> list[list[Expr]]:
             operand_loop[term] = loop
         elif term not in fused and isinstance(term, Call) and (role := _role(term)):
             if loop is None or not (role in loop.accepts or term in attention) or len(loop.group) >= _LARGEST_GROUP:
-                loop = _Loop([])
+                loop = _SharedLoop([])
                 groups.append(loop.group)
             elif any(isinstance(user, Tuple) for user in users[term]):
-                loop = _Loop(loop.group)
+                loop = _SharedLoop(loop.group)
             loop.group.append(term)
             operand_loop[term] = _after_joining(loop, role)
     return groups
 
 
-def _after_joining(loop: _Loop, role: _Role) -> _Loop:
-    if role in (_Role.POINTWISE, _Role.VIEW):
+def _after_joining(loop: _SharedLoop, role: _FusionRole) -> _SharedLoop:
+    if role in (_FusionRole.POINTWISE, _FusionRole.VIEW):
         return loop
-    loop.accepts &= {_Role.POINTWISE, _Role.VIEW}
-    accepted = {_Role.JOIN: set(_Role), _Role.PRODUCT: {_Role.VIEW}, _Role.REDUCTION: {_Role.POINTWISE}}
-    return _Loop(loop.group, accepted.get(role, set()))
+    loop.accepts &= {_FusionRole.POINTWISE, _FusionRole.VIEW}
+    accepted = {
+        _FusionRole.JOIN: set(_FusionRole),
+        _FusionRole.PRODUCT: {_FusionRole.VIEW},
+        _FusionRole.REDUCTION: {_FusionRole.POINTWISE},
+    }
+    return _SharedLoop(loop.group, accepted.get(role, set()))

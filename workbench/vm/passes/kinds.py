@@ -21,7 +21,7 @@ def ranked_type(expr: Expr) -> TensorType | None:
 
 
 def operands_of(expr: Any, *names: str) -> Any:
-    """Two arguments of a call of one of `names`, and otherwise Nones, so that a failed match runs on to its end."""
+    """The first two arguments of a call of one of `names`. Otherwise two Nones, so that matches can be chained."""
     return (*expr.args, None)[:2] if isinstance(expr, Call) and expr.op_name in names else (None, None)
 
 
@@ -42,7 +42,7 @@ def mentions(function: Function, names: Collection[str]) -> bool:
 
 
 def rewrite_unfused(function: Function, names: Collection[str], fn: Callable[[Any, Any], Expr]) -> Function:
-    """Only if the function `mentions` one of `names`."""
+    """Apply `fn` to each node outside fused functions, if the function `mentions` one of `names`."""
     if not mentions(function, names):
         return function
     fused = fused_parts(function)

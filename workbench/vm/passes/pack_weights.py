@@ -79,7 +79,7 @@ class _Packer:
         return self._unshifted(call, result, weights)
 
     def _reordered(self, call: Any) -> Any:
-        """With the outputs last, which is how the window kernel reads them."""
+        """A depthwise convolution with its weights' output axis last, as the window kernel reads them."""
         layout = _channels_last_weights(call)
         if call.attrs.kernel_layout == layout:
             return call
@@ -167,7 +167,7 @@ def has_one_dtype(call: Any) -> bool:
 
 
 def is_convolution(expr: Any) -> bool:
-    """Whether it is one with channels last and constant weights."""
+    """Whether it is a channels-last convolution with constant weights."""
     if not _has_constant_weight(expr, *_CONVOLUTIONS):
         return False
     return {expr.attrs.data_layout, expr.attrs.out_layout} <= {f"N{_channels_last_weights(expr)[:-2]}C", ""}
@@ -178,5 +178,5 @@ def _channels_last_weights(call: Any) -> str:
 
 
 def filters_of(call: Any) -> Any:
-    """As (*window, input, output)."""
+    """A convolution's constant weights, as (*window, input, output)."""
     return call.args[1].data.transpose(layout_order(call.attrs.kernel_layout, _channels_last_weights(call)))

@@ -21,7 +21,7 @@ def panels_of(words: Array, operands: Operands, axis: int, is_cut_short: bool = 
 
 
 def float_words(weight: Array) -> tuple[Array, Operands]:
-    """In sixteen bits if that loses nothing, as when a model casts float16 or bfloat16 weights to float32."""
+    """Encode float weights, in 16 bits if that is lossless, as when they were cast from float16 or bfloat16."""
     if weight.dtype == np.float32 and weight.size >= _SMALLEST_NARROWED:
         sample = weight.flat[:_SAMPLE]
         if not any((each.view(np.uint32) & 0xFFFF).any() for each in (sample, weight)):
@@ -35,7 +35,7 @@ def float_words(weight: Array) -> tuple[Array, Operands]:
 
 
 def integer_words(weight: Array, has_byte_data: bool) -> tuple[Array, Operands] | None:
-    """Of (..., input, output) integers. None if they do not fit in sixteen bits."""
+    """Encode integer weights of shape (..., input, output). None if they do not fit in 16 bits."""
     lowest, highest = int(weight.min()), int(weight.max())
     if lowest < -(2**15) or highest >= 2**15:
         return None
@@ -57,7 +57,7 @@ def integer_words(weight: Array, has_byte_data: bool) -> tuple[Array, Operands] 
 
 
 def block_words(codes: Array, scales: Array, zero_points: Array, bits: int) -> tuple[Array, Operands]:
-    """From (output, block, byte) codes, and (output, block) scales and zero points."""
+    """Encode block-quantised weights: (output, block, byte) codes, and (output, block) scales and zero points."""
     header = np.stack([scales, zero_points], -1).astype(np.float32).view(np.uint32)
     rows = np.concatenate([header, np.ascontiguousarray(codes).view("<u4")], -1)
     return rows.reshape(len(codes), -1).T, Operands("float32", "uint32", f"blocks{bits}")

@@ -52,7 +52,7 @@ def _quantized(expr: Any) -> _Quantized | None:
 
 
 def _value(expr: Expr | None) -> Array | None:
-    """None unless it is made of constants alone. A zero point that is left out is 0."""
+    """The value of a constant expression, and None for any other. A zero point that is left out is 0."""
     values: dict[Any, Any] = {None: np.zeros((), np.int32)}
     for term in post_order(expr) if expr else ():
         if isinstance(term, Constant):
@@ -116,7 +116,7 @@ def _in_integers(call: Any, weight: _Quantized, scales: Array, output_axis: int,
 
 
 def _in_blocks(data: Expr, dtype: str, codes: Array, zero_points: Array, scales: Array) -> Expr | None:
-    """The arrays are (output, input)."""
+    """The product as `nn.dense_nbits`, if the scales are constant over blocks. The arrays are (output, input)."""
     (units, depth), element = codes.shape, element_type(codes.dtype)
     for block in (each for each in _BLOCKS if each < 2 * depth):
         starts = np.arange(depth) // block * block

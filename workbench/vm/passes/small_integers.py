@@ -18,7 +18,7 @@ class _Known(NamedTuple):
 
 
 class SmallIntegers:
-    """Told of each node as a rewrite reaches it, and asked about the rewritten ones."""
+    """A range analysis that runs during a rewrite. Call `note` on each node, and then query the new nodes."""
 
     def __init__(self) -> None:
         self._known: dict[Expr, _Known] = {}
@@ -38,7 +38,7 @@ class SmallIntegers:
         return expr if self._known[expr].dtype == "int16" else get_op("cast")(expr, dtype="int16")
 
     def as_bytes(self, expr: Expr) -> Expr:
-        """Plus its shift."""
+        """`expr` plus its shift, as uint8."""
         if self._known[expr].dtype == "uint8":
             return expr
         return get_op("cast")(get_op("add")(get_op("cast")(expr, dtype="int32"), self.shift(expr)), dtype="uint8")

@@ -30,10 +30,10 @@ from workbench.ir import (
 from workbench.ir.types import MAX_TRACKED_ELEMENTS
 from workbench.limits import limits
 from workbench.op.result_type import result_type
-from workbench.vm.bytecode import Site
+from workbench.vm.bytecode import CallSite
 from workbench.vm.compiler.sites import largest_result
 from workbench.vm.kernels import Planner, constant_weights, structure_of
-from workbench.vm.layout import WORD, Binding
+from workbench.vm.layout import WORD, PlanBinding
 from workbench.vm.plan import ALIGNMENT, Plan, Pointer, Space
 from workbench.vm.runtime.memory import address_of, aligned_bytes
 from workbench.vm.runtime.values import Slot, Values
@@ -48,9 +48,9 @@ _DYNAMIC_PLANS_KEPT = 4096
 
 @dataclass(eq=False)
 class Bound:
-    """A `Binding`, with the memory and the code that it points to."""
+    """A `PlanBinding`, with the memory and the code that it points to."""
 
-    binding: Binding
+    binding: PlanBinding
     plan: Plan
     memory: Array
 
@@ -68,8 +68,8 @@ class Binder:
         self._numbers: dict[object, int] = {}  # A structure is slow to hash, so each gets a number.
         self._structures: dict[Call, int] = {}
 
-    def bind_static(self, sites: Sequence[Site]) -> list[Bound | None]:
-        """The compiler planned for one thread. That plan serves unless there is more to share out."""
+    def bind_static(self, sites: Sequence[CallSite]) -> list[Bound | None]:
+        """Bind each static site. The compiler planned for one thread, so a call with several parts is planned again."""
         planned: dict[int, tuple[Plan, int]] = {}
         for site in sites:
             if site.plan and id(site.plan) not in planned:
@@ -84,7 +84,7 @@ class Binder:
                 bound[key] = self._bind(site.call, *planned[id(site.plan)], site.offsets, {})
         return [bound.get((id(site.plan), site.offsets)) for site in sites]
 
-    def bind_dynamic(self, site: Site, inputs: Sequence[Slot]) -> Bound | None:
+    def bind_dynamic(self, site: CallSite, inputs: Sequence[Slot]) -> Bound | None:
         """None if the call is left to the operator's reference, which also explains what is wrong with it."""
         types = [type_ for tag, _ in inputs if (type_ := self._values.type_of(tag))]
         if len(types) < len(inputs):
@@ -162,7 +162,7 @@ class Binder:
         tables = {"input_tags": tags, "outputs": places, "guards": checks, "patches": patches, "launches": launches}
         starts = {name: image.add(table) for name, table in tables.items()}
         memory = image.finish()
-        binding = Binding(
+        binding = PlanBinding(
             **{name: address_of(memory) + start for name, start in starts.items()},
             guard_count=len(guards),
             patch_count=len(patches) // 3,
@@ -199,7 +199,7 @@ class _Image:
 
 
 def known_flops(call: Call) -> int:
-    """0 where they depend on sizes that are not known."""
+    """A call's floating-point operations, or 0 if they depend on unknown sizes."""
     flops = node_cost(call).flops
     return min(flops, 2**52) if isinstance(flops, int) else 0
 
@@ -218,7 +218,7 @@ def _work(call: Call) -> int:
 
 
 def _contents_to_try(types: Sequence[TensorType]) -> Iterator[list[int]]:
-    """The inputs whose contents a plan may rely on: as few as will do, since it is void once they change."""
+    """The sets of inputs whose values a plan may depend on, smallest first. It is invalid once they change."""
     small = [at for at, type_ in enumerate(types) if isinstance(type_.size, int) and type_.size <= MAX_TRACKED_ELEMENTS]
     yield []
     if small[1:] and small[0] == 0:
@@ -232,7 +232,7 @@ def _argument_types(call: Call, types: Sequence[TensorType], contents: dict[int,
     return tuple(nest(arg.checked_type, leaves, TupleType) for arg in call.args)
 
 
-def _concrete_call(site: Site, types: Sequence[Type]) -> Call | None:
+def _concrete_call(site: CallSite, types: Sequence[Type]) -> Call | None:
     """The site's call on arguments of these types, if they suit it and settle the shapes of its results."""
     op: Any = site.call.op
     args = [

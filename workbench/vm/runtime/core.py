@@ -26,7 +26,7 @@ from workbench.ir import (
     post_order,
 )
 from workbench.limits import limits
-from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, Instruction, Site
+from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, CallSite, Instruction
 from workbench.vm.layout import (
     CELL_HEADER,
     COUNTED,
@@ -41,7 +41,7 @@ from workbench.vm.layout import (
     State,
 )
 from workbench.vm.runtime.bindings import Binder, Bound, known_flops
-from workbench.vm.runtime.encoding import Encoding
+from workbench.vm.runtime.encoding import EncodedBytecode
 from workbench.vm.runtime.hand_over import hand_over
 from workbench.vm.runtime.jitted import machine_code
 from workbench.vm.runtime.memory import address_of, aligned_bytes, read_words, refused, words
@@ -61,7 +61,7 @@ _clock = ctypes.CFUNCTYPE(ctypes.c_int64)(time.perf_counter_ns)
 class Core:
     def __init__(self, code: Bytecode, threads: int, fallbacks: set[str]) -> None:
         """`fallbacks` is told of the operators that turn out, as they run, to have no kernel."""
-        self.code, self.encoding, self.values = code, Encoding(code), Values(code)
+        self.code, self.encoding, self.values = code, EncodedBytecode(code), Values(code)
         self.counters: Array | None = None
         """A `Counter` for each site, if the run is profiled."""
         self._serve, self._threads, self._fallbacks = machine_code(), threads, fallbacks
@@ -95,12 +95,12 @@ class Core:
 
     @property
     def is_worn(self) -> bool:
-        """Whether it has named so many shapes that a new machine should take its place."""
+        """Whether its table of tensor shapes has grown so large that it should be replaced."""
         return len(self.values.tensor_types) > self._static_tag_count + _TAGS_KEPT
 
     @property
     def address(self) -> int:
-        """Of the next instruction."""
+        """The address of the next instruction."""
         return self.encoding.address_at(self.state.at)
 
     @property
@@ -128,7 +128,7 @@ class Core:
             self._registers[index] = self.values.lend(arg)
 
     def advance(self, fuel: int = FUEL) -> Exit:
-        """Run until the loop stops, and give it what it stopped for. A failure of the program is raised."""
+        """Run until the loop exits, and then serve its request. A failure of the program is raised."""
         self.state.fuel = fuel
         outcome = Exit(self._serve(Request.RESUME, ctypes.addressof(self.state), 0))
         try:
@@ -147,7 +147,7 @@ class Core:
         return outcome
 
     def result(self) -> Value:
-        """To be asked once for a run, since large tensors are handed over and not copied."""
+        """The run's result. Call it only once, since large tensors are handed over and not copied."""
         return self.values.fetch(
             (self.state.result_tag, self.state.result_bits), functools.partial(hand_over, self.state)
         )
@@ -183,7 +183,7 @@ class Core:
         return np.zeros((_FIRST_SLOTS + self._headroom, 2), np.int64), np.zeros((_FIRST_FRAMES, 2), np.int64)
 
     def _use_stacks(self, registers: Array, frames: Array, base: int, depth: int) -> None:
-        """No call comes between the assignments, so no interrupt can: a paused run must be able to go on."""
+        """Switch to these stacks. Python checks for interrupts only at calls, so the assignments are atomic."""
         state, start, first = self.state, address_of(registers), address_of(frames)
         base_limit = start + (len(registers) - self._headroom) * SLOT
         frame_limit = first + max(0, min(len(frames), limits.call_depth - 1)) * _FRAME
@@ -238,8 +238,8 @@ class Core:
             self.counters["calls"][index] += 1
             self.counters["flops"][index] += known_flops(site.call)
 
-    def _by_reference(self, site: Site, inputs: Sequence[Slot]) -> Value:
-        """In NumPy, and a fused function call by call."""
+    def _by_reference(self, site: CallSite, inputs: Sequence[Slot]) -> Value:
+        """Run a site by its NumPy reference. A fused function runs one operator at a time."""
         call, leaves = site.call, map(self.values.fetch_input, inputs)
         args = [nest(arg.checked_type, leaves) for arg in call.args]
         if not isinstance(call.op, Function):
@@ -275,7 +275,7 @@ class Core:
         ctypes.memmove(tensor, address_of(dense), dense.nbytes)
         return self.values.tag_for(dtype_name(value.dtype), value.shape) | COUNTED, tensor
 
-    def _refusal(self, site: Site, inputs: Sequence[Slot]) -> ExecutionError:
+    def _refusal(self, site: CallSite, inputs: Sequence[Slot]) -> ExecutionError:
         """Why a site that was planned in advance cannot run."""
         for wanted, (tag, _) in zip(site.input_types, inputs, strict=True):
             if self.values.type_of(tag) != wanted:

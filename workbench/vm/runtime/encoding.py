@@ -10,7 +10,7 @@ from workbench.vm.runtime.memory import address_of
 from workbench.vm.verifier import verify
 
 
-class Encoding:
+class EncodedBytecode:
     """One machine's own copy of the code, in which a debugger may set traps."""
 
     def __init__(self, code: Bytecode) -> None:

@@ -56,7 +56,7 @@ def _source_key() -> str:
 
 
 def _compile() -> bytes:
-    """In a process of its own, since numba's settings are global: ours must not reach the user's, nor theirs us."""
+    """Compile in a child process. numba's settings are global, so ours and the user's must be kept apart."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     environment.update(NUMBA_OPT="0", PYTHONPATH=os.pathsep.join(sys.path))  # `export` optimises it as a whole.
     command = [sys.executable, "-P", "-m", "workbench.vm.native.export", ENTRY_POINT]

@@ -24,7 +24,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
     vector,
 )
-from workbench.formats.onnx.converters.registry import Site, converts, noise
+from workbench.formats.onnx.converters.registry import NodeSite, converts, noise
 from workbench.ir import UNKNOWN_DTYPE, Expr
 from workbench.numerics import dtypes
 
@@ -145,25 +145,25 @@ def clamped_to(x: Expr, dtype: str) -> Expr:
     return call("clip", x, a_min=bounds.lowest, a_max=bounds.highest)
 
 
-def _cast(x: Expr, dtype: str, site: Site, saturate: int) -> Expr:
+def _cast(x: Expr, dtype: str, site: NodeSite, saturate: int) -> Expr:
     if dtypes.STRING_DTYPE in (tensor(x).dtype, dtype):
         raise Unsupported
     if saturate and dtype.startswith("float8") and tensor(x).dtype != dtype:
         x = x if tensor(x).dtype == "float64" else cast(x, "float32")
         clamped = clamped_to(x, dtype)
-        keeps_infinity = dtype.endswith("fnuz") and site.opset < 24  # Which then becomes NaN.
+        keeps_infinity = dtype.endswith("fnuz") and site.opset < 24  # The cast then makes it NaN.
         x = call("where", call("isinf", x), x, clamped) if keeps_infinity else clamped
     return call("cast", x, dtype=dtype) if site.is_users else cast(x, dtype)
 
 
 @converts("Cast")
-def cast_to(x: Expr, *, to: int, site: Site, saturate: int = 1, round_mode: str = "up") -> Expr:
+def cast_to(x: Expr, *, to: int, site: NodeSite, saturate: int = 1, round_mode: str = "up") -> Expr:
     """`round_mode` concerns only float8e8m0, which we do not model."""
     return _cast(x, dtype_named(to), site, saturate)
 
 
 @converts("CastLike")
-def cast_like(x: Expr, like: Expr, *, site: Site, saturate: int = 1, round_mode: str = "up") -> Expr:
+def cast_like(x: Expr, like: Expr, *, site: NodeSite, saturate: int = 1, round_mode: str = "up") -> Expr:
     if tensor(like).dtype == UNKNOWN_DTYPE:
         return call("cast_like", x, like)
     return _cast(x, dtype_of(like), site, saturate)
@@ -180,7 +180,7 @@ def clip(
     low: Expr | None = None,
     high: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     min: float | None = None,
     max: float | None = None,
 ) -> Expr:
@@ -230,7 +230,7 @@ def _reduction(
 def _reduction_between(
     before: str | None, after: str | None, /, data: Expr, axes_input: Expr | None = None, **attributes: Any
 ) -> Expr:
-    """The function bodies of these hold only from opset 18."""
+    """A sum between two elementwise operators. ONNX's function bodies for these are valid only from opset 18."""
     if after and not is_float(data):
         wide = _reduction_between(before, after, cast(data, "float64"), axes_input, **attributes)
         return cast(wide, dtype_of(data))
@@ -284,7 +284,7 @@ def einsum(*inputs: Expr, equation: str) -> Expr:
 
 
 def _random(
-    name: str, /, like: Expr | None = None, *, site: Site, shape: Any = None, dtype: int = 0, **attributes: Any
+    name: str, /, like: Expr | None = None, *, site: NodeSite, shape: Any = None, dtype: int = 0, **attributes: Any
 ) -> Expr:
     if (like is None) == (shape is None):
         raise Unsupported
@@ -297,7 +297,9 @@ converts("RandomUniform", "RandomUniformLike")(partial(_random, "random_uniform"
 
 
 @converts("Multinomial")
-def multinomial(logits: Expr, *, site: Site, dtype: int = 6, sample_size: int = 1, seed: float | None = None) -> Expr:
+def multinomial(
+    logits: Expr, *, site: NodeSite, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Expr:
     """Each draw gives the number of classes whose running total it reaches. The last is left out against rounding."""
     totals = call("cumsum", call("nn.softmax", cast(logits, "float64")), axis=1)
     bounds = call("expand_dims", call("strided_slice", totals, begin=[0], end=[-1], axes=[1]), axis=1)
@@ -306,7 +308,7 @@ def multinomial(logits: Expr, *, site: Site, dtype: int = 6, sample_size: int = 
 
 
 @converts("Bernoulli")
-def bernoulli(chance: Expr, *, site: Site, dtype: int = 0, seed: float | None = None) -> Expr:
+def bernoulli(chance: Expr, *, site: NodeSite, dtype: int = 0, seed: float | None = None) -> Expr:
     """ONNX's own body gives 1 with the opposite probability."""
     draws = call("less", _random("random_uniform", chance, site=site, seed=seed), chance)
     return cast(draws, dtype_named(dtype) if dtype else dtype_of(chance))

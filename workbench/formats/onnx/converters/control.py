@@ -23,7 +23,7 @@ from workbench.formats.onnx.converters.build import (
     typed,
     vector,
 )
-from workbench.formats.onnx.converters.registry import Body, Site, converts
+from workbench.formats.onnx.converters.registry import Body, NodeSite, converts
 from workbench.formats.onnx.graphs import captured_names
 from workbench.ir import (
     ANY,
@@ -76,7 +76,7 @@ def _unpacked(value: Expr, count: int) -> list[Expr]:
 
 
 @converts("If")
-def if_(condition: Expr, *, site: Site, then_branch: GraphProto, else_branch: GraphProto) -> Sequence[Expr]:
+def if_(condition: Expr, *, site: NodeSite, then_branch: GraphProto, else_branch: GraphProto) -> Sequence[Expr]:
     known = inferred_list(condition)
     taken = known and (then_branch if known[0] else else_branch)
     if taken and not site.is_users:
@@ -100,7 +100,7 @@ def if_(condition: Expr, *, site: Site, then_branch: GraphProto, else_branch: Gr
 
 @dataclass(frozen=True)
 class _Iteration:
-    """One pass through a loop's body."""
+    """One iteration of a loop's body."""
 
     body: Body
     carried: Sequence[Expr]
@@ -108,7 +108,7 @@ class _Iteration:
 
 
 def _recursion(
-    site: Site,
+    site: NodeSite,
     outer: Mapping[Any, Expr],
     initial: Sequence[Expr],
     goes_on: Callable[[Mapping[Any, Expr], Expr, Sequence[Expr]], Expr],
@@ -167,12 +167,12 @@ def _no_rows(row: Expr, params: Sequence[Var]) -> Expr:
     return call("widen", empty, axes=unknown) if unknown else empty
 
 
-def _captured(site: Site) -> dict[Any, Expr]:
+def _captured(site: NodeSite) -> dict[Any, Expr]:
     return {name: site.value(name) for name in captured_names(site.node)}
 
 
 def _run_body(
-    site: Site, body: GraphProto, outer: Mapping[Any, Expr], args: Sequence[Expr], indices: Sequence[Expr]
+    site: NodeSite, body: GraphProto, outer: Mapping[Any, Expr], args: Sequence[Expr], indices: Sequence[Expr]
 ) -> Body:
     captured = {name: value for name, value in outer.items() if isinstance(name, str)}
     bound = captured | {value.name: arg for value, arg in zip(body.input, args, strict=True)}
@@ -180,7 +180,9 @@ def _run_body(
 
 
 @converts("Loop", takes_any_type=True)
-def loop(trips: Expr | None, condition: Expr | None = None, *initial: Expr, site: Site, body: GraphProto) -> list[Expr]:
+def loop(
+    trips: Expr | None, condition: Expr | None = None, *initial: Expr, site: NodeSite, body: GraphProto
+) -> list[Expr]:
     """Like ONNX Runtime, this stops when the body says so, even if the node has no condition of its own."""
 
     def goes_on(outer: Mapping[Any, Expr], index: Expr, carried: Sequence[Expr]) -> Expr:
@@ -200,7 +202,7 @@ def loop(trips: Expr | None, condition: Expr | None = None, *initial: Expr, site
 
 
 @converts("Scan")
-def scan(*inputs: Any, site: Site, **attributes: Any) -> list[Expr]:
+def scan(*inputs: Any, site: NodeSite, **attributes: Any) -> list[Expr]:
     if site.opset >= 9:
         return _scan(site, _captured(site), inputs, **attributes)
     # In opset 8 every input has a batch axis, and the first input gives each sequence its own length.
@@ -223,7 +225,7 @@ def _is_before_the_end(outer: Mapping[Any, Expr], index: Expr, carried: Sequence
 
 
 def _scan(
-    site: Site,
+    site: NodeSite,
     captured: dict[Any, Expr],
     inputs: Sequence[Expr],
     *batch_index: Expr,

@@ -27,7 +27,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
     vector,
 )
-from workbench.formats.onnx.converters.registry import Site, converts
+from workbench.formats.onnx.converters.registry import NodeSite, converts
 from workbench.ir import ANY, Constant, Expr, is_nonnegative
 
 
@@ -204,7 +204,7 @@ def resize(
     scales: Expr | None = None,
     sizes: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     **attributes: Any,
 ) -> Expr:
     if site.opset < 11:  # The second input was the scales.
@@ -218,7 +218,7 @@ def resize(
 
 @converts("Upsample")
 def upsample(
-    data: Expr, computed: Expr | None = None, *, site: Site, mode: str = "nearest", scales: Any = None
+    data: Expr, computed: Expr | None = None, *, site: NodeSite, mode: str = "nearest", scales: Any = None
 ) -> Expr:
     """ONNX Runtime takes the nearest element below where an axis grows, and above where it shrinks."""
     target = computed or Constant(np.array(scales, np.float32))

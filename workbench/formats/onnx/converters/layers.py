@@ -22,7 +22,7 @@ from workbench.formats.onnx.converters.build import (
     shape_of,
     tensor,
 )
-from workbench.formats.onnx.converters.registry import Site, converts, noise, wants_output
+from workbench.formats.onnx.converters.registry import NodeSite, converts, noise, wants_output
 from workbench.formats.onnx.converters.shapes import flatten
 from workbench.ir import UNKNOWN_DTYPE, Expr
 from workbench.op.recurrent import OPTIONAL_INPUTS
@@ -52,7 +52,7 @@ def gemm(
     return result if tensor(a).dtype == UNKNOWN_DTYPE else cast(result, dtype_of(a))
 
 
-def _over_an_axis(apply: Callable[[Expr, int], Expr], /, x: Expr, *, site: Site, axis: int | None = None) -> Expr:
+def _over_an_axis(apply: Callable[[Expr, int], Expr], /, x: Expr, *, site: NodeSite, axis: int | None = None) -> Expr:
     """Before opset 13, these treat all the axes from `axis` on as one."""
     if site.opset >= 13 or axis == -1:
         return apply(x, -1 if axis is None else axis)
@@ -113,7 +113,7 @@ def layer_norm(
     scale: Expr,
     bias: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
@@ -138,7 +138,7 @@ def instance_norm(x: Expr, scale: Expr, bias: Expr, *, epsilon: float = 1e-5) ->
 
 @converts("GroupNormalization")
 def group_norm(
-    x: Expr, scale: Expr, bias: Expr, *, site: Site, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+    x: Expr, scale: Expr, bias: Expr, *, site: NodeSite, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Expr:
     if dtype_named(stash_type) in HALF_DTYPES:
         raise Unsupported
@@ -175,7 +175,7 @@ def dropout(
     rate: Expr | None = None,
     training: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     ratio: float = 0.5,
     seed: int | None = None,
 ) -> list[Expr]:

@@ -37,7 +37,7 @@ class Body:
         return typed(result)
 
 
-class Site(Protocol):
+class NodeSite(Protocol):
     """The node that is being converted, and its surroundings."""
 
     @property
@@ -65,23 +65,23 @@ class Site(Protocol):
 
 
 @dataclass(frozen=True)
-class Converter:
+class OnnxConverter:
     fn: Callable[..., Any]
     wants_site: bool
     takes_any_type: bool
 
 
-CONVERTERS: dict[tuple[str, str], Converter] = {}
+CONVERTERS: dict[tuple[str, str], OnnxConverter] = {}
 
 
 def converts(*op_types: str, domain: str = "", takes_any_type: bool = False) -> Callable[[Fn], Fn]:
     """The function's positional parameters are the node's inputs, and its keyword-only ones are the attributes.
 
-    So a node with an attribute that the function does not name is never converted. `site` gets the `Site`.
+    So a node with an attribute that the function does not name is never converted. `site` gets the `NodeSite`.
     """
 
     def register(fn: Fn) -> Fn:
-        converter = Converter(fn, "site" in inspect.signature(fn).parameters, takes_any_type)
+        converter = OnnxConverter(fn, "site" in inspect.signature(fn).parameters, takes_any_type)
         CONVERTERS.update({(domain, op_type): converter for op_type in op_types})
         return fn
 
@@ -92,7 +92,7 @@ def has_converter(domain: str, op_type: str) -> bool:
     return (domain, op_type) in CONVERTERS
 
 
-def convert(site: Site, inputs: Sequence[Expr | None]) -> Sequence[Expr | None]:
+def convert(site: NodeSite, inputs: Sequence[Expr | None]) -> Sequence[Expr | None]:
     """The node's outputs. Raises `Unsupported`, or whatever a malformed node provokes."""
     node = site.node
     converter = CONVERTERS["" if node.domain == "ai.onnx" else node.domain, node.op_type]
@@ -116,10 +116,10 @@ def _attribute_value(attribute: AttributeProto) -> Any:
     return value.decode() if attribute.type == AttributeProto.STRING else value
 
 
-def noise(site: Site, name: str, shape: Expr, *, seed: float | None = None, **attributes: Any) -> Expr:
+def noise(site: NodeSite, name: str, shape: Expr, *, seed: float | None = None, **attributes: Any) -> Expr:
     """A random call. With a seed, only the loops' indices make its numbers new in each iteration."""
     return call(name, shape, *(() if seed is None else site.iteration), seed=seed, **attributes)
 
 
-def wants_output(site: Site, index: int) -> bool:
+def wants_output(site: NodeSite, index: int) -> bool:
     return any(site.node.output[index : index + 1])

@@ -26,7 +26,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
     vector,
 )
-from workbench.formats.onnx.converters.registry import Site, converts
+from workbench.formats.onnx.converters.registry import NodeSite, converts
 from workbench.formats.onnx.types import array_from_proto
 from workbench.ir import Constant, Expr, TensorType, product
 
@@ -55,7 +55,7 @@ def constant_of_shape(shape: Expr, *, value: Any = None) -> Expr:
 
 
 @converts("Identity", takes_any_type=True)
-def identity(x: Expr, *, site: Site) -> Expr:
+def identity(x: Expr, *, site: NodeSite) -> Expr:
     return call("copy", x) if site.is_users and isinstance(x.known_type, TensorType) else x
 
 
@@ -131,7 +131,7 @@ def concat(*inputs: Expr, axis: int) -> Expr:
 
 @converts("Split")
 def split_(
-    data: Expr, computed: Expr | None = None, *, site: Site, axis: int = 0, split: Any = None, num_outputs: int = 0
+    data: Expr, computed: Expr | None = None, *, site: NodeSite, axis: int = 0, split: Any = None, num_outputs: int = 0
 ) -> list[Expr]:
     count, sizes = len(site.node.output), split or literal_list(computed)
     length = None if tensor(data).shape is None else tensor(data).dims[axis]

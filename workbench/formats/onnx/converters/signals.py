@@ -16,7 +16,7 @@ from workbench.formats.onnx.converters.build import (
     size_of,
     tensor,
 )
-from workbench.formats.onnx.converters.registry import Site, converts
+from workbench.formats.onnx.converters.registry import NodeSite, converts
 from workbench.ir import Constant, Expr
 
 
@@ -26,7 +26,7 @@ def dft(
     length: Expr | None = None,
     computed: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     axis: int = 1,
     inverse: int = 0,
     onesided: int = 0,
@@ -70,6 +70,6 @@ def non_max_suppression(
 
 
 @converts("RoiAlign")
-def roi_align(x: Expr, regions: Expr, batches: Expr, *, site: Site, **attributes: Any) -> Expr:
+def roi_align(x: Expr, regions: Expr, batches: Expr, *, site: NodeSite, **attributes: Any) -> Expr:
     old_default = {"coordinate_transformation_mode": "output_half_pixel"} if site.opset < 16 else {}
     return call("image.align_regions", x, regions, batches, **old_default | attributes)

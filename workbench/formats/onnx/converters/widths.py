@@ -1,4 +1,4 @@
-"""A node rounds its result once. So one that becomes several calls must not overflow or cancel between them."""
+"""A float16 node rounds its result once. If it becomes several calls, they compute in float32."""
 
 from collections.abc import Callable, Sequence
 

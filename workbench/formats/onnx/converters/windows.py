@@ -21,7 +21,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
     vector,
 )
-from workbench.formats.onnx.converters.registry import Site, converts, wants_output
+from workbench.formats.onnx.converters.registry import NodeSite, converts, wants_output
 from workbench.ir import Expr
 from workbench.op.reductions import extremes
 
@@ -163,7 +163,7 @@ def _without_windows_past_the_end(pooled: Expr, x: Expr, geometry: _Geometry) ->
 
 @converts("MaxPool")
 def max_pool(
-    x: Expr, *, site: Site, kernel_shape: Any, ceil_mode: int = 0, storage_order: int = 0, **window: Any
+    x: Expr, *, site: NodeSite, kernel_shape: Any, ceil_mode: int = 0, storage_order: int = 0, **window: Any
 ) -> list[Expr]:
     geometry = _Geometry.of(x, kernel_shape, **window)
     padded = x if geometry.pads else geometry.padded(x, extremes(np.dtype(dtype_of(x)))[0])

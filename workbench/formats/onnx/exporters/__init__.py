@@ -10,6 +10,6 @@ from workbench.formats.onnx.exporters import (  # noqa: F401 (importing them reg
     shapes,
     windows,
 )
-from workbench.formats.onnx.exporters.writer import EXPORTERS, Inexpressible, Tensor, Writer, value_infos
+from workbench.formats.onnx.exporters.writer import EXPORTERS, GraphValue, GraphWriter, Inexpressible, value_infos
 
-__all__ = ["EXPORTERS", "Inexpressible", "Tensor", "Writer", "value_infos"]
+__all__ = ["EXPORTERS", "GraphValue", "GraphWriter", "Inexpressible", "value_infos"]

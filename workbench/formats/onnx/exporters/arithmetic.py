@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from workbench.formats.onnx.converters.arithmetic import RENAMED
-from workbench.formats.onnx.exporters.writer import Tensor, Writer, cast_attributes, exports
+from workbench.formats.onnx.exporters.writer import GraphValue, GraphWriter, cast_attributes, exports
 from workbench.formats.onnx.types import ELEMENT_CODES
 from workbench.ir import UNKNOWN_DTYPE, Attrs, product
 from workbench.numerics.dtypes import is_float
@@ -15,19 +15,19 @@ from workbench.op.elementwise import convert
 from workbench.op.reductions import reduced_axes
 
 
-def _renamed(op_type: str, g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
+def _renamed(op_type: str, g: GraphWriter, attrs: Attrs, *inputs: GraphValue) -> Any:
     return g.node(op_type, *inputs)
 
 
-def _compared(op_type: str, g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
+def _compared(op_type: str, g: GraphWriter, attrs: Attrs, *inputs: GraphValue) -> Any:
     return g.test(op_type, *inputs)
 
 
-def _bitwise(name: str, g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
+def _bitwise(name: str, g: GraphWriter, attrs: Attrs, *inputs: GraphValue) -> Any:
     return g.node(name if inputs[0].dtype == "bool" else f"Bitwise{name}", *inputs)
 
 
-def _rounding(op_type: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def _rounding(op_type: str, g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     return g.node(op_type, x) if x.is_float else x
 
 
@@ -44,27 +44,27 @@ exports("floor")(partial(_rounding, "Floor"))
 
 
 @exports("not_equal")
-def not_equal(g: Writer, attrs: Attrs, lhs: Tensor, rhs: Tensor) -> Any:
+def not_equal(g: GraphWriter, attrs: Attrs, lhs: GraphValue, rhs: GraphValue) -> Any:
     return g.node("Not", g.test("Equal", lhs, rhs))
 
 
 @exports("negative")
-def negative(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def negative(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     return g.node("Sub", 0, x) if x.dtype.startswith("u") else g.node("Neg", x)
 
 
 @exports("nn.relu")
-def relu(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def relu(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     return x if x.dtype.startswith("u") else g.node("Max", x, 0) if x.dtype == "int64" else g.node("Relu", x)
 
 
 @exports("rsqrt")
-def rsqrt(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def rsqrt(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     return g.node("Reciprocal", g.node("Sqrt", x))
 
 
 @exports("log1p")
-def log1p(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def log1p(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     """Kahan's correction for the rounding of `1 + x`, since Log1p is newer than runtimes are."""
     shifted = g.node("Add", x, 1)
     corrected = g.node("Mul", g.node("Log", shifted), g.node("Div", x, g.node("Sub", shifted, 1)))
@@ -72,7 +72,7 @@ def log1p(g: Writer, attrs: Attrs, x: Tensor) -> Any:
 
 
 @exports("expm1")
-def expm1(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def expm1(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     power = g.node("Exp", x)
     plain = g.node("Sub", power, 1)
     corrected = g.node(
@@ -82,12 +82,12 @@ def expm1(g: Writer, attrs: Attrs, x: Tensor) -> Any:
 
 
 @exports("trunc")
-def trunc(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def trunc(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     return g.node("Where", g.test("Less", x, 0), g.node("Ceil", x), g.node("Floor", x)) if x.is_float else x
 
 
 @exports("round")
-def round_half_away(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def round_half_away(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     if not x.is_float:
         return x
     whole = g.op("trunc", x)
@@ -96,7 +96,7 @@ def round_half_away(g: Writer, attrs: Attrs, x: Tensor) -> Any:
 
 
 @exports("power")
-def power(g: Writer, attrs: Attrs, base: Tensor, exponent: Tensor) -> Any:
+def power(g: GraphWriter, attrs: Attrs, base: GraphValue, exponent: GraphValue) -> Any:
     if base.dtype == UNKNOWN_DTYPE or base.is_float:
         return g.node("Pow", base, exponent)
     # Runtimes raise integers in floating point, which neither wraps nor keeps 64 bits. So square and multiply.
@@ -118,14 +118,14 @@ def power(g: Writer, attrs: Attrs, base: Tensor, exponent: Tensor) -> Any:
 
 
 @exports("mod")
-def mod(g: Writer, attrs: Attrs, lhs: Tensor, rhs: Tensor) -> Any:
+def mod(g: GraphWriter, attrs: Attrs, lhs: GraphValue, rhs: GraphValue) -> Any:
     if lhs.is_float:
         return g.node("Mod", lhs, rhs, fmod=1)
     return g.node("Sub", lhs, g.node("Mul", g.node("Div", lhs, rhs), rhs))
 
 
 @exports("floor_mod")
-def floor_mod(g: Writer, attrs: Attrs, lhs: Tensor, rhs: Tensor) -> Any:
+def floor_mod(g: GraphWriter, attrs: Attrs, lhs: GraphValue, rhs: GraphValue) -> Any:
     if not lhs.is_float:
         return g.node("Mod", lhs, rhs)
     rest = g.node("Mod", lhs, rhs, fmod=1)
@@ -134,7 +134,7 @@ def floor_mod(g: Writer, attrs: Attrs, lhs: Tensor, rhs: Tensor) -> Any:
 
 
 @exports("floor_divide")
-def floor_divide(g: Writer, attrs: Attrs, lhs: Tensor, rhs: Tensor) -> Any:
+def floor_divide(g: GraphWriter, attrs: Attrs, lhs: GraphValue, rhs: GraphValue) -> Any:
     quotient = g.node("Div", lhs, rhs)
     if lhs.is_float:
         return g.node("Floor", quotient)
@@ -143,11 +143,11 @@ def floor_divide(g: Writer, attrs: Attrs, lhs: Tensor, rhs: Tensor) -> Any:
     return g.node("Sub", quotient, g.cast(g.node("And", is_inexact, is_negative), lhs.dtype))
 
 
-def _shift(direction: str, g: Writer, attrs: Attrs, x: Tensor, count: Tensor) -> Any:
+def _shift(direction: str, g: GraphWriter, attrs: Attrs, x: GraphValue, count: GraphValue) -> Any:
     """BitShift is for unsigned integers. Flipping the bits of a negative number keeps its sign in a right shift."""
     unsigned = "uint64" if x.dtype.endswith("64") else "uint32"
 
-    def shifted(value: Tensor) -> Tensor:
+    def shifted(value: GraphValue) -> GraphValue:
         return g.cast(
             g.node("BitShift", g.cast(value, unsigned), g.cast(count, unsigned), direction=direction), x.dtype
         )
@@ -163,35 +163,35 @@ exports("right_shift")(partial(_shift, "RIGHT"))
 
 
 @exports("cast")
-def cast(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def cast(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     return g.node("Cast", x, gives=[attrs.dtype], **cast_attributes(attrs.dtype))
 
 
 @exports("cast_like")
-def cast_like(g: Writer, attrs: Attrs, x: Tensor, like: Tensor) -> Any:
-    return g.node("CastLike", x, like, gives=[like.dtype])
+def cast_like(g: GraphWriter, attrs: Attrs, x: GraphValue, like: GraphValue) -> Any:
+    return g.node("CastLike", x, like, gives=[like.dtype], saturate=0 if like.dtype.startswith("float8") else None)
 
 
 @exports("reinterpret")
-def reinterpret(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def reinterpret(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     if not (is_float(attrs.dtype) or x.is_float) or attrs.dtype == x.dtype:  # Between integers, a cast keeps the bits.
         return x
     return g.node("BitCast", x, to=ELEMENT_CODES[attrs.dtype], gives=[attrs.dtype])
 
 
 @exports("clip")
-def clip(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def clip(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     bounds = np.array([attrs.a_min, max(attrs.a_min, attrs.a_max)])  # Where they cross, Relay gives the lower.
     with np.errstate(all="ignore"):
         return g.node("Clip", x, *(bounds if x.dtype == UNKNOWN_DTYPE else convert(bounds, x.dtype)).tolist())
 
 
 @exports("where")
-def where(g: Writer, attrs: Attrs, condition: Tensor, x: Tensor, y: Tensor) -> Any:
+def where(g: GraphWriter, attrs: Attrs, condition: GraphValue, x: GraphValue, y: GraphValue) -> Any:
     return g.node("Where", g.cast(condition, "bool"), x, y)
 
 
-def _reduce(op_type: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def _reduce(op_type: str, g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     axes = attrs.axis if not attrs.exclude or attrs.axis is None else reduced_axes(attrs.axis, True, x.rank)
     if axes == ():
         return x
@@ -206,7 +206,7 @@ def _reduce(op_type: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
     return g.node(op_type, x, axes and list(axes), keepdims=attrs.keepdims)
 
 
-def _reduce_bools(g: Writer, is_all: bool, x: Tensor, axes: Any, **options: Any) -> Any:
+def _reduce_bools(g: GraphWriter, is_all: bool, x: GraphValue, axes: Any, **options: Any) -> Any:
     """By counting, which is also right for no elements."""
     total = g.node("ReduceSum", g.cast(g.node("Not", x) if is_all else x, "int64"), axes, **options)
     return g.test("Equal" if is_all else "Greater", total, 0)
@@ -219,22 +219,23 @@ exports("any")(partial(_reduce, "ReduceMax"))
 
 
 @exports("dyn.reduce")
-def dyn_reduce(g: Writer, attrs: Attrs, x: Tensor, axes: Tensor) -> Any:
+def dyn_reduce(g: GraphWriter, attrs: Attrs, x: GraphValue, axes: GraphValue) -> Any:
     options = {"keepdims": attrs.keepdims, "noop_with_empty_axes": not attrs.empty_is_all}
     if x.dtype == "bool":
         return _reduce_bools(g, attrs.kind == "min", x, index_vector(g, axes), **options)
     return g.node(f"Reduce{attrs.kind.title()}", x, index_vector(g, axes), **options)
 
 
-def index_vector(g: Writer, value: Tensor) -> Any:
+def index_vector(g: GraphWriter, value: GraphValue) -> Any:
     """As the int64 vector that ONNX wants for shapes, axes and bounds."""
     wide = g.cast(value, "int64")
     return g.node("Reshape", wide, [-1]) if value.type.shape is not None and value.rank != 1 else wide
 
 
 @exports("variance")
-def variance(g: Writer, attrs: Attrs, x: Tensor, mean: Tensor) -> Any:
-    centred = g.op("subtract", x, mean)
+def variance(g: GraphWriter, attrs: Attrs, x: GraphValue, mean: GraphValue) -> Any:
+    x = g.widened(x)
+    centred = g.op("subtract", x, g.widened(mean))
     squares, over = (
         g.op("multiply", centred, centred),
         {key: getattr(attrs, key) for key in ("axis", "keepdims", "exclude")},
@@ -246,7 +247,7 @@ def variance(g: Writer, attrs: Attrs, x: Tensor, mean: Tensor) -> Any:
     return g.node("Div", g.op("sum", squares, **over), g.cast(g.reshape(g.vector([count - 1]), []), x.dtype))
 
 
-def _arg_reduce(op_type: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def _arg_reduce(op_type: str, g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     node = partial(g.node, op_type, gives=["int64"], select_last_index=attrs.select_last_index)
     if attrs.axis is not None and len(attrs.axis) == 1 and not attrs.exclude:
         return node(x, axis=attrs.axis[0], keepdims=attrs.keepdims)
@@ -263,7 +264,7 @@ exports("argmax")(partial(_arg_reduce, "ArgMax"))
 exports("argmin")(partial(_arg_reduce, "ArgMin"))
 
 
-def _running(op_type: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def _running(op_type: str, g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     x = g.cast(g.node("Reshape", x, [-1]) if attrs.axis is None else x, g.result.dtype)
     return g.node(op_type, x, g.constant(attrs.axis or 0, "int64"), exclusive=attrs.exclusive)
 
@@ -273,12 +274,12 @@ exports("cumprod")(partial(_running, "CumProd"))
 
 
 @exports("dyn.cumulative")
-def cumulative(g: Writer, attrs: Attrs, x: Tensor, axis: Tensor) -> Any:
+def cumulative(g: GraphWriter, attrs: Attrs, x: GraphValue, axis: GraphValue) -> Any:
     along = g.reshape(g.cast(axis, "int64"), [])
     return g.node(f"Cum{attrs.kind.title()}", x, along, exclusive=attrs.exclusive, reverse=attrs.reverse)
 
 
-def _random(op_type: str, g: Writer, attrs: Attrs, shape: Tensor, *iteration: Tensor) -> Any:
+def _random(op_type: str, g: GraphWriter, attrs: Attrs, shape: GraphValue, *iteration: GraphValue) -> Any:
     """An ONNX node draws anew in each iteration by itself."""
     like = g.node("ConstantOfShape", index_vector(g, shape), gives=["float32"])
     return g.node(op_type, like, gives=[attrs.dtype], **attrs.as_dict() | {"dtype": ELEMENT_CODES[attrs.dtype]})

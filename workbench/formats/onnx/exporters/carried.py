@@ -5,7 +5,7 @@ from typing import Any
 import onnx
 from onnx import ModelProto, defs
 
-from workbench.formats.onnx.exporters.writer import Inexpressible, Tensor, Writer, exports
+from workbench.formats.onnx.exporters.writer import GraphValue, GraphWriter, Inexpressible, exports
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import nested_nodes
 from workbench.formats.onnx.opaque import carried_model, rename_values
@@ -14,7 +14,7 @@ from workbench.ir import Attrs
 
 
 @exports("opaque")
-def opaque(g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
+def opaque(g: GraphWriter, attrs: Attrs, *inputs: GraphValue) -> Any:
     model = carried_model(attrs.name, attrs.model)
     if len(model.graph.input) != len(inputs) or len(model.graph.output) != len(attrs.results):
         raise Inexpressible("the node that it carries has other inputs or outputs")
@@ -32,7 +32,7 @@ def opaque(g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
         renamed |= {name: g.fresh() for name in node.output if name}
         node.output[:] = [renamed.get(name, name) for name in node.output]
         g.append(node)
-    return [Tensor(renamed[value.name], type_) for value, type_ in zip(graph.output, g.result.fields, strict=True)]
+    return [GraphValue(renamed[value.name], type_) for value, type_ in zip(graph.output, g.result.fields, strict=True)]
 
 
 def _at_opset(model: ModelProto, opset: int) -> ModelProto:

@@ -6,12 +6,14 @@ import numpy as np
 from onnx import helper
 
 from workbench.formats.onnx.converters.runtime.fused import DOMAIN
-from workbench.formats.onnx.exporters.writer import Inexpressible, Tensor, Writer, exports
+from workbench.formats.onnx.exporters.writer import GraphValue, GraphWriter, Inexpressible, exports
 from workbench.ir import Attrs
 
 
 @exports("nn.dense_nbits")
-def dense_nbits(g: Writer, attrs: Attrs, x: Tensor, weight: Tensor, scales: Tensor, zero_points: Tensor) -> Any:
+def dense_nbits(
+    g: GraphWriter, attrs: Attrs, x: GraphValue, weight: GraphValue, scales: GraphValue, zero_points: GraphValue
+) -> Any:
     bits, depth = attrs.bits, x.type.dims[-1]
     if not (weight.type.is_static and isinstance(depth, int)):
         raise Inexpressible("MatMulNBits needs the sizes of its weight")
@@ -24,6 +26,9 @@ def dense_nbits(g: Writer, attrs: Attrs, x: Tensor, weight: Tensor, scales: Tens
         packed = (padded.reshape(units, -1, 8 // bits) << np.arange(0, 8, bits)).sum(-1)
         inputs[3] = g.constant(packed, "uint8", g.suggested_names.get(zero_points.name))
     g.opsets.setdefault(DOMAIN, 1)
-    result, sizes = Tensor(g.fresh(), g.result), {"K": depth, "N": units, "bits": bits, "block_size": width * 8 // bits}
+    result, sizes = (
+        GraphValue(g.fresh(), g.result),
+        {"K": depth, "N": units, "bits": bits, "block_size": width * 8 // bits},
+    )
     g.append(helper.make_node("MatMulNBits", [each.name for each in inputs], [result.name], domain=DOMAIN, **sizes))
     return result

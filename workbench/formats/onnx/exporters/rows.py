@@ -4,29 +4,29 @@ from typing import Any
 
 from onnx import helper
 
-from workbench.formats.onnx.exporters.writer import Tensor, Writer, exports, value_infos
+from workbench.formats.onnx.exporters.writer import GraphValue, GraphWriter, exports, value_infos
 from workbench.formats.onnx.types import ELEMENT_CODES
 from workbench.ir import Attrs, scalar_type
 
 
-def _node(g: Writer, op_type: str, inputs: list[Tensor], type_: Any, **attributes: Any) -> Tensor:
-    result = Tensor(g.fresh(), type_)
+def _node(g: GraphWriter, op_type: str, inputs: list[GraphValue], type_: Any, **attributes: Any) -> GraphValue:
+    result = GraphValue(g.fresh(), type_)
     g.append(helper.make_node(op_type, [each.name for each in inputs], [result.name], **attributes))
     return result
 
 
 @exports("rows.start")
-def start(g: Writer, attrs: Attrs) -> Any:
+def start(g: GraphWriter, attrs: Attrs) -> Any:
     return _node(g, "SequenceEmpty", [], g.result, dtype=ELEMENT_CODES[attrs.dtype])
 
 
 @exports("rows.append")
-def append(g: Writer, attrs: Attrs, rows: Tensor, row: Tensor) -> Any:
+def append(g: GraphWriter, attrs: Attrs, rows: GraphValue, row: GraphValue) -> Any:
     return _node(g, "SequenceInsert", [rows, row], g.result)
 
 
 @exports("rows.stack")
-def stack(g: Writer, attrs: Attrs, rows: Tensor, empty: Tensor) -> Any:
+def stack(g: GraphWriter, attrs: Attrs, rows: GraphValue, empty: GraphValue) -> Any:
     branches = {}
     for branch, op_type, operand, attributes in (
         ("then_branch", "Identity", empty, {}),

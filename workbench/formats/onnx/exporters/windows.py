@@ -8,7 +8,7 @@ import numpy as np
 
 from workbench.formats.onnx.converters.build import TO_THE_END
 from workbench.formats.onnx.exporters.shapes import in_layout, result_sizes
-from workbench.formats.onnx.exporters.writer import Inexpressible, Tensor, Writer, exports
+from workbench.formats.onnx.exporters.writer import GraphValue, GraphWriter, Inexpressible, exports
 from workbench.ir import Attrs
 from workbench.op.reductions import extremes
 from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis
@@ -20,11 +20,13 @@ def _window_attributes(window: Window) -> dict[str, Any]:
     return {"kernel_shape": kernel, "strides": window.strides, "dilations": window.dilation, "pads": pads}
 
 
-def _padded(g: Writer, x: Tensor, before: Any, after: Any, fill: Any = 0) -> Any:
+def _padded(g: GraphWriter, x: GraphValue, before: Any, after: Any, fill: Any = 0) -> Any:
     return g.node("Pad", x, [0, 0, *before, 0, 0, *after], fill) if any(before) or any(after) else x
 
 
-def _convolution(rank: int, is_transposed: bool, g: Writer, attrs: Attrs, x: Tensor, weight: Tensor) -> Any:
+def _convolution(
+    rank: int, is_transposed: bool, g: GraphWriter, attrs: Attrs, x: GraphValue, weight: GraphValue
+) -> Any:
     order, dtype = "NC" + SPATIAL_LETTERS[rank], g.result.dtype
     x = g.transpose(x, layout_order(attrs.data_layout, order))
     weight = g.transpose(weight, layout_order(attrs.kernel_layout, ("IO" if is_transposed else "OI") + order[2:]))
@@ -46,10 +48,10 @@ def _convolution(rank: int, is_transposed: bool, g: Writer, attrs: Attrs, x: Ten
     return in_layout(g, result, order, attrs.out_layout or attrs.data_layout)
 
 
-def _integer_convolution(g: Writer, x: Tensor, weight: Tensor, options: dict[str, Any]) -> Any:
+def _integer_convolution(g: GraphWriter, x: GraphValue, weight: GraphValue, options: dict[str, Any]) -> Any:
     """ConvInteger takes only bytes. Wider integers are multiplied byte by byte, modulo 2**32."""
 
-    def bytes_of(value: Tensor) -> list[Tensor]:
+    def bytes_of(value: GraphValue) -> list[GraphValue]:
         if value.dtype == "uint8":
             return [value]
         wide = g.cast(value, "uint32")
@@ -74,7 +76,7 @@ def _is_as_in_onnx(window: Window) -> bool:
     )
 
 
-def _explicitly_padded(g: Writer, x: Tensor, window: Window, fill: Any, overhang_fill: Any) -> Any:
+def _explicitly_padded(g: GraphWriter, x: GraphValue, window: Window, fill: Any, overhang_fill: Any) -> Any:
     overhang = [stride - 1 if window.ceil_mode else 0 for stride in window.strides]
     return _padded(g, _padded(g, x, window.before, window.after, fill), [0] * len(overhang), overhang, overhang_fill)
 
@@ -83,7 +85,7 @@ def _unpadded(window: Window) -> dict[str, Any]:
     return _window_attributes(window) | {"pads": None}
 
 
-def _max_pool(g: Writer, attrs: Attrs, x: Tensor, window: Window) -> Any:
+def _max_pool(g: GraphWriter, attrs: Attrs, x: GraphValue, window: Window) -> Any:
     if x.dtype in ("int32", "int64", "uint32", "uint64"):  # MaxPool lacks these, and floats do not hold them all.
         lowest = extremes(np.dtype(x.dtype))[0]
         padded, axes = _explicitly_padded(g, x, window, lowest, lowest), list(range(2, x.rank))
@@ -99,7 +101,7 @@ def _max_pool(g: Writer, attrs: Attrs, x: Tensor, window: Window) -> Any:
     return g.node("MaxPool", _explicitly_padded(g, x, window, lowest, lowest), **_unpadded(window))
 
 
-def _average_pool(g: Writer, attrs: Attrs, x: Tensor, window: Window) -> Any:
+def _average_pool(g: GraphWriter, attrs: Attrs, x: GraphValue, window: Window) -> Any:
     is_disputed = window.ceil_mode and attrs.count_include_pad  # Runtimes differ on counting an overhang.
     if _is_as_in_onnx(window) and not is_disputed:
         options = {"ceil_mode": window.ceil_mode, "count_include_pad": attrs.count_include_pad}
@@ -110,7 +112,7 @@ def _average_pool(g: Writer, attrs: Attrs, x: Tensor, window: Window) -> Any:
     return g.node("Div", total, g.node("Where", g.test("Equal", share, 0), 1, share))
 
 
-def _pool(rank: int, pool: Any, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def _pool(rank: int, pool: Any, g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     size = per_axis(attrs.pool_size, rank, "pool_size")
     window, order = (
         Window.of(size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode),
@@ -128,7 +130,7 @@ for _rank in SPATIAL_LETTERS:
 
 
 @exports("nn.argmax_pool")
-def argmax_pool(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def argmax_pool(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     window = Window.of(attrs.pool_size, attrs.strides, attrs.dilation, attrs.padding, attrs.ceil_mode)
     options: dict[str, Any] = {
         "gives": ["", "int64"],
@@ -148,7 +150,7 @@ def argmax_pool(g: Writer, attrs: Attrs, x: Tensor) -> Any:
     return g.node("Pad", found, g.node("Concat", [0] * x.rank, g.node("Sub", wanted, g.shape(found)), axis=0), -1)
 
 
-def _argmax_of_padded(g: Writer, x: Tensor, window: Window, column_major: bool) -> Any:
+def _argmax_of_padded(g: GraphWriter, x: GraphValue, window: Window, column_major: bool) -> Any:
     """For more padding than runtimes take as an attribute. Each position in the padded data is looked up."""
     sizes, spatial = g.sizes(x), range(2, x.rank)
     order = [0, 1, *(reversed(spatial) if column_major else spatial)]
@@ -161,7 +163,7 @@ def _argmax_of_padded(g: Writer, x: Tensor, window: Window, column_major: bool) 
     return g.node("Gather", g.node("Reshape", _explicitly_padded(g, places, window, -1, -1), [-1]), found[1])
 
 
-def _whole_image(op_type: str, reduction: str, g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def _whole_image(op_type: str, reduction: str, g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     if attrs.layout == "NCHW" and x.dtype in ("float16", "float32"):
         result = g.node(op_type, x)
     else:
@@ -174,7 +176,7 @@ exports("nn.global_max_pool2d")(partial(_whole_image, "GlobalMaxPool", "max"))
 
 
 @exports("nn.adaptive_avg_pool2d")
-def adaptive_avg_pool2d(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def adaptive_avg_pool2d(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     sizes, result = g.sizes(x), x if x.is_float else g.cast(x, "float64")
     counts = per_axis(attrs.output_size, 2, "output_size") if attrs.output_size else ()
     for axis, count in zip(layout_order(attrs.layout, "NCHW")[2:], counts, strict=False):
@@ -185,7 +187,7 @@ def adaptive_avg_pool2d(g: Writer, attrs: Attrs, x: Tensor) -> Any:
     return in_layout(g, result, attrs.layout, attrs.out_layout or attrs.layout)
 
 
-def _resized(g: Writer, x: Tensor, layout: str, sizes: Any, roi: Any = None, **options: Any) -> Any:
+def _resized(g: GraphWriter, x: GraphValue, layout: str, sizes: Any, roi: Any = None, **options: Any) -> Any:
     image = g.transpose(x, layout_order(layout, "NCHW"))
     if options["mode"] != "nearest" and not x.is_float:
         image = g.cast(image, "float32" if x.dtype.endswith(("8", "16")) else "float64")
@@ -195,7 +197,7 @@ def _resized(g: Writer, x: Tensor, layout: str, sizes: Any, roi: Any = None, **o
 
 
 @exports("image.resize2d")
-def resize2d(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def resize2d(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     mode, box = attrs.coordinate_transformation_mode, attrs.roi or (0.0,) * 4
     rounding = attrs.rounding_method or ("round" if mode == "align_corners" else "floor")
     if mode == "tf_half_pixel_for_nn" and attrs.method == "nearest_neighbor" and rounding == "floor":
@@ -216,7 +218,7 @@ def resize2d(g: Writer, attrs: Attrs, x: Tensor) -> Any:
 
 
 @exports("nn.upsampling")
-def upsampling(g: Writer, attrs: Attrs, x: Tensor) -> Any:
+def upsampling(g: GraphWriter, attrs: Attrs, x: GraphValue) -> Any:
     sizes = result_sizes(g, "nn.upsampling", attrs, x)
     return _resized(
         g,
@@ -231,7 +233,7 @@ def upsampling(g: Writer, attrs: Attrs, x: Tensor) -> Any:
 
 
 @exports("dyn.image.resize")
-def resize(g: Writer, attrs: Attrs, x: Tensor, target: Tensor, roi: Tensor) -> Any:
+def resize(g: GraphWriter, attrs: Attrs, x: GraphValue, target: GraphValue, roi: GraphValue) -> Any:
     options = attrs.as_dict()
     if attrs.coordinate_transformation_mode == "tf_half_pixel_for_nn":
         if (attrs.mode, attrs.nearest_mode) != ("nearest", "floor"):
@@ -243,16 +245,16 @@ def resize(g: Writer, attrs: Attrs, x: Tensor, target: Tensor, roi: Tensor) -> A
 
 
 @exports("image.sample_grid")
-def sample_grid(g: Writer, attrs: Attrs, x: Tensor, grid: Tensor) -> Any:
+def sample_grid(g: GraphWriter, attrs: Attrs, x: GraphValue, grid: GraphValue) -> Any:
     return g.node("GridSample", x, grid, **attrs.as_dict())
 
 
 @exports("image.align_regions")
-def align_regions(g: Writer, attrs: Attrs, x: Tensor, regions: Tensor, batches: Tensor) -> Any:
+def align_regions(g: GraphWriter, attrs: Attrs, x: GraphValue, regions: GraphValue, batches: GraphValue) -> Any:
     return g.node("RoiAlign", x, g.cast(regions, x.dtype), g.cast(batches, "int64"), **attrs.as_dict())
 
 
 @exports("image.suppress_boxes")
-def suppress_boxes(g: Writer, attrs: Attrs, *inputs: Tensor) -> Any:
+def suppress_boxes(g: GraphWriter, attrs: Attrs, *inputs: GraphValue) -> Any:
     dtypes = ("float32", "float32", "int64", "float32", "float32")
     return g.node("NonMaxSuppression", *map(g.cast, inputs, dtypes), gives=["int64"], **attrs.as_dict())

@@ -1,4 +1,4 @@
-"""Writing ONNX nodes, for the exporters."""
+"""The `GraphWriter` with which exporters emit ONNX nodes, and the registry of exporters."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -80,7 +80,7 @@ def exports(*names: str) -> Callable[[Fn], Fn]:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class GraphValue:
     """A value of the graph that is being written."""
 
     name: str
@@ -111,7 +111,7 @@ def _schema(op_type: str, opset: int) -> Any:
     return defs.get_schema(op_type, opset)
 
 
-class Writer:
+class GraphWriter:
     """Collects nodes and initializers, whose names are unique throughout the model."""
 
     def __init__(self, opset: int, reserved: Sequence[str]) -> None:
@@ -124,15 +124,15 @@ class Writer:
         self.result: Any = None
         """The type of the call that is being exported."""
         self._taken, self._numbers = set(reserved), itertools.count()
-        self._constants: dict[object, Tensor] = {}
-        self._sizes: dict[str, tuple[Tensor, int]] = {}
+        self._constants: dict[object, GraphValue] = {}
+        self._sizes: dict[str, tuple[GraphValue, int]] = {}
 
     def fresh(self, hint: str = "value") -> str:
         return next(name for number in self._numbers if (name := f"{hint}_{number}") not in self._taken)
 
     def suggest_name(self, value: Any, name: str | None) -> None:
         """The first value that stays in the model and asks for a name gets it."""
-        if name and isinstance(value, Tensor):
+        if name and isinstance(value, GraphValue):
             self.suggested_names.setdefault(value.name, name)
 
     @contextmanager
@@ -172,7 +172,7 @@ class Writer:
         """Export one operator by way of another."""
         return self.call(op_name, get_op(op_name).attrs_class.make(**attrs), inputs)
 
-    def _as(self, value: Tensor, wanted: Type) -> Tensor:
+    def _as(self, value: GraphValue, wanted: Type) -> GraphValue:
         return replace(self.cast(value, wanted.dtype) if isinstance(wanted, TensorType) else value, type=wanted)
 
     def node(self, op_type: str, /, *inputs: Any, gives: Sequence[str] = (), **attributes: Any) -> Any:
@@ -182,9 +182,9 @@ class Writer:
         lacks goes through a wider one.
         """
         schema, start = _schema(op_type, self.opsets[""]), int(op_type == "Where")
-        data = next(each for each in inputs[start:] if isinstance(each, Tensor)) if inputs else None
+        data = next(each for each in inputs[start:] if isinstance(each, GraphValue)) if inputs else None
         dtype = data.dtype if data else UNKNOWN_DTYPE
-        working = _working_dtype(op_type, schema, start, dtype)
+        working = _accepted_dtype(op_type, schema, start, dtype)
         names = []
         for index, given in enumerate(inputs):
             if isinstance(given, int | float):
@@ -196,7 +196,7 @@ class Writer:
             names.append(given and (self.cast(given, working) if is_data and working != dtype else given).name)
         while names and not names[-1]:
             names.pop()
-        outputs = [Tensor(self.fresh(), TensorType(None, each or working)) for each in gives or [""]]
+        outputs = [GraphValue(self.fresh(), TensorType(None, each or working)) for each in gives or [""]]
         node = helper.make_node(op_type, [name or "" for name in names], [each.name for each in outputs])
         node.attribute.extend(
             helper.make_attribute(key, value) for key, value in attributes.items() if value not in (None, (), [])
@@ -209,11 +209,11 @@ class Writer:
         """A node that gives bools."""
         return self.node(op_type, *inputs, gives=["bool"])
 
-    def constant(self, value: Any, dtype: str | None = None, name: str | None = None) -> Tensor:
+    def constant(self, value: Any, dtype: str | None = None, name: str | None = None) -> GraphValue:
         array = np.asarray(value, dtype)
         key = (name, (array.dtype, array.shape, array.tobytes()) if array.size <= 64 else id(array))
         if key not in self._constants:
-            self._constants[key] = Tensor(self.fresh("constant"), TensorType.of(array, with_value=True), array)
+            self._constants[key] = GraphValue(self.fresh("constant"), TensorType.of(array, with_value=True), array)
             self.suggest_name(self._constants[key], name)
             self.arrays[self._constants[key].name] = array
         return self._constants[key]
@@ -224,17 +224,21 @@ class Writer:
         with np.errstate(all="ignore"):
             return self.constant(np.array(value).astype(like.dtype))
 
-    def cast(self, value: Tensor, dtype: str) -> Tensor:
+    def cast(self, value: GraphValue, dtype: str) -> GraphValue:
         if dtype in (value.dtype, UNKNOWN_DTYPE):
             return value
-        result = Tensor(self.fresh(), TensorType(value.type.shape, dtype))
+        result = GraphValue(self.fresh(), TensorType(value.type.shape, dtype))
         self.append(helper.make_node("Cast", [value.name], [result.name], **cast_attributes(dtype)))
         return result
 
-    def shape(self, value: Tensor, **bounds: int | None) -> Any:
+    def widened(self, value: GraphValue) -> GraphValue:
+        """In float32 if it is a 16-bit float, for the intermediates of an operator that rounds only its result."""
+        return self.cast(value, "float32") if value.dtype in ("float16", "bfloat16") else value
+
+    def shape(self, value: GraphValue, **bounds: int | None) -> Any:
         return self.node("Shape", value, gives=["int64"], **bounds)
 
-    def sizes(self, value: Tensor) -> list[Any]:
+    def sizes(self, value: GraphValue) -> list[Any]:
         """The dimensions, as integers or as names that `vector` can compute with."""
         sizes: list[Dim] = []
         for axis, dim in enumerate(value.type.dims):
@@ -251,14 +255,14 @@ class Writer:
         joined = parts[0] if len(parts) == 1 else self.node("Concat", *parts, axis=0)
         return replace(joined, type=TensorType([len(dims)], "int64"))
 
-    def reshape(self, value: Tensor, dims: Sequence[Any]) -> Tensor:
+    def reshape(self, value: GraphValue, dims: Sequence[Any]) -> GraphValue:
         """To exactly these sizes."""
         is_plain = all(isinstance(dim, int) and dim for dim in dims)
         result = self.node("Reshape", value, self.vector(dims), allowzero=None if is_plain else 1)
-        return Tensor(result.name, TensorType([dim if isinstance(dim, int) else None for dim in dims], value.dtype))
+        return GraphValue(result.name, TensorType([dim if isinstance(dim, int) else None for dim in dims], value.dtype))
 
-    def transpose(self, value: Tensor, order: Sequence[int]) -> Tensor:
-        result: Tensor = value if list(order) == sorted(order) else self.op("transpose", value, axes=order)
+    def transpose(self, value: GraphValue, order: Sequence[int]) -> GraphValue:
+        result: GraphValue = value if list(order) == sorted(order) else self.op("transpose", value, axes=order)
         return result
 
     def _formula(self, dim: Dim) -> Any:
@@ -283,7 +287,7 @@ class Writer:
 
 
 @cache
-def _working_dtype(op_type: str, schema: Any, position: int, dtype: str) -> str:
+def _accepted_dtype(op_type: str, schema: Any, position: int, dtype: str) -> str:
     if dtype == UNKNOWN_DTYPE:
         return dtype
     wider = _WIDER.get(dtype, ())
@@ -299,5 +303,5 @@ def cast_attributes(dtype: str) -> dict[str, Any]:
     return {"to": ELEMENT_CODES[dtype]} | ({"saturate": 0} if dtype.startswith("float8") else {})
 
 
-def value_infos(tensors: Sequence[Tensor]) -> list[Any]:
+def value_infos(tensors: Sequence[GraphValue]) -> list[Any]:
     return [helper.make_value_info(each.name, type_to_proto(each.type)) for each in tensors]

@@ -15,7 +15,7 @@ ENTRY_POINT = "kernel"
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     """A kernel's LLVM IR, and the names of the words that a launch must supply, in order."""
 
     text: str
@@ -38,7 +38,7 @@ class Variable:
         self._initial.code.emit(f"store {self._initial.like(value)}, ptr {self._slot}")
 
 
-class Builder:
+class KernelBuilder:
     def __init__(self, target: Target) -> None:
         self.target = target
         self._prologue: list[str] = []
@@ -49,7 +49,7 @@ class Builder:
         self.part = self.integer("part")
         self.parts = self.integer("parts")
 
-    def source(self) -> Source:
+    def source(self) -> KernelSource:
         lines = [
             f"define i32 @{ENTRY_POINT}(ptr noalias readonly %words) #0 {{",
             *self._prologue,
@@ -59,7 +59,7 @@ class Builder:
             *self._declarations.values(),
             'attributes #0 = { nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512" }',
         ]
-        return Source("\n".join(lines), tuple(self._words)[2:])
+        return KernelSource("\n".join(lines), tuple(self._words)[2:])
 
     # Instructions
 

@@ -152,7 +152,7 @@ def _saturating(x: Value, limit: float, numerator: Sequence[float], denominator:
 
 
 def _float_to_integer(value: Value, dtype: str) -> Value:
-    """Saturating, with 0 for NaN."""
+    """A saturating cast, which gives 0 for NaN."""
     if ITEMSIZE[dtype] <= 2:  # LLVM's own saturation takes a vector apart.
         limits = np.iinfo(dtype)
         clamped = value.unless(value.differs(value), 0).at_least(limits.min).at_most(limits.max)

@@ -12,7 +12,7 @@ import numpy as np
 from workbench.numerics.dtypes import is_float
 
 if TYPE_CHECKING:
-    from workbench.vm.kernels.codegen.builder import Builder
+    from workbench.vm.kernels.codegen.builder import KernelBuilder
 
 # A float16 travels as its bits, since few processors compute in it.
 LLVM_TYPES = {"bool": "i1", "float16": "i16", "float32": "float", "float64": "double"} | {
@@ -43,7 +43,7 @@ def literal(number: float, dtype: str) -> str:
 class Value:
     """A register. Python numbers and scalars widen to meet a vector, and integer division truncates."""
 
-    code: Builder
+    code: KernelBuilder
     dtype: str
     lanes: int
     name: str
@@ -203,7 +203,7 @@ SCALAR = Lanes()
 class Address:
     """A typed pointer. Offsets count elements, and nothing is assumed about alignment."""
 
-    code: Builder
+    code: KernelBuilder
     dtype: str
     name: str
 

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import Address, Lanes, Value
 from workbench.vm.kernels.library import elementwise, product, rows
 from workbench.vm.kernels.library.tile import FLOAT32, Bands, Stream, Tile, column_lanes
-from workbench.vm.kernels.schedule import Schedule, Words
-from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, Writer, view_words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
+from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, SinkWriter, view_words
 from workbench.vm.kernels.views import View, ceil_div
 
 _DTYPE = "float32"
@@ -23,7 +23,7 @@ _KEYS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class Stage:
+class ScoreStage:
     """A formula of the scores or of the weights. Its other inputs have their shape."""
 
     formula: Formula
@@ -43,7 +43,7 @@ class Attention:
     stages: tuple[SinkLayout, SinkLayout]  # Without an output.
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         tile, bands, pitch = self.tile, code.integer("bands"), code.integer("score_pitch")
         scores = code.pointer("workspace", _DTYPE) + code.part * pitch * tile.height
         with code.loop(*code.share(code.integer("units"))) as unit:
@@ -68,7 +68,7 @@ class Attention:
                 operands = [[cursor.moved(self.batch_axes, first + row) for cursor in stage] for stage in stages]
                 self._weigh(scores + row * pitch, *operands)
             writer = self.sink.open(code)
-            self._mix(scores, values, Writer(writer.formula, in_batch(writer.cursors)), first, count)
+            self._mix(scores, values, SinkWriter(writer.formula, in_batch(writer.cursors)), first, count)
 
     def _batch_indices(self, number: Value) -> list[Value]:
         indices: list[Value] = []
@@ -126,7 +126,7 @@ class Attention:
         for column, lanes in code.sweep(0, length, whole.count):
             through(1, (line + column).load(whole) * scale, column, lanes)
 
-    def _mix(self, weights: Address, values: Cursor, writer: Writer, first: Value, count: Value) -> None:
+    def _mix(self, weights: Address, values: Cursor, writer: SinkWriter, first: Value, count: Value) -> None:
         code, tile = weights.code, self.tile
         lines = [weights + code.integer("score_pitch") * (count - 1).at_most(row) for row in range(tile.height)]
         with code.loop(0, code.integer("panel_count")) as panel:
@@ -141,7 +141,9 @@ class Attention:
                             line.write(column + vector * tile.lanes, total.get(), lanes)
 
 
-def attend(schedule: Schedule, left: View, right: View, values: View, stages: Sequence[Stage], sink: Sink) -> None:
+def attend(
+    schedule: LaunchSchedule, left: View, right: View, values: View, stages: Sequence[ScoreStage], sink: Sink
+) -> None:
     """`stages[1](softmax(stages[0](left @ right))) @ values`, in float32. The batch axes broadcast to the sink's."""
     (*batch, queries, columns), (depth, keys) = sink.shape, right.shape[-2:]
     width = schedule.target.panel_width(columns)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from workbench.vm.kernels.library import elementwise, product
 from workbench.vm.kernels.library.tile import Operands
-from workbench.vm.kernels.schedule import NoKernel, Schedule
+from workbench.vm.kernels.schedule import LaunchSchedule, NoKernel
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
@@ -17,7 +17,7 @@ _LARGEST_TABLE = 2**24
 
 
 @dataclass(frozen=True)
-class Window:
+class AxisWindow:
     """How a window slides along one spatial axis. The output's extent implies the padding at the far end."""
 
     size: int
@@ -37,7 +37,12 @@ class Window:
 
 
 def convolve(
-    schedule: Schedule, data: View, panels: View, windows: Sequence[Window], sink: Sink, encoding: str = "plain"
+    schedule: LaunchSchedule,
+    data: View,
+    panels: View,
+    windows: Sequence[AxisWindow],
+    sink: Sink,
+    encoding: str = "plain",
 ) -> None:
     """Channels-last data and (group, panel, window and channel, width) weights, into a channels-last sink."""
     operands = Operands(data.dtype, panels.dtype, encoding)

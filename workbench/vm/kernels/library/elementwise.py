@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.builder import KernelBuilder
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Lanes, Value
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, view_words
 from workbench.vm.kernels.views import View
 
@@ -29,7 +29,7 @@ class Elementwise:
     source: Access
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         (source,) = Cursor.open(code, "source", self.sink.formula.inputs[:1], [self.source])
         writer = self.sink.open(code)
         ranges: list[tuple[Value | int, Value]] = [(0, code.integer(f"extent{axis}")) for axis in range(self.rank)]
@@ -51,7 +51,7 @@ class Transpose:
     rows: int
     columns: int
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         source, output = Cursor.open(code, "side", [self.dtype] * 2, [Access.DENSE] * 2)
         extents = [code.integer(f"extent{axis}") for axis in range(self.rank)]
         steps = [1] * (self.rank - 2) + [self.rows, self.columns]
@@ -77,7 +77,7 @@ class Transpose:
             output.moved(self.rank - 2, column + at).at(row).store(line, Lanes(self.rows))
 
 
-def pour(schedule: Schedule, source: View, sink: Sink) -> None:
+def pour(schedule: LaunchSchedule, source: View, sink: Sink) -> None:
     """Pass each element of `source` into the sink."""
     if sink.output.size == 0:
         return
@@ -101,12 +101,12 @@ def pour(schedule: Schedule, source: View, sink: Sink) -> None:
     schedule.launch(generator, words, cycles=source.size * (2 + sink.formula.cycles) / lanes)
 
 
-def copy(schedule: Schedule, source: View, output: View) -> None:
-    """Broadcasts, and casts to the output's dtype."""
+def copy(schedule: LaunchSchedule, source: View, output: View) -> None:
+    """Copy `source` to `output`, with broadcasting and a cast to the output's dtype."""
     pour(schedule, source, Sink.plain(output).taking(source.dtype))
 
 
-def densely(schedule: Schedule, view: View, dtype: str | None = None) -> View:
+def densely(schedule: LaunchSchedule, view: View, dtype: str | None = None) -> View:
     """The view itself if it is dense and of that dtype, and otherwise a copy that is."""
     if view.is_dense and dtype in (None, view.dtype):
         return View.dense(view.pointer, view.dtype, view.shape)
@@ -115,7 +115,7 @@ def densely(schedule: Schedule, view: View, dtype: str | None = None) -> View:
     return output
 
 
-def pad(schedule: Schedule, source: View, before: Sequence[int], filler: View, sink: Sink) -> None:
+def pad(schedule: LaunchSchedule, source: View, before: Sequence[int], filler: View, sink: Sink) -> None:
     """Place `source` at `before` in the sink, and write the scalar `filler` all around it."""
     for axis, (start, extent) in enumerate(zip(before, source.shape, strict=True)):
         pour(schedule, filler, sink.sliced(axis, 0, start))
@@ -124,7 +124,7 @@ def pad(schedule: Schedule, source: View, before: Sequence[int], filler: View, s
     pour(schedule, source, sink)
 
 
-def zero_padded(schedule: Schedule, source: View, widths: Sequence[tuple[int, int]], dtype: str) -> View:
+def zero_padded(schedule: LaunchSchedule, source: View, widths: Sequence[tuple[int, int]], dtype: str) -> View:
     """A dense `dtype` view of `source` with zeros around it."""
     if not np.any(widths):
         return densely(schedule, source, dtype)
@@ -134,7 +134,7 @@ def zero_padded(schedule: Schedule, source: View, widths: Sequence[tuple[int, in
     return output
 
 
-def produce(schedule: Schedule, sink: Sink, shape: Sequence[int], kernel: Callable[[Sink], None]) -> None:
+def produce(schedule: LaunchSchedule, sink: Sink, shape: Sequence[int], kernel: Callable[[Sink], None]) -> None:
     """Run a kernel that writes whole vectors to a sink of this shape, through scratch if `sink` will not do."""
     if sink.output.size == 0:
         return
@@ -147,11 +147,11 @@ def produce(schedule: Schedule, sink: Sink, shape: Sequence[int], kernel: Callab
         pour(schedule, result.reshaped(sink.shape), sink)
 
 
-def with_dense_rows(schedule: Schedule, view: View) -> View:
+def with_dense_rows(schedule: LaunchSchedule, view: View) -> View:
     return densely(schedule, view) if Access.of(view) is Access.STRIDED else view
 
 
-def _transpose(schedule: Schedule, source: View, output: View) -> bool:
+def _transpose(schedule: LaunchSchedule, source: View, output: View) -> bool:
     """Copy by blocks, if the two views are dense along different axes."""
     if output.strides[-1] != 1 or Access.of(source) is not Access.STRIDED or 1 not in source.strides:
         return False
@@ -166,6 +166,6 @@ def _transpose(schedule: Schedule, source: View, output: View) -> bool:
     return True
 
 
-def formula_lanes(schedule: Schedule, formula: Formula) -> int:
-    """As many as one register holds of its widest dtype."""
+def formula_lanes(schedule: LaunchSchedule, formula: Formula) -> int:
+    """The vector width for a formula: as many elements as one register holds of its widest dtype."""
     return min(16, schedule.target.lanes(max(ITEMSIZE[dtype] for dtype in formula.dtypes)))

@@ -10,7 +10,7 @@ from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 
 
 def sum_dtype(data: str) -> str:
-    """Of products with a left operand of this dtype, in an encoding other than "plain"."""
+    """The accumulators' dtype for a left operand of this dtype, in an encoding other than "plain"."""
     return "int32" if data in ("int16", "uint8") else "float32"
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.builder import KernelBuilder
 from workbench.vm.kernels.codegen.values import Lanes
 from workbench.vm.kernels.library.encodings import dequantized
 from workbench.vm.kernels.library.tile import Operands
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.views import View
 
 
@@ -16,7 +16,7 @@ class Expansion:
     lanes: int
     width: int
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         width, header, group, rows = self.width, self.operands.header, self.operands.group, code.integer("block_rows")
         with code.loop(*code.share(code.integer("blocks"))) as block, code.loop(0, rows) as row:
             for column in range(0, width, self.lanes):
@@ -28,7 +28,7 @@ class Expansion:
                     (output + at * width).store(weights, Lanes(self.lanes))
 
 
-def expand(schedule: Schedule, codes: View, encoding: str, block: int, output: View) -> None:
+def expand(schedule: LaunchSchedule, codes: View, encoding: str, block: int, output: View) -> None:
     operands, width = Operands("float32", codes.dtype, encoding), codes.shape[-1]
     lanes, blocks = operands.lanes(schedule.target, width), output.size // (block * width)
     words: Words = {"codes": codes, "output": output, "blocks": blocks, "block_rows": block // operands.group}

@@ -3,10 +3,10 @@
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
-from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.builder import KernelBuilder
 from workbench.vm.kernels.codegen.values import SCALAR
 from workbench.vm.kernels.library.elementwise import extent_words, formula_lanes
-from workbench.vm.kernels.schedule import Schedule
+from workbench.vm.kernels.schedule import LaunchSchedule
 from workbench.vm.kernels.sinks import Access, Cursor, Sink, SinkLayout, view_words
 from workbench.vm.kernels.views import View
 
@@ -18,7 +18,7 @@ class Gather:
     accesses: tuple[Access, ...]
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         data, offsets = Cursor.open(code, "source", [self.sink.formula.inputs[0], "int64"], self.accesses)
         writer = self.sink.open(code)
         extents = [code.integer(f"extent{axis}") for axis in range(self.rank)]
@@ -32,7 +32,7 @@ class Gather:
                 writer.write(column, picked.load(column, lanes), lanes)
 
 
-def gather(schedule: Schedule, data: View, offsets: View, sink: Sink) -> None:
+def gather(schedule: LaunchSchedule, data: View, offsets: View, sink: Sink) -> None:
     """Each element comes from `offsets` elements past its place in `data`. The caller has checked the offsets."""
     if sink.output.size == 0:
         return

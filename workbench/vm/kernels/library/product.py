@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.builder import KernelBuilder
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 from workbench.vm.kernels.library import elementwise
 from workbench.vm.kernels.library.tile import (
@@ -26,8 +26,8 @@ from workbench.vm.kernels.library.tile import (
     column_lanes,
     shared_if,
 )
-from workbench.vm.kernels.schedule import Schedule, Words
-from workbench.vm.kernels.sinks import Sink, SinkLayout, Writer
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
+from workbench.vm.kernels.sinks import Sink, SinkLayout, SinkWriter
 from workbench.vm.kernels.views import View, ceil_div, coalesce
 from workbench.vm.runtime.memory import aligned
 
@@ -39,7 +39,7 @@ class _Strip(NamedTuple):
 
     left: Address
     panel: Address
-    writer: Writer
+    writer: SinkWriter
     column: Value
 
 
@@ -52,7 +52,7 @@ class Product:
     prefetches_sink: bool
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         tile = self.tile
         if self.streams > 1:
             first, end = code.share(code.integer("strips"))
@@ -135,7 +135,7 @@ def cut_into_panels(weight: NDArray[Any], width: int, axis: int) -> NDArray[Any]
     return np.moveaxis(weight.reshape(*outer, -1, width), -2, axis)
 
 
-def pack(schedule: Schedule, right: View, depth_axes: int, width: int = 0) -> View:
+def pack(schedule: LaunchSchedule, right: View, depth_axes: int, width: int = 0) -> View:
     """From (*batch, *depth, columns) to panels: (*batch, panel, *depth, width), with zeros past the last column."""
     (*outer, columns), dtype = right.shape, right.dtype
     width = width or schedule.target.panel_width(columns, 4 if dtype == "float16" else ITEMSIZE[dtype])
@@ -156,7 +156,7 @@ def pack(schedule: Schedule, right: View, depth_axes: int, width: int = 0) -> Vi
 
 
 def multiply(
-    schedule: Schedule,
+    schedule: LaunchSchedule,
     left: View,
     row_axes: int,
     panels: View,

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.builder import KernelBuilder
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 from workbench.vm.kernels.library.tile import Bands, Operands, Stream, Tile
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.views import View
 from workbench.vm.plan import Status
 
@@ -30,7 +30,7 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
 
 
 @dataclass(frozen=True)
-class Cell:
+class RecurrentCell:
     """The arithmetic of one step. See `workbench.op.recurrent`."""
 
     kind: str  # A key of `GATES`.
@@ -49,7 +49,7 @@ class Cell:
         name, parameters = self.activations[index]
         return _ACTIVATIONS[name](gate, *parameters)
 
-    def advance(self, row: "_Row") -> dict[str, Value]:
+    def advance(self, row: "_GateRow") -> dict[str, Value]:
         """The next state."""
         if self.kind == "rnn":
             return {"hidden": self.activate(0, row.gate(0))}
@@ -66,7 +66,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class _Row:
+class _GateRow:
     """One vector of units, of one sequence at one step."""
 
     places: dict[str, Address]
@@ -94,14 +94,14 @@ class _Row:
 class Recurrent:
     """Each part takes some bands of sequences, in some directions, through a stretch of time."""
 
-    cell: Cell
+    cell: RecurrentCell
     tiles: tuple[Tile, ...]  # For each product with the state. They have one height.
 
     @property
     def dtype(self) -> str:
         return self.tiles[0].dtype
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         count = code.integer("bands")
         first, end = code.share(code.integer("directions") * count)
         with code.loop(0, code.integer("directions")) as way:
@@ -144,8 +144,8 @@ class Recurrent:
                     for vector, total in enumerate(totals):
                         (line + vector * tile.lanes).store(total.get(), Lanes(tile.lanes))
 
-    def _rows(self, way: Value, bands: tuple[Value, Value], time: Value) -> Iterator[tuple[_Row, Value]]:
-        """With the length of each one's sequence."""
+    def _rows(self, way: Value, bands: tuple[Value, Value], time: Value) -> Iterator[tuple[_GateRow, Value]]:
+        """Loop over the vectors of units of these bands, each with the length of its sequence."""
         code, gates, height = way.code, GATES[self.cell.kind], self.tiles[0].height
         size, batch, steps = (code.integer(name) for name in ("size", "batch", "steps"))
         with code.loop(bands[0] * height, (bands[1] * height).at_most(batch)) as sequence:
@@ -160,16 +160,18 @@ class Recurrent:
             places = {name: code.pointer(name, self.dtype) + row * size for name, row in rows.items()}
             places |= {name: self._state(name, way, sequence) for name in ("hidden", "cell", "reset", "recurring")}
             for column, lanes in code.sweep(0, size, code.target.lanes(ITEMSIZE[self.dtype])):
-                yield _Row(places, column, lanes, gates), length
+                yield _GateRow(places, column, lanes, gates), length
 
 
-def bands_of(schedule: Schedule, batch: int, dtype: str, panels: Sequence[View]) -> Bands:
-    """The states must have room for whole bands."""
+def bands_of(schedule: LaunchSchedule, batch: int, dtype: str, panels: Sequence[View]) -> Bands:
+    """How the batch is cut into tiles. The state tensors must have room for whole bands."""
     tallest = min(Operands(dtype, each.dtype).tallest_tile(schedule.target, each.shape[-1]) for each in panels)
     return Bands.of(batch, tallest)
 
 
-def recur(schedule: Schedule, cell: Cell, panels: Sequence[View], views: dict[str, View], is_reversed: bool) -> None:
+def recur(
+    schedule: LaunchSchedule, cell: RecurrentCell, panels: Sequence[View], views: dict[str, View], is_reversed: bool
+) -> None:
     """The `panels` are dense (direction, panel, unit, width), and `views` the dense tensors that `_rows` names."""
     (steps, directions, batch, size), dtype = views["outputs"].shape, views["outputs"].dtype
     bands = bands_of(schedule, batch, dtype, panels)

@@ -10,11 +10,11 @@ import numpy as np
 
 from workbench.numerics.dtypes import is_float
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import SCALAR, Lanes, Value
 from workbench.vm.kernels.library.elementwise import extent_words, formula_lanes
-from workbench.vm.kernels.schedule import Schedule, Words
-from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, Writer, view_words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
+from workbench.vm.kernels.sinks import Access, Cursor, Formula, Sink, SinkLayout, SinkWriter, view_words
 from workbench.vm.kernels.views import View, coalesce
 
 _STRIP = 2048
@@ -38,7 +38,7 @@ def identity(kind: str, dtype: str) -> float:
 
 
 @dataclass(frozen=True)
-class Reduction:
+class ReductionKernel:
     """The kept axes come first. The vector runs along the last of them, or else along the last reduced axis."""
 
     kind: str
@@ -54,7 +54,7 @@ class Reduction:
     def dtype(self) -> str:
         return self.sink.formula.inputs[0]
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         sources, writer = Cursor.open(code, "source", self.formula.inputs, self.accesses), self.sink.open(code)
         ranges: list[tuple[Value | int, Value]] = [(0, code.integer(f"extent{axis}")) for axis in range(self.kept)]
         ranges[0] = code.share(ranges[0][1], granule=self.lanes if self.along_kept and self.kept == 1 else 1)
@@ -69,7 +69,7 @@ class Reduction:
                 with code.loop(*ranges[-1]) as column:
                     self._reduce_one(sources, writer, column)
 
-    def _reduce_strip(self, sources: list[Cursor], writer: Writer, start: Value, stop: Value) -> None:
+    def _reduce_strip(self, sources: list[Cursor], writer: SinkWriter, start: Value, stop: Value) -> None:
         """The totals of many columns stay in the first-level cache, so that the rows are read in order."""
         code, whole = start.code, Lanes(self.lanes)
         totals = code.local_array(self.dtype, _STRIP) + -start
@@ -82,7 +82,7 @@ class Reduction:
         for column, lanes in code.sweep(start, stop, self.lanes):
             writer.write(column, (totals + column).load(whole), lanes)
 
-    def _reduce_one(self, sources: list[Cursor], writer: Writer, column: Value) -> None:
+    def _reduce_one(self, sources: list[Cursor], writer: SinkWriter, column: Value) -> None:
         code, total = column.code, Variable(self._identity(column.code))
         sources = [source.moved(self.kept - 1, column) for source in sources]
         with self._reduced_loops(sources, self.kept, self.reduced - 1) as moved:
@@ -91,7 +91,7 @@ class Reduction:
                 total.set(lanes.select(combined, total.get()))
         writer.write(column, maths.across_lanes(total.get(), COMBINE[self.kind]), SCALAR)
 
-    def _identity(self, code: Builder) -> Value:
+    def _identity(self, code: KernelBuilder) -> Value:
         return code.constant(identity(self.kind, self.dtype), self.dtype, self.lanes)
 
     def _element(self, sources: list[Cursor], position: Value, lanes: Lanes) -> Value:
@@ -108,7 +108,7 @@ class Reduction:
             yield sources
 
 
-def reduce(schedule: Schedule, kind: str, formula: Formula, sources: Sequence[View], sink: Sink) -> None:
+def reduce(schedule: LaunchSchedule, kind: str, formula: Formula, sources: Sequence[View], sink: Sink) -> None:
     """Reduce `formula(*sources)` over the axes that follow those of the sink, accumulating in the sink's dtype."""
     if sink.output.size == 0:
         return
@@ -132,13 +132,13 @@ def reduce(schedule: Schedule, kind: str, formula: Formula, sources: Sequence[Vi
     if along_kept:
         joined = [view.moved(kept - 1, -1) for view in joined]
     accesses = tuple(map(Access.of, joined))
-    generator = Reduction(kind, kept, len(inner[0].shape), along_kept, lanes, formula, accesses, sink.layout)
+    generator = ReductionKernel(kind, kept, len(inner[0].shape), along_kept, lanes, formula, accesses, sink.layout)
     cycles = joined[0].size * (3 + formula.cycles) / lanes
     schedule.launch(generator, words | view_words("source", joined), cycles)
 
 
 @dataclass(frozen=True)
-class Search:
+class ArgExtreme:
     """The position of each row's largest or smallest element. A NaN beats every number, as in NumPy."""
 
     dtype: str
@@ -147,7 +147,7 @@ class Search:
     last: bool
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         length, combine = code.integer("length"), COMBINE[self.kind]
         choose = Value.at_least if self.last else Value.at_most
         with code.loop(*code.share(code.integer("rows"))) as row:
@@ -164,7 +164,7 @@ class Search:
             self.sink.open(code).write(row, maths.across_lanes(found.get(), choose), SCALAR)
 
 
-def search(schedule: Schedule, rows: View, kind: str, last: bool, sink: Sink) -> None:
-    """Dense rows that are not empty, into an int64 sink of one axis."""
+def search(schedule: LaunchSchedule, rows: View, kind: str, last: bool, sink: Sink) -> None:
+    """Argmax or argmin of dense rows that are not empty, into an int64 sink of one axis."""
     words: Words = {"data": rows, "rows": rows.shape[0], "length": rows.shape[1], **sink.words}
-    schedule.launch(Search(rows.dtype, schedule.target.lanes(8), kind, last, sink.layout), words, cycles=rows.size)
+    schedule.launch(ArgExtreme(rows.dtype, schedule.target.lanes(8), kind, last, sink.layout), words, cycles=rows.size)

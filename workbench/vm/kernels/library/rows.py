@@ -6,10 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 from workbench.vm.kernels.library import elementwise
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout
 from workbench.vm.kernels.views import View, ceil_div
 
@@ -19,13 +19,13 @@ _SUMMED_AT_ONCE = 4096  # Long rows are summed in stretches, which keeps the rou
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowKernel:
     kind: str  # "softmax", "log_softmax" or "normalize".
     dtype: str
     lanes: int
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         length = code.integer("length")
         with code.loop(*code.share(code.integer("rows"))) as row:
             line = code.pointer("data", self.dtype) + row * length
@@ -63,7 +63,7 @@ class Rows:
         scale = 1 / total
         return lambda column, lanes: (kept + column).load(Lanes(lanes.count)) * scale
 
-    def _sum(self, code: Builder, element: Element) -> Value:
+    def _sum(self, code: KernelBuilder, element: Element) -> Value:
         return sum_of(code.integer("length"), self.dtype, self.lanes, element)
 
 
@@ -86,8 +86,8 @@ def sum_of(length: Value, dtype: str, width: int, element: Element) -> Value:
     return total.get()
 
 
-def normalize(schedule: Schedule, kind: str, rows: View, sink: Sink, epsilon: float = 0) -> None:
-    """Dense float32 or float64 rows, into a sink with as many elements."""
+def normalize(schedule: LaunchSchedule, kind: str, rows: View, sink: Sink, epsilon: float = 0) -> None:
+    """Softmax or normalise dense float32 or float64 rows, into a sink with as many elements."""
     count, length = rows.shape
     lanes = schedule.target.lanes(ITEMSIZE[rows.dtype])
     words: Words = {"data": rows, "rows": count, "length": length}
@@ -98,7 +98,7 @@ def normalize(schedule: Schedule, kind: str, rows: View, sink: Sink, epsilon: fl
         words |= {"workspace": workspace, "workspace_size": workspace.shape[1]}
 
     def launch(direct: Sink) -> None:
-        generator = Rows(kind, rows.dtype, lanes, direct.layout)
+        generator = RowKernel(kind, rows.dtype, lanes, direct.layout)
         schedule.launch(generator, words | direct.words, cycles=rows.size * 20 / lanes)
 
     elementwise.produce(schedule, sink.taking(rows.dtype), rows.shape, launch)

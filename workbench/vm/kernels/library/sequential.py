@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen import arithmetic, maths
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import ITEMSIZE
 from workbench.vm.kernels.library import elementwise
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.sinks import Access, Cursor, view_words
 from workbench.vm.kernels.views import View
 
 
-def _lanes(schedule: Schedule, dtype: str, length: int) -> int:
+def _lanes(schedule: LaunchSchedule, dtype: str, length: int) -> int:
     lanes = min(16, schedule.target.lanes(ITEMSIZE[dtype]))
     return lanes if length >= lanes else 1
 
@@ -22,7 +22,7 @@ class Running:
     dtype: str
     lanes: int
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         sides = Cursor.open(code, "side", [self.dtype] * 3, [Access.DENSE] * 3)
         with (
             code.loop(*code.share(code.integer("outer"))) as outer,
@@ -34,8 +34,8 @@ class Running:
                 total.at(column).store(arithmetic.apply(self.combination, self.dtype, operands), lanes)
 
 
-def accumulate(schedule: Schedule, combination: str, data: View, totals: View) -> None:
-    """Along the middle of three axes, the last of which is dense."""
+def accumulate(schedule: LaunchSchedule, combination: str, data: View, totals: View) -> None:
+    """Running totals along the middle of three axes. The last axis must be dense."""
     elementwise.copy(schedule, data.sliced(1, 0, 1), totals.sliced(1, 0, 1))
     outer, length, inner = data.shape
     sides = [totals.sliced(1, 0, -1), data.sliced(1, 1, None), totals.sliced(1, 1, None)]
@@ -50,7 +50,7 @@ class Scatter:
     dtype: str
     lanes: int
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         length = code.integer("length")
         # Parts divide the columns, so that the updates of one element keep their order.
         columns = code.share(length, granule=64)
@@ -63,7 +63,7 @@ class Scatter:
                 (row + column).store(value, lanes)
 
 
-def scatter(schedule: Schedule, combination: str | None, offsets: View, updates: View, output: View) -> None:
+def scatter(schedule: LaunchSchedule, combination: str | None, offsets: View, updates: View, output: View) -> None:
     """Each row of `updates` goes to its offset in `output`. All are dense, and the caller has checked the offsets."""
     length = updates.size // offsets.size
     words: Words = {"offsets": offsets, "updates": updates, "output": output, "length": length}
@@ -76,7 +76,7 @@ def scatter(schedule: Schedule, combination: str | None, offsets: View, updates:
 class Nonzeros:
     dtype: str
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         with code.when(code.part.equals(0)):
             progress = code.pointer("progress", "int64")
             found = Variable(progress[0])
@@ -89,7 +89,7 @@ class Nonzeros:
             progress.store(found.get())
 
 
-def nonzeros(schedule: Schedule, data: View, count: int) -> View:
+def nonzeros(schedule: LaunchSchedule, data: View, count: int) -> View:
     """Where in dense data the first `count` nonzeros are, and then zeros if there are fewer."""
     progress = schedule.scratch("int64", [count + 2])  # How many are found, their places, and one to write past them.
     elementwise.copy(schedule, schedule.table(0), progress)

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 from workbench.numerics.dtypes import is_float
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import Address, Value
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.views import View, ceil_div
 
 _SHORT_RUN = 16
@@ -29,7 +29,7 @@ def _key(value: Value) -> Value:
     return (bits ^ ((bits >> 63) & _LOW_BITS)).unless(wide.differs(wide), _LOW_BITS)
 
 
-def _runs(code: Builder) -> Iterator[tuple[Value, Value, Value]]:
+def _runs(code: KernelBuilder) -> Iterator[tuple[Value, Value, Value]]:
     """For each run of this part: where it starts in all and in its row, and how much of the row it covers."""
     length, width, across = (code.integer(name) for name in ("length", "width", "runs_across"))
     first, end = code.share(code.integer("stop") - code.integer("start"))
@@ -52,7 +52,7 @@ def _precedes(key: Value, entries: Address, place: Variable) -> Value:
 class Insertion:
     dtype: str
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         count = code.integer("count")
         for start, position, covered in _runs(code):
             entries = code.pointer("output", "int64") + start * 2
@@ -72,7 +72,7 @@ class Insertion:
 class Merge:
     """Makes runs of `width` from runs of half that."""
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         half, count = code.integer("width") / 2, code.integer("count")
         for start, _, covered in _runs(code):
             entries, output = (code.pointer(name, "int64") + start * 2 for name in ("input", "output"))
@@ -90,7 +90,7 @@ class Merge:
                 right.set(second + maths.cast(is_second, "int64"))
 
 
-def order(schedule: Schedule, rows: View, count: int, is_ascending: bool) -> View:
+def order(schedule: LaunchSchedule, rows: View, count: int, is_ascending: bool) -> View:
     """The positions of the first `count` elements of each dense row, once it is sorted."""
     height, length = rows.shape
     width = _LONG_RUN if count <= _FEW else _SHORT_RUN

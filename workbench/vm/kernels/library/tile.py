@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from workbench.op import packed
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 from workbench.vm.kernels.library import encodings
 from workbench.vm.kernels.schedule import Words
@@ -27,7 +27,7 @@ _BYTES_WITH_FREE_MASKS = 64  # With narrower vectors than AVX-512's, a masked st
 
 @dataclass(frozen=True)
 class Bands:
-    """Rows dealt into the fewest tiles that hold them. The first `tall` tiles have one row more than the rest."""
+    """Rows split into the fewest tiles that hold them. The first `tall` tiles have one row more than the rest."""
 
     count: int
     height: int
@@ -59,7 +59,7 @@ class Operands:
 
     @property
     def dtype(self) -> str:
-        """Of the sums."""
+        """The dtype of the accumulators."""
         return self.data if self.encoding == "plain" else encodings.sum_dtype(self.data)
 
     @property
@@ -133,7 +133,7 @@ class Tile:
             with code.when(~is_tall):
                 yield self.height - 1
 
-    def zeros(self, code: Builder, height: int) -> list[list[Variable]]:
+    def zeros(self, code: KernelBuilder, height: int) -> list[list[Variable]]:
         zero = code.constant(0, self.dtype, self.lanes)
         return [[Variable(zero) for _ in range(self.vectors)] for _ in range(height)]
 
@@ -209,7 +209,7 @@ def column_lanes(tile: Tile, columns_left: Value, ragged: bool) -> Iterator[list
         yield masked
 
 
-def shared_if(code: Builder, condition: Value, count: Value) -> tuple[Value, Value]:
+def shared_if(code: KernelBuilder, condition: Value, count: Value) -> tuple[Value, Value]:
     """This part's share of `range(count)` if `condition` holds, and otherwise all of it."""
     start, stop = code.share(count)
     return start.where(condition, 0), stop.where(condition, count)

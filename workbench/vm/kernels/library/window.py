@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 from workbench.vm.kernels.library import elementwise
 from workbench.vm.kernels.library.reduction import COMBINE, identity
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout
 from workbench.vm.kernels.views import View
 
@@ -26,7 +26,7 @@ class Windows:
     unrolled: tuple[int, int] | None
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         height, channels = code.integer("output_height"), code.integer("channels")
         with code.loop(*code.share(code.integer("images") * height)) as line:
             image, y = line / height, line % height
@@ -62,7 +62,7 @@ class Windows:
         return total.get()
 
 
-def _count(code: Builder, count: int | Value) -> Iterator[Value]:
+def _count(code: KernelBuilder, count: int | Value) -> Iterator[Value]:
     if isinstance(count, int):
         yield from map(code.index, range(count))
     else:
@@ -71,7 +71,7 @@ def _count(code: Builder, count: int | Value) -> Iterator[Value]:
 
 
 def slide(
-    schedule: Schedule,
+    schedule: LaunchSchedule,
     kind: str,
     data: View,
     positions: Sequence[NDArray[np.int64]],

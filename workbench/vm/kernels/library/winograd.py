@@ -9,10 +9,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from workbench.vm.kernels.codegen.builder import Builder
+from workbench.vm.kernels.codegen.builder import KernelBuilder
 from workbench.vm.kernels.codegen.values import Address, Lanes, Value
 from workbench.vm.kernels.library.tile import CACHED_BYTES, FLOAT32, Bands, Lookahead, Stream, Tile, shared_if
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout
 from workbench.vm.kernels.views import View, ceil_div
 
@@ -57,7 +57,7 @@ def corner_of(patch: Value, side: int) -> tuple[Value, Value, Value]:
 
 
 def pixel_at(image: Value, y: Value, x: Value) -> Address:
-    """In the padded image."""
+    """The address of a pixel of the padded image. Padding reads a vector of zeros."""
     code = image.code
     height, width = code.integer("height"), code.integer("width")
     y, x = y - code.integer("pad_top"), x - code.integer("pad_left")
@@ -77,7 +77,7 @@ class Winograd:
     def span(self) -> int:
         return self.patch + 2
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         tile, channels = self.tile, code.integer("channels")
         workspace = code.pointer("workspace", _DTYPE) + code.part * code.integer("workspace_size")
         spectra, sums = workspace, workspace + code.integer("spectrum_size") * self.span**2
@@ -154,7 +154,7 @@ def patch_grid(sink: Sink, patch: int) -> tuple[int, int, int]:
     return images, ceil_div(height, patch), ceil_div(width, patch)
 
 
-def geometry_words(schedule: Schedule, data: View, patch: int, pad_top: int, pad_left: int, sink: Sink) -> Words:
+def geometry_words(schedule: LaunchSchedule, data: View, patch: int, pad_top: int, pad_left: int, sink: Sink) -> Words:
     images, down, across = patch_grid(sink, patch)
     return {
         **dict(zip(("images", "height", "width", "channels"), data.shape, strict=True)),
@@ -169,7 +169,7 @@ def geometry_words(schedule: Schedule, data: View, patch: int, pad_top: int, pad
     }
 
 
-def convolve(schedule: Schedule, data: View, panels: View, pad_top: int, pad_left: int, sink: Sink) -> None:
+def convolve(schedule: LaunchSchedule, data: View, panels: View, pad_top: int, pad_left: int, sink: Sink) -> None:
     """Dense NHWC data and dense (panel, span, span, channel, width) weights, into an NHWC sink."""
     channels, columns = data.shape[-1], sink.shape[-1]
     panel_count, span, _, _, panel_width = panels.shape

@@ -9,12 +9,12 @@ import operator
 from dataclasses import dataclass
 
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.builder import Builder, Variable
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import Lanes, Value
 from workbench.vm.kernels.library import elementwise
 from workbench.vm.kernels.library.tile import FLOAT32, Stream, Tile
 from workbench.vm.kernels.library.winograd import corner_of, geometry_words, patch_grid, pixel_at
-from workbench.vm.kernels.schedule import Schedule, Words
+from workbench.vm.kernels.schedule import LaunchSchedule, Words
 from workbench.vm.kernels.sinks import Sink, SinkLayout
 from workbench.vm.kernels.views import View
 
@@ -31,7 +31,7 @@ class Weighing:
 
     lanes: int
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         height, width, channels = (code.integer(name) for name in ("height", "width", "channels"))
         with code.loop(*code.share(code.integer("images") * height)) as line, code.loop(0, width) as x:
             pixel = code.pointer("data", _DTYPE) + (line * width + x) * channels
@@ -50,13 +50,13 @@ class Weighing:
 
 
 @dataclass(frozen=True)
-class Repair:
+class PatchRepair:
     patch: int
     tile: Tile  # Its rows are the pixels in one row of a patch.
     ragged: bool
     sink: SinkLayout
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         # Patches are dealt in turn, since those that need repair lie together.
         with code.loop(code.part, code.integer("patches"), code.parts) as patch:
             image, top, left = corner_of(patch, self.patch)
@@ -108,7 +108,14 @@ class Repair:
 
 
 def repair(
-    schedule: Schedule, data: View, filters: View, scales: View, patch: int, pad_top: int, pad_left: int, sink: Sink
+    schedule: LaunchSchedule,
+    data: View,
+    filters: View,
+    scales: View,
+    patch: int,
+    pad_top: int,
+    pad_left: int,
+    sink: Sink,
 ) -> None:
     """Follows `winograd.convolve` into the same sink. `filters` are dense (panel, 3, 3, channel, width) weights."""
     words = geometry_words(schedule, data, patch, pad_top, pad_left, sink)
@@ -128,5 +135,5 @@ def repair(
     lanes = schedule.target.lanes(4)
     schedule.launch(Weighing(lanes), words | own, cycles=2 * data.size / lanes)
     tile = Tile.fitting(schedule.target, FLOAT32, filters.shape[-1], patch, 1)
-    generator = Repair(patch, tile, sink.shape[-1] % tile.lanes != 0, sink.layout)
+    generator = PatchRepair(patch, tile, sink.shape[-1] % tile.lanes != 0, sink.layout)
     schedule.launch(generator, words | own | sink.words, cycles=maps.size * filters.size / lanes)

@@ -13,6 +13,6 @@ from workbench.vm.kernels.operators import (  # noqa: F401
     reductions,
     resample,
 )
-from workbench.vm.kernels.operators.registry import LOWERINGS, POINTWISE, Site
+from workbench.vm.kernels.operators.registry import LOWERINGS, POINTWISE, LoweringSite
 
-__all__ = ["LOWERINGS", "POINTWISE", "Site"]
+__all__ = ["LOWERINGS", "POINTWISE", "LoweringSite"]

@@ -4,38 +4,40 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from workbench.numerics.dtypes import working_dtype
-from workbench.vm.kernels.lazy import Deferred, Graph, Merged, Tensor, size
+from workbench.vm.kernels.lazy import Deferred, LazyGraph, Merged, Tensor, size
 from workbench.vm.kernels.library import attention, elementwise
-from workbench.vm.kernels.library.attention import Stage
-from workbench.vm.kernels.operators.registry import Site
-from workbench.vm.kernels.sinks import Formula, Sink, Step
+from workbench.vm.kernels.library.attention import ScoreStage
+from workbench.vm.kernels.operators.registry import LoweringSite
+from workbench.vm.kernels.sinks import Formula, FormulaStep, Sink
 from workbench.vm.kernels.views import View
 
 
-class Product(NamedTuple):
+class ProductRecipe(NamedTuple):
     """The recipe of a matrix product that is still to be computed."""
 
     left: View
     right: Tensor
 
 
-class Softmax(NamedTuple):
+class SoftmaxRecipe(NamedTuple):
     """The recipe of a softmax along the last axis."""
 
     scores: Tensor
 
 
-_Recipe = TypeVar("_Recipe", Product, Softmax)
+_Recipe = TypeVar("_Recipe", ProductRecipe, SoftmaxRecipe)
 
 
-def attended(site: Site, weights: Tensor, values: Tensor) -> Tensor | None:
+def attended(site: LoweringSite, weights: Tensor, values: Tensor) -> Tensor | None:
     """`weights @ values` by one kernel, if the weights are those of attention."""
     graph = site.graph
     is_float32 = working_dtype(site.dtype) == "float32"
     if not (is_float32 and len(values.shape) > 1 and size(values) and weights.shape[:-1] == site.shape[:-1]):
         return None
-    second = _formula_of(graph, weights, Softmax)
-    if not (second and (first := _formula_of(graph, second[0].scores, Product)) and first[0].left.dtype == "float32"):
+    second = _formula_of(graph, weights, SoftmaxRecipe)
+    if not (
+        second and (first := _formula_of(graph, second[0].scores, ProductRecipe)) and first[0].left.dtype == "float32"
+    ):
         return None
     (queries, keys), batch = first[0], site.shape[:-2]
     recipes = [getattr(each, "recipe", None) for each in (keys, values)]
@@ -49,12 +51,12 @@ def attended(site: Site, weights: Tensor, values: Tensor) -> Tensor | None:
     def by_batch(view: View, matrix: Sequence[int]) -> View:
         return view.broadcast([*site.shape[:-2], *matrix]).reshaped([*batch, *matrix])
 
-    def stage(formula: Formula, operands: list[Tensor]) -> Stage:
+    def stage(formula: Formula, operands: list[Tensor]) -> ScoreStage:
         views = (
             elementwise.with_dense_rows(graph.schedule, graph.view(each)) if each.shape else graph.view(each)
             for each in operands
         )
-        return Stage(formula, tuple(by_batch(view, weights.shape[-2:]) for view in views))
+        return ScoreStage(formula, tuple(by_batch(view, weights.shape[-2:]) for view in views))
 
     stages = [stage(*first[1:]), stage(*second[1:])]
 
@@ -65,11 +67,11 @@ def attended(site: Site, weights: Tensor, values: Tensor) -> Tensor | None:
     return site.defer(lambda sink: elementwise.produce(graph.schedule, sink.taking("float32"), shape, attend))
 
 
-def _formula_of(graph: Graph, tensor: Tensor, kind: type[_Recipe]) -> tuple[_Recipe, Formula, list[Tensor]] | None:
+def _formula_of(graph: LazyGraph, tensor: Tensor, kind: type[_Recipe]) -> tuple[_Recipe, Formula, list[Tensor]] | None:
     """If the tensor is a formula of a kernel of this kind: its recipe, the formula in float32, and the other inputs."""
     formula, (lead, *operands) = graph.flatten(graph.cast(tensor, "float32"), is_only_looking=True)
     if not (isinstance(lead, Deferred) and isinstance(lead.recipe, kind) and lead.shape == tensor.shape):
         return None
     if lead.dtype == "float16":
-        formula = Formula(("float32",), (Step("cast", "float16", (0,)),)).then(formula)
+        formula = Formula(("float32",), (FormulaStep("cast", "float16", (0,)),)).then(formula)
     return (lead.recipe, formula, operands) if formula.inputs[0] == "float32" and formula.vectorises else None

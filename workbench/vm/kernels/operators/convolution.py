@@ -11,37 +11,37 @@ from workbench.numerics.dtypes import working_dtype
 from workbench.op.window import both_sides
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import convolution, elementwise, product, window, winograd, winograd_guard
-from workbench.vm.kernels.library.convolution import Window
+from workbench.vm.kernels.library.convolution import AxisWindow
 from workbench.vm.kernels.operators.registry import (
-    Site,
+    LoweringSite,
     axes_between,
     channels_last,
     lowers,
     require,
     widened,
 )
-from workbench.vm.kernels.schedule import Schedule
+from workbench.vm.kernels.schedule import LaunchSchedule
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
 
-def windows_of(attrs: Any, sizes: Sequence[int]) -> list[Window]:
+def windows_of(attrs: Any, sizes: Sequence[int]) -> list[AxisWindow]:
     """One number in an attribute stands for all axes. Padding lists the near side of each axis first."""
 
     def each(values: Sequence[int]) -> Sequence[int]:
         return (tuple(values) * len(sizes))[: len(sizes)]
 
     steps = zip(sizes, each(attrs.strides), each(attrs.dilation), each(attrs.padding), strict=True)
-    return list(itertools.starmap(Window, steps))
+    return list(itertools.starmap(AxisWindow, steps))
 
 
-def in_layout(site: Site, layout: str, run: Callable[[Sink], None]) -> Tensor:
+def in_layout(site: LoweringSite, layout: str, run: Callable[[Sink], None]) -> Tensor:
     """The result of a kernel that writes channels last."""
     axes = axes_between(site.attrs.out_layout or layout, channels_last(layout))
     return site.defer(lambda sink: run(sink.rearranged(lambda view: view.transposed(axes))))
 
 
-def _operands(site: Site, data: Tensor, weight: Tensor) -> tuple[View, View]:
+def _operands(site: LoweringSite, data: Tensor, weight: Tensor) -> tuple[View, View]:
     """Channels-last data, and weights as (*window, input, output)."""
     require(site.dtype != "bool" and size(data) and size(weight))
     graph, layout, dtype = site.graph, site.attrs.data_layout, working_dtype(site.dtype)
@@ -52,7 +52,7 @@ def _operands(site: Site, data: Tensor, weight: Tensor) -> tuple[View, View]:
 
 
 @lowers("nn.conv1d", "nn.conv2d", "nn.conv3d")
-def _convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
+def _convolution(site: LoweringSite, data: Tensor, weight: Tensor) -> Tensor:
     schedule, groups = site.graph.schedule, site.attrs.groups
     image, weights = _operands(site, data, weight)
     *sizes, inputs, outputs = weights.shape
@@ -72,7 +72,7 @@ def _convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
 
 
 def slide(
-    schedule: Schedule, kind: str, data: View, positions: list[Any], sink: Sink, weights: View | None = None
+    schedule: LaunchSchedule, kind: str, data: View, positions: list[Any], sink: Sink, weights: View | None = None
 ) -> None:
     """The window kernel, with a one-dimensional signal as an image of one column."""
     if len(positions) == 1:
@@ -86,7 +86,7 @@ def _as_column(view: View) -> View:
 
 
 @lowers("nn.conv1d_transpose", "nn.conv2d_transpose", "nn.conv3d_transpose")
-def _transposed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
+def _transposed_convolution(site: LoweringSite, data: Tensor, weight: Tensor) -> Tensor:
     """The outputs at each offset within a stride are an ordinary convolution, with their own subset of the taps."""
     schedule, groups = site.graph.schedule, site.attrs.groups
     image, weights = _operands(site, data, weight)
@@ -105,7 +105,7 @@ def _transposed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
             common = math.gcd(each.stride, each.dilation)
             taps = taps.sliced(axis, used[-1], None, -each.stride // common) if used else taps.sliced(axis, 0, 0)
             padding = -reaches[used[-1]] // each.stride if used else 0
-            phase_windows.append(Window(len(used), 1, each.dilation // common, padding))
+            phase_windows.append(AxisWindow(len(used), 1, each.dilation // common, padding))
         if taps.size == 0:
             elementwise.pour(schedule, schedule.table(0, sink.dtype), sink)
         elif sink.output.size:
@@ -120,7 +120,7 @@ def _transposed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
 
 
 @lowers("packed.conv1d", "packed.conv2d", "packed.conv3d")
-def _packed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
+def _packed_convolution(site: LoweringSite, data: Tensor, weight: Tensor) -> Tensor:
     require(size(data))
     graph = site.graph
     groups, count, *sizes, rows, columns = weight.shape
@@ -132,7 +132,7 @@ def _packed_convolution(site: Site, data: Tensor, weight: Tensor) -> Tensor:
 
 
 @lowers("packed.winograd_conv2d")
-def _winograd_convolution(site: Site, data: Tensor, weight: Tensor, *guard: Tensor) -> Tensor:
+def _winograd_convolution(site: LoweringSite, data: Tensor, weight: Tensor, *guard: Tensor) -> Tensor:
     require(guard and size(data) and data.dtype == weight.dtype == "float32" and min(site.attrs.padding) >= 0)
     graph, (top, left, *_) = site.graph, both_sides(site.attrs.padding, 2)
 

@@ -5,15 +5,15 @@ import functools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from workbench.vm.kernels.lazy import Graph, Tensor, size
+from workbench.vm.kernels.lazy import LazyGraph, Tensor, size
 from workbench.vm.kernels.library import elementwise
 from workbench.vm.kernels.library.gather import gather
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
+from workbench.vm.kernels.operators.registry import LoweringSite, along, lowers, require, widened
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
 
-def offsets_along(graph: Graph, indices: Tensor, data: View, axis: int, mode: str = "fast") -> Tensor:
+def offsets_along(graph: LazyGraph, indices: Tensor, data: View, axis: int, mode: str = "fast") -> Tensor:
     length = data.shape[axis]
     require(length and indices.dtype != "uint64")
     indices = graph.cast(indices, "int64")
@@ -24,7 +24,7 @@ def offsets_along(graph: Graph, indices: Tensor, data: View, axis: int, mode: st
     return graph.apply("multiply", indices, data.strides[axis])
 
 
-def coordinate_offsets(graph: Graph, indices: Tensor, data: View, first_axis: int = 0) -> Tensor:
+def coordinate_offsets(graph: LazyGraph, indices: Tensor, data: View, first_axis: int = 0) -> Tensor:
     """The first axis of `indices` runs over coordinates along the data's axes."""
     count, coordinates = indices.shape[0], graph.view(indices)
     require(count)
@@ -33,7 +33,7 @@ def coordinate_offsets(graph: Graph, indices: Tensor, data: View, first_axis: in
     return functools.reduce(functools.partial(graph.apply, "add"), parts)
 
 
-def _replace_axes(graph: Graph, data: View, axes: range, offsets: Tensor, batch: int = 0) -> Tensor:
+def _replace_axes(graph: LazyGraph, data: View, axes: range, offsets: Tensor, batch: int = 0) -> Tensor:
     """Put the axes of `offsets` in the place of `axes`. Its first `batch` axes match those of the data instead."""
     table, picked = graph.view(offsets), offsets.shape[batch:]
     before, after = slice(axes.start), slice(axes.stop, None)
@@ -44,7 +44,7 @@ def _replace_axes(graph: Graph, data: View, axes: range, offsets: Tensor, batch:
     return graph.defer(data.dtype, shape, lambda sink: gather(graph.schedule, base, table, sink))
 
 
-def pick(graph: Graph, data: Tensor, axis: int, positions: ArrayLike) -> Tensor:
+def pick(graph: LazyGraph, data: Tensor, axis: int, positions: ArrayLike) -> Tensor:
     """The elements at known positions along an axis."""
     view, positions = graph.view(data), np.asarray(positions, np.int64)
     assert ((positions >= 0) & (positions < view.shape[axis])).all()
@@ -52,7 +52,7 @@ def pick(graph: Graph, data: Tensor, axis: int, positions: ArrayLike) -> Tensor:
 
 
 @lowers("take")
-def _take(site: Site, data: Tensor, indices: Tensor) -> Tensor:
+def _take(site: LoweringSite, data: Tensor, indices: Tensor) -> Tensor:
     graph, attrs = site.graph, site.attrs
     view = graph.view(graph.reshape(data, [size(data)]) if attrs.axis is None else data)
     axis = (attrs.axis or 0) % len(view.shape)
@@ -63,7 +63,7 @@ def _take(site: Site, data: Tensor, indices: Tensor) -> Tensor:
 
 
 @lowers("gather")
-def _gather(site: Site, data: Tensor, indices: Tensor) -> Tensor:
+def _gather(site: LoweringSite, data: Tensor, indices: Tensor) -> Tensor:
     graph, view, axis = site.graph, site.graph.view(data), (site.attrs.axis or 0) % len(data.shape)
     require(all(at == axis or wanted <= view.shape[at] for at, wanted in enumerate(site.shape)))
     offsets = graph.view(offsets_along(graph, indices, view, axis))
@@ -72,14 +72,14 @@ def _gather(site: Site, data: Tensor, indices: Tensor) -> Tensor:
 
 
 @lowers("gather_nd")
-def _gather_nd(site: Site, data: Tensor, indices: Tensor) -> Tensor:
+def _gather_nd(site: LoweringSite, data: Tensor, indices: Tensor) -> Tensor:
     graph, batch = site.graph, site.attrs.batch_dims
     view, axes = graph.view(data), range(batch, batch + indices.shape[0])
     return _replace_axes(graph, view, axes, coordinate_offsets(graph, indices, view, batch), batch)
 
 
 @lowers("one_hot")
-def _one_hot(site: Site, indices: Tensor, on_value: Tensor, off_value: Tensor) -> Tensor:
+def _one_hot(site: LoweringSite, indices: Tensor, on_value: Tensor, off_value: Tensor) -> Tensor:
     graph, rank = site.graph, len(site.shape)
     axis = site.attrs.axis % rank
     wide = graph.reshape(graph.cast(indices, "int64"), [*indices.shape[:axis], 1, *indices.shape[axis:]])
@@ -89,7 +89,7 @@ def _one_hot(site: Site, indices: Tensor, on_value: Tensor, off_value: Tensor) -
 
 
 @lowers("trilu")
-def _triangle(site: Site, data: Tensor, first: Tensor) -> Tensor:
+def _triangle(site: LoweringSite, data: Tensor, first: Tensor) -> Tensor:
     require(first.dtype != "uint64")
     graph, (rows, columns) = site.graph, (np.arange(extent) for extent in site.shape[-2:])
     diagonals = graph.apply("subtract", graph.schedule.table(columns), graph.schedule.table(rows[:, None]))
@@ -99,7 +99,7 @@ def _triangle(site: Site, data: Tensor, first: Tensor) -> Tensor:
 
 
 @lowers("arange")
-def _arange(site: Site, first: Tensor, _: Tensor, step: Tensor) -> Tensor:
+def _arange(site: LoweringSite, first: Tensor, _: Tensor, step: Tensor) -> Tensor:
     require(first.dtype == step.dtype)
     graph = site.graph
     first, step = widened(graph, first), widened(graph, step)
@@ -109,7 +109,7 @@ def _arange(site: Site, first: Tensor, _: Tensor, step: Tensor) -> Tensor:
 
 
 @lowers("nn.pad")
-def _pad(site: Site, data: Tensor, filler: Tensor) -> Tensor:
+def _pad(site: LoweringSite, data: Tensor, filler: Tensor) -> Tensor:
     require(size(data))
     graph, widths = site.graph, site.attrs.pad_width
     if site.attrs.pad_mode != "constant":

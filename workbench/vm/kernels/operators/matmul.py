@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.numerics.dtypes import working_dtype
-from workbench.vm.kernels.lazy import Graph, Tensor, size
+from workbench.vm.kernels.lazy import LazyGraph, Tensor, size
 from workbench.vm.kernels.library import elementwise, expansion, product
 from workbench.vm.kernels.library.tile import Operands
-from workbench.vm.kernels.operators.attention import Product, attended
+from workbench.vm.kernels.operators.attention import ProductRecipe, attended
 from workbench.vm.kernels.operators.reductions import reduced
-from workbench.vm.kernels.operators.registry import Site, lowers, require, widened
+from workbench.vm.kernels.operators.registry import LoweringSite, lowers, require, widened
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
@@ -21,28 +21,28 @@ _ROWS_WORTH_EXPANDING, _EXPANDED_BYTES = 24, 2**21
 
 
 @lowers("nn.dense")
-def _dense(site: Site, data: Tensor, weight: Tensor) -> Tensor:
+def _dense(site: LoweringSite, data: Tensor, weight: Tensor) -> Tensor:
     return _matmul(site, _operand(site, data), _operand(site, weight, transposed=True))
 
 
 @lowers("nn.matmul", "nn.batch_matmul")
-def _flagged_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
+def _flagged_matmul(site: LoweringSite, left: Tensor, right: Tensor) -> Tensor:
     operands = ((left, site.attrs.transpose_a), (right, site.attrs.transpose_b))
     return _numpy_matmul(site, *(_transposed(site.graph, each) if flag else each for each, flag in operands))
 
 
 @lowers("matmul")
-def _numpy_matmul(site: Site, left: Tensor, right: Tensor) -> Tensor:
+def _numpy_matmul(site: LoweringSite, left: Tensor, right: Tensor) -> Tensor:
     return attended(site, left, right) or _matmul(site, _operand(site, left), right)
 
 
-def _transposed(graph: Graph, matrices: Tensor) -> Tensor:
+def _transposed(graph: LazyGraph, matrices: Tensor) -> Tensor:
     rank = len(matrices.shape)
     return graph.transpose(matrices, [*range(rank - 2), rank - 1, rank - 2])
 
 
 @lowers("packed.dense")
-def _packed_dense(site: Site, data: Tensor, panels: Tensor) -> Tensor:
+def _packed_dense(site: LoweringSite, data: Tensor, panels: Tensor) -> Tensor:
     require(size(data))
     graph, encoding = site.graph, site.attrs.encoding
     left, operands = graph.view(widened(graph, data)), Operands(data.dtype, panels.dtype, encoding)
@@ -55,7 +55,7 @@ def _packed_dense(site: Site, data: Tensor, panels: Tensor) -> Tensor:
     return _multiply(site, left, graph.dense(panels), site.shape[-1], encoding)
 
 
-def _expanding(site: Site, left: View, panels: View) -> Tensor:
+def _expanding(site: LoweringSite, left: View, panels: View) -> Tensor:
     """Many rows meet each weight, so blocks of codes are made floats once: a few panels at a time, in cache."""
     schedule, (count, _, width), depth = site.graph.schedule, panels.shape, left.shape[-1]
     left, at_once = elementwise.densely(schedule, left), max(schedule.threads, _EXPANDED_BYTES // (4 * depth * width))
@@ -76,7 +76,7 @@ def _expanding(site: Site, left: View, panels: View) -> Tensor:
 
 
 @lowers("nn.dense_nbits")
-def _dense_nbits(site: Site, data: Tensor, weight: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
+def _dense_nbits(site: LoweringSite, data: Tensor, weight: Tensor, scales: Tensor, zero_points: Tensor) -> Tensor:
     """Weights that were not packed ahead of time are made floats on each call."""
     require(size(weight))
     graph, bits = site.graph, site.attrs.bits
@@ -94,7 +94,7 @@ def _dense_nbits(site: Site, data: Tensor, weight: Tensor, scales: Tensor, zero_
 
 
 @lowers("einsum")
-def _einsum(site: Site, operands: Sequence[Tensor]) -> Tensor:
+def _einsum(site: LoweringSite, operands: Sequence[Tensor]) -> Tensor:
     """Of two operands, as a batched product. Diagonals, ellipses and broadcasting are left to NumPy."""
     inputs, arrow, output = site.attrs.equation.replace(" ", "").partition("->")
     require(arrow and len(operands) == 2 and "." not in inputs + output)
@@ -117,17 +117,17 @@ def _einsum(site: Site, operands: Sequence[Tensor]) -> Tensor:
     return graph.transpose(result, [order.index(letter) for letter in output])
 
 
-def _operand(site: Site, tensor: Tensor, transposed: bool = False) -> View:
+def _operand(site: LoweringSite, tensor: Tensor, transposed: bool = False) -> View:
     require(site.dtype != "bool")
     view = site.graph.view(site.graph.cast(tensor, working_dtype(site.dtype)))
     return view.moved(-1, -2) if transposed else view
 
 
-def _matmul(site: Site, left: View, right: Tensor) -> Tensor:
+def _matmul(site: LoweringSite, left: View, right: Tensor) -> Tensor:
     graph = site.graph
     if left.size == 0 or size(right) == 0:
         return graph.scalar(0, site.dtype).broadcast(site.shape)
-    recipe = Product(left, right) if min(len(left.shape), len(right.shape)) > 1 else None
+    recipe = ProductRecipe(left, right) if min(len(left.shape), len(right.shape)) > 1 else None
 
     def run(sink: Sink) -> None:
         graph.feed(_by_shapes(site, left, _operand(site, right)), sink)
@@ -135,8 +135,8 @@ def _matmul(site: Site, left: View, right: Tensor) -> Tensor:
     return graph.defer(site.dtype, site.shape, run, recipe)
 
 
-def _by_shapes(site: Site, left: View, right: View) -> Tensor:
-    """As a sum of products or on the tile, whichever suits."""
+def _by_shapes(site: LoweringSite, left: View, right: View) -> Tensor:
+    """A matrix product as a reduction if it has few rows or one column, and otherwise on the register tile."""
     graph = site.graph
     left = left if len(left.shape) > 1 else left.reshaped([1, *left.shape])
     right = right if len(right.shape) > 1 else right.reshaped([*right.shape, 1])
@@ -149,7 +149,7 @@ def _by_shapes(site: Site, left: View, right: View) -> Tensor:
     return _multiply(site, left, product.pack(graph.schedule, right, 1), columns)
 
 
-def _multiply(site: Site, left: View, panels: View, columns: int, encoding: str = "plain") -> Tensor:
+def _multiply(site: LoweringSite, left: View, panels: View, columns: int, encoding: str = "plain") -> Tensor:
     schedule, operands = site.graph.schedule, Operands(left.dtype, panels.dtype, encoding)
     if left.strides[-1] != 1:
         left = elementwise.densely(schedule, left)

@@ -3,59 +3,59 @@
 from collections.abc import Sequence
 
 from workbench.vm.kernels.lazy import Tensor
-from workbench.vm.kernels.operators.registry import Site, axes_between, lowers, require
+from workbench.vm.kernels.operators.registry import LoweringSite, axes_between, lowers, require
 from workbench.vm.kernels.sinks import Sink
 
 
 @lowers("reshape", "reshape_like", "squeeze", "expand_dims", "nn.batch_flatten", "widen")
 @lowers("dyn.reshape", "dyn.squeeze", "dyn.unsqueeze")
-def _reshape(site: Site, data: Tensor, *_: Tensor) -> Tensor:
+def _reshape(site: LoweringSite, data: Tensor, *_: Tensor) -> Tensor:
     return site.graph.reshape(data, site.shape)
 
 
 @lowers("annotation.stop_fusion")
-def _unchanged(site: Site, data: Tensor) -> Tensor:
+def _unchanged(site: LoweringSite, data: Tensor) -> Tensor:
     return data
 
 
 @lowers("transpose")
-def _transpose(site: Site, data: Tensor) -> Tensor:
+def _transpose(site: LoweringSite, data: Tensor) -> Tensor:
     rank = len(data.shape)
     return site.graph.transpose(data, [axis % rank for axis in site.attrs.axes or reversed(range(rank))])
 
 
 @lowers("layout_transform")
-def _layout_transform(site: Site, data: Tensor) -> Tensor:
+def _layout_transform(site: LoweringSite, data: Tensor) -> Tensor:
     return site.graph.transpose(data, axes_between(site.attrs.src_layout, site.attrs.dst_layout))
 
 
 @lowers("broadcast_to", "broadcast_to_like", "dyn.broadcast_to", "dyn.expand", "full", "dyn.full")
-def _broadcast(site: Site, data: Tensor, *_: Tensor) -> Tensor:
+def _broadcast(site: LoweringSite, data: Tensor, *_: Tensor) -> Tensor:
     return site.graph.view(site.graph.cast(data, site.dtype)).broadcast(site.shape)
 
 
 @lowers("full_like")
-def _full_like(site: Site, _: Tensor, filler: Tensor) -> Tensor:
+def _full_like(site: LoweringSite, _: Tensor, filler: Tensor) -> Tensor:
     return site.graph.view(site.graph.cast(filler, site.dtype)).broadcast(site.shape)
 
 
 @lowers("zeros", "zeros_like", "ones", "ones_like")
-def _filled(site: Site, *_: Tensor) -> Tensor:
+def _filled(site: LoweringSite, *_: Tensor) -> Tensor:
     return site.graph.scalar(site.name.startswith("ones"), site.dtype).broadcast(site.shape)
 
 
 @lowers("shape_of")
-def _shape_of(site: Site, data: Tensor) -> Tensor:
+def _shape_of(site: LoweringSite, data: Tensor) -> Tensor:
     return site.graph.cast(site.graph.schedule.table(data.shape), site.dtype)
 
 
 @lowers("reverse")
-def _reverse(site: Site, data: Tensor) -> Tensor:
+def _reverse(site: LoweringSite, data: Tensor) -> Tensor:
     return site.graph.view(data).sliced(site.attrs.axis or 0, None, None, -1)
 
 
 @lowers("split")
-def _split(site: Site, data: Tensor) -> tuple[Tensor, ...]:
+def _split(site: LoweringSite, data: Tensor) -> tuple[Tensor, ...]:
     view, axis, cuts = site.graph.view(data), site.attrs.axis, site.attrs.indices_or_sections
     if isinstance(cuts, int):
         cuts = [site.shape[axis] * piece for piece in range(1, cuts)]
@@ -63,18 +63,18 @@ def _split(site: Site, data: Tensor) -> tuple[Tensor, ...]:
 
 
 @lowers("strided_slice")
-def _strided_slice(site: Site, data: Tensor) -> Tensor:
+def _strided_slice(site: LoweringSite, data: Tensor) -> Tensor:
     require(len(site.attrs.begin) == len(site.attrs.end))
     return _slice(site, data, site.attrs.begin, site.attrs.strides)
 
 
 @lowers("dyn.strided_slice")
-def _known_strided_slice(site: Site, data: Tensor, starts: Tensor, stops: Tensor, _: Tensor) -> Tensor:
+def _known_strided_slice(site: LoweringSite, data: Tensor, starts: Tensor, stops: Tensor, _: Tensor) -> Tensor:
     require(starts.shape == stops.shape)
     return _slice(site, data, site.contents[1] or (), site.contents[3])
 
 
-def _slice(site: Site, data: Tensor, begin: Sequence[int], strides: Sequence[int] | None) -> Tensor:
+def _slice(site: LoweringSite, data: Tensor, begin: Sequence[int], strides: Sequence[int] | None) -> Tensor:
     """The result's shape already says where each slice ends."""
     view = site.graph.view(data)
     for at, axis in enumerate(range(len(begin)) if site.attrs.axes is None else site.attrs.axes):
@@ -84,7 +84,7 @@ def _slice(site: Site, data: Tensor, begin: Sequence[int], strides: Sequence[int
 
 
 @lowers("concatenate")
-def _concatenate(site: Site, pieces: Sequence[Tensor]) -> Tensor:
+def _concatenate(site: LoweringSite, pieces: Sequence[Tensor]) -> Tensor:
     axis = site.attrs.axis
 
     def run(sink: Sink) -> None:
@@ -97,14 +97,14 @@ def _concatenate(site: Site, pieces: Sequence[Tensor]) -> Tensor:
 
 
 @lowers("stack")
-def _stack(site: Site, pieces: Sequence[Tensor]) -> Tensor:
+def _stack(site: LoweringSite, pieces: Sequence[Tensor]) -> Tensor:
     shape = list(site.shape)
     shape[site.attrs.axis] = 1
     return _concatenate(site, [site.graph.reshape(piece, shape) for piece in pieces])
 
 
 @lowers("tile", "dyn.tile")
-def _tile(site: Site, data: Tensor, *_: Tensor) -> Tensor:
+def _tile(site: LoweringSite, data: Tensor, *_: Tensor) -> Tensor:
     view = site.graph.view(data)
     view = view.reshaped([1] * (len(site.shape) - len(view.shape)) + list(view.shape))
     pairs = [(total // max(1, extent), extent) for total, extent in zip(site.shape, view.shape, strict=True)]
@@ -113,7 +113,7 @@ def _tile(site: Site, data: Tensor, *_: Tensor) -> Tensor:
 
 
 @lowers("repeat")
-def _repeat(site: Site, data: Tensor) -> Tensor:
+def _repeat(site: LoweringSite, data: Tensor) -> Tensor:
     view = site.graph.view(data)
     repeated = view.restrided([*view.shape, site.attrs.repeats], [*view.strides, 0])
     axis = (site.attrs.axis or 0) % len(view.shape)
@@ -122,7 +122,7 @@ def _repeat(site: Site, data: Tensor) -> Tensor:
 
 
 @lowers("nn.depth_to_space")
-def _depth_to_space(site: Site, data: Tensor) -> Tensor:
+def _depth_to_space(site: LoweringSite, data: Tensor) -> Tensor:
     graph, block, layout = site.graph, site.attrs.block_size, site.attrs.layout
     data = graph.transpose(graph.view(data), axes_between(layout, "NCHW"))
     images, depth, height, width = data.shape
@@ -137,7 +137,7 @@ def _depth_to_space(site: Site, data: Tensor) -> Tensor:
 
 
 @lowers("nn.space_to_depth")
-def _space_to_depth(site: Site, data: Tensor) -> Tensor:
+def _space_to_depth(site: LoweringSite, data: Tensor) -> Tensor:
     graph, block, layout = site.graph, site.attrs.block_size, site.attrs.layout
     data = graph.transpose(graph.view(data), axes_between(layout, "NCHW"))
     images, channels, height, width = data.shape

@@ -9,9 +9,9 @@ import numpy as np
 
 from workbench.ir import get_op
 from workbench.vm.kernels.codegen import maths
-from workbench.vm.kernels.codegen.builder import Builder
-from workbench.vm.kernels.lazy import Graph, Tensor
-from workbench.vm.kernels.operators.registry import Site, lowers, require
+from workbench.vm.kernels.codegen.builder import KernelBuilder
+from workbench.vm.kernels.lazy import LazyGraph, Tensor
+from workbench.vm.kernels.operators.registry import LoweringSite, lowers, require
 from workbench.vm.kernels.views import Shape, View
 
 _HAS_ENTROPY = os.name == "posix" and hasattr(ctypes.CDLL(None), "getentropy")
@@ -22,7 +22,7 @@ _GOLDEN_GAMMA, _MIXERS = 0x9E3779B97F4A7C15, ((30, 0xBF58476D1CE4E5B9), (27, 0x9
 class Uniform:
     """Steele, Lea and Flood's SplitMix64, which each part seeds from the system on each call."""
 
-    def emit(self, code: Builder) -> None:
+    def emit(self, code: KernelBuilder) -> None:
         seed = code.local_array("uint64", 1)
         code.call("getentropy", "int32", 1, [seed, code.index(8)])
         with code.loop(*code.share(code.integer("count"))) as at:
@@ -34,15 +34,15 @@ class Uniform:
             )
 
 
-def _uniform(graph: Graph, shape: Shape) -> View:
-    """From 0 up to 1."""
+def _uniform(graph: LazyGraph, shape: Shape) -> View:
+    """Uniform float64 numbers in [0, 1)."""
     output = graph.schedule.scratch("float64", shape)
     graph.schedule.launch(Uniform(), {"output": output, "count": output.size}, cycles=4 * output.size)
     return output
 
 
 @lowers("random_normal", "random_uniform")
-def _noise(site: Site, _: Tensor, *iteration: Tensor) -> Tensor:
+def _noise(site: LoweringSite, _: Tensor, *iteration: Tensor) -> Tensor:
     graph, attrs = site.graph, site.attrs
     if attrs.seed is not None:
         require(not iteration)

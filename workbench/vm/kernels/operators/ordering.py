@@ -11,14 +11,14 @@ from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import elementwise, sequential, sorting
 from workbench.vm.kernels.library.gather import gather
 from workbench.vm.kernels.operators.indexing import coordinate_offsets, offsets_along
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require
+from workbench.vm.kernels.operators.registry import LoweringSite, along, lowers, require
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
 _COMBINATIONS = {"update": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
-def _in_memory(site: Site, dtype: str, fill: Callable[[View], None]) -> Tensor:
+def _in_memory(site: LoweringSite, dtype: str, fill: Callable[[View], None]) -> Tensor:
     """The result of a kernel that reads back what it writes, and so takes no formula."""
 
     def run(sink: Sink) -> None:
@@ -32,7 +32,7 @@ def _in_memory(site: Site, dtype: str, fill: Callable[[View], None]) -> Tensor:
 
 
 @lowers("argsort", "topk")
-def _sort(site: Site, data: Tensor) -> Tensor | tuple[Tensor, ...]:
+def _sort(site: LoweringSite, data: Tensor) -> Tensor | tuple[Tensor, ...]:
     require(size(data))
     graph, axis, count = site.graph, site.attrs.axis, site.shape[site.attrs.axis]
     rows = graph.dense(graph.view(data).moved(axis, -1))
@@ -47,19 +47,19 @@ def _sort(site: Site, data: Tensor) -> Tensor | tuple[Tensor, ...]:
 
 
 @lowers("cumsum", "cumprod")
-def _running(site: Site, data: Tensor) -> Tensor:
+def _running(site: LoweringSite, data: Tensor) -> Tensor:
     data = site.graph.reshape(site.graph.cast(data, site.dtype), site.shape)
     return _totals(site, data, site.name.removeprefix("cum"), site.attrs.axis or 0, is_reversed=False)
 
 
 @lowers("dyn.cumulative")
-def _running_along_a_known_axis(site: Site, data: Tensor, _: Tensor) -> Tensor:
+def _running_along_a_known_axis(site: LoweringSite, data: Tensor, _: Tensor) -> Tensor:
     (axis,) = site.contents[1] or ()
     require(-len(site.shape) <= axis < len(site.shape))
     return _totals(site, data, site.attrs.kind, axis, site.attrs.reverse)
 
 
-def _totals(site: Site, data: Tensor, kind: str, axis: int, is_reversed: bool) -> Tensor:
+def _totals(site: LoweringSite, data: Tensor, kind: str, axis: int, is_reversed: bool) -> Tensor:
     graph, dtype, axis = site.graph, working_dtype(site.dtype), axis % len(site.shape)
     shape = [math.prod(site.shape[:axis]), site.shape[axis], math.prod(site.shape[axis + 1 :])]
 
@@ -75,7 +75,7 @@ def _totals(site: Site, data: Tensor, kind: str, axis: int, is_reversed: bool) -
 
 
 @lowers("scatter_elements")
-def _scatter_elements(site: Site, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def _scatter_elements(site: LoweringSite, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     graph, rank = site.graph, len(site.shape)
     written = site.attrs.axis % rank
     require(all(axis == written or wanted <= site.shape[axis] for axis, wanted in enumerate(indices.shape)))
@@ -94,13 +94,15 @@ def _scatter_elements(site: Site, data: Tensor, indices: Tensor, updates: Tensor
 
 
 @lowers("scatter_nd")
-def _scatter_nd(site: Site, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
+def _scatter_nd(site: LoweringSite, data: Tensor, indices: Tensor, updates: Tensor) -> Tensor:
     return _scattered(
         site, data, lambda output: coordinate_offsets(site.graph, indices, output), updates, site.attrs.mode
     )
 
 
-def _scattered(site: Site, data: Tensor, offsets: Callable[[View], Tensor], updates: Tensor, mode: str) -> Tensor:
+def _scattered(
+    site: LoweringSite, data: Tensor, offsets: Callable[[View], Tensor], updates: Tensor, mode: str
+) -> Tensor:
     graph, combination = site.graph, _COMBINATIONS[mode]
     if site.dtype == "bool" and mode == "add":
         combination = "logical_or"
@@ -117,7 +119,7 @@ def _scattered(site: Site, data: Tensor, offsets: Callable[[View], Tensor], upda
 
 
 @lowers("packed.argwhere")
-def _argwhere(site: Site, condition: Tensor, _: Tensor) -> Tensor:
+def _argwhere(site: LoweringSite, condition: Tensor, _: Tensor) -> Tensor:
     require(size(condition))
     graph, source = site.graph, site.graph.dense(condition)
     places = sequential.nonzeros(graph.schedule, source, site.shape[0]).reshaped([site.shape[0], 1])

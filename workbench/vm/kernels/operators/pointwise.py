@@ -5,23 +5,23 @@ import numpy as np
 from workbench.numerics.dtypes import is_float
 from workbench.vm.kernels.codegen import arithmetic
 from workbench.vm.kernels.lazy import Tensor
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
+from workbench.vm.kernels.operators.registry import LoweringSite, along, lowers, require, widened
 
 
 @lowers(*arithmetic.names() - {"floor_divide", "power", "at_least", "at_most", "checked_index"}, is_pointwise=True)
-def _primitive(site: Site, *operands: Tensor) -> Tensor:
+def _primitive(site: LoweringSite, *operands: Tensor) -> Tensor:
     return site.graph.apply(site.name, *operands, dtype=site.dtype)
 
 
 @lowers("floor_divide", is_pointwise=True)
-def _floor_divide(site: Site, dividend: Tensor, divisor: Tensor) -> Tensor:
+def _floor_divide(site: LoweringSite, dividend: Tensor, divisor: Tensor) -> Tensor:
     if is_float(site.dtype):
         return site.graph.apply("floor", site.graph.apply("divide", dividend, divisor))
     return site.graph.apply("floor_divide", dividend, divisor)
 
 
 @lowers("power", is_pointwise=True)
-def _power(site: Site, base: Tensor, exponent: Tensor) -> Tensor:
+def _power(site: LoweringSite, base: Tensor, exponent: Tensor) -> Tensor:
     graph = site.graph
     if base.shape == site.shape and site.contents[1] == (2,):
         return graph.apply("multiply", base, base)
@@ -31,23 +31,23 @@ def _power(site: Site, base: Tensor, exponent: Tensor) -> Tensor:
 
 
 @lowers("where", is_pointwise=True)
-def _where(site: Site, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+def _where(site: LoweringSite, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
     return site.graph.apply("where", condition, chosen, otherwise, dtype=site.dtype)
 
 
 @lowers("cast", "copy", is_pointwise=True)
 @lowers("cast_like")
-def _cast(site: Site, data: Tensor, *_: Tensor) -> Tensor:
+def _cast(site: LoweringSite, data: Tensor, *_: Tensor) -> Tensor:
     return site.graph.cast(data, site.dtype)
 
 
 @lowers("nn.relu", is_pointwise=True)
-def _relu(site: Site, data: Tensor) -> Tensor:
+def _relu(site: LoweringSite, data: Tensor) -> Tensor:
     return site.graph.apply("at_least", data, 0)
 
 
 @lowers("clip", is_pointwise=True)
-def _clip(site: Site, data: Tensor) -> Tensor:
+def _clip(site: LoweringSite, data: Tensor) -> Tensor:
     bounds = [site.attrs.a_min, site.attrs.a_max]
     require(not np.isnan(bounds).any())
     if site.dtype == "bool":
@@ -58,34 +58,34 @@ def _clip(site: Site, data: Tensor) -> Tensor:
     return site.graph.apply("at_least", site.graph.apply("at_most", data, bounds[1]), bounds[0])
 
 
-def _leak(site: Site, data: Tensor, slope: Tensor | float) -> Tensor:
+def _leak(site: LoweringSite, data: Tensor, slope: Tensor | float) -> Tensor:
     graph = site.graph
     positive = graph.apply("greater", data, 0, dtype="bool")
     return graph.apply("where", positive, data, graph.apply("multiply", data, slope), dtype=site.dtype)
 
 
 @lowers("nn.leaky_relu", is_pointwise=True)
-def _leaky_relu(site: Site, data: Tensor) -> Tensor:
+def _leaky_relu(site: LoweringSite, data: Tensor) -> Tensor:
     return _leak(site, data, site.attrs.alpha)
 
 
 @lowers("nn.prelu")
-def _prelu(site: Site, data: Tensor, slope: Tensor) -> Tensor:
+def _prelu(site: LoweringSite, data: Tensor, slope: Tensor) -> Tensor:
     return _leak(site, data, along(site.graph, slope, site.attrs.axis, len(site.shape)))
 
 
 @lowers("nn.bias_add")
-def _bias_add(site: Site, data: Tensor, bias: Tensor) -> Tensor:
+def _bias_add(site: LoweringSite, data: Tensor, bias: Tensor) -> Tensor:
     return site.graph.apply("add", data, along(site.graph, bias, site.attrs.axis, len(site.shape)))
 
 
 @lowers("nn.dropout")
-def _dropout(site: Site, data: Tensor) -> tuple[Tensor, Tensor]:
+def _dropout(site: LoweringSite, data: Tensor) -> tuple[Tensor, Tensor]:
     return data, site.graph.scalar(1, data.dtype).broadcast(data.shape)
 
 
 @lowers("nn.batch_norm")
-def _batch_norm(site: Site, data: Tensor, *statistics: Tensor) -> tuple[Tensor, ...]:
+def _batch_norm(site: LoweringSite, data: Tensor, *statistics: Tensor) -> tuple[Tensor, ...]:
     graph = site.graph
     vectors = (along(graph, each, site.attrs.axis, len(site.shape)) for each in statistics)
     gamma, beta, mean, variance, data = (widened(graph, each) for each in (*vectors, data))
@@ -94,7 +94,7 @@ def _batch_norm(site: Site, data: Tensor, *statistics: Tensor) -> tuple[Tensor, 
     return scale_and_shift(site, result, gamma, beta), *statistics[2:]
 
 
-def scale_and_shift(site: Site, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+def scale_and_shift(site: LoweringSite, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     graph = site.graph
     if site.attrs.scale:
         data = graph.apply("multiply", data, graph.cast(gamma, data.dtype))

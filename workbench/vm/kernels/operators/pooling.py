@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from workbench.numerics.dtypes import is_float, working_dtype
-from workbench.vm.kernels.lazy import Graph, Tensor, size
+from workbench.vm.kernels.lazy import LazyGraph, Tensor, size
 from workbench.vm.kernels.operators.convolution import slide, windows_of
 from workbench.vm.kernels.operators.reductions import as_result, averaged, reduced
-from workbench.vm.kernels.operators.registry import Site, axes_between, channels_last, lowers, require
+from workbench.vm.kernels.operators.registry import LoweringSite, axes_between, channels_last, lowers, require
 from workbench.vm.kernels.views import View
 
 Positions = NDArray[np.int64]
 
 
-def _image(site: Site, data: Tensor) -> tuple[Tensor, list[int]]:
+def _image(site: LoweringSite, data: Tensor) -> tuple[Tensor, list[int]]:
     """The data with channels last, and the result's shape in that layout."""
     layout = site.attrs.layout
     require(size(data) and site.attrs.out_layout in ("", layout) and ("max" in site.name or is_float(site.dtype)))
@@ -25,7 +25,7 @@ def _image(site: Site, data: Tensor) -> tuple[Tensor, list[int]]:
     return site.graph.transpose(data, axes), [site.shape[axis] for axis in axes]
 
 
-def _slid(graph: Graph, kind: str, image: View, taps: list[Positions]) -> Tensor:
+def _slid(graph: LazyGraph, kind: str, image: View, taps: list[Positions]) -> Tensor:
     shape = [image.shape[0], *map(len, taps), image.shape[-1]]
     if len(taps) <= 2:
         return graph.defer(image.dtype, shape, lambda sink: slide(graph.schedule, kind, image, taps, sink))
@@ -36,7 +36,7 @@ def _slid(graph: Graph, kind: str, image: View, taps: list[Positions]) -> Tensor
     return graph.reshape(_slid(graph, kind, stacked, taps[:1]), shape)
 
 
-def _pool(site: Site, image: Tensor, taps: list[Positions], counted: Sequence[Positions]) -> Tensor:
+def _pool(site: LoweringSite, image: Tensor, taps: list[Positions], counted: Sequence[Positions]) -> Tensor:
     """`counted` says, for each output along each axis, how many taps an average divides by."""
     graph, kind, dtype = site.graph, "max" if "max" in site.name else "sum", working_dtype(site.dtype)
     source = graph.view(graph.cast(image, dtype))
@@ -49,7 +49,7 @@ def _pool(site: Site, image: Tensor, taps: list[Positions], counted: Sequence[Po
 
 
 @lowers(*(f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)))
-def _window_pool(site: Site, data: Tensor) -> Tensor:
+def _window_pool(site: LoweringSite, data: Tensor) -> Tensor:
     image, shape = _image(site, data)
     attrs, extents = site.attrs, image.shape[1:-1]
     windows = windows_of(attrs, (attrs.pool_size * len(extents))[: len(extents)])
@@ -64,7 +64,7 @@ def _window_pool(site: Site, data: Tensor) -> Tensor:
 
 
 @lowers("nn.adaptive_avg_pool2d")
-def _adaptive_pool(site: Site, data: Tensor) -> Tensor:
+def _adaptive_pool(site: LoweringSite, data: Tensor) -> Tensor:
     image, shape = _image(site, data)
     if shape[1:-1] == [1, 1]:
         return _global_pool(site, data)
@@ -79,7 +79,7 @@ def _adaptive_pool(site: Site, data: Tensor) -> Tensor:
 
 
 @lowers("nn.global_avg_pool2d", "nn.global_max_pool2d")
-def _global_pool(site: Site, data: Tensor) -> Tensor:
+def _global_pool(site: LoweringSite, data: Tensor) -> Tensor:
     layout = site.attrs.layout
     require(size(data) and sorted(layout) == sorted("NCHW") and site.attrs.out_layout in ("", layout))
     axes = [layout.index("H"), layout.index("W")]

@@ -4,13 +4,15 @@ from workbench.numerics.dtypes import working_dtype
 from workbench.op.recurrent import CELLS, activations_of
 from workbench.vm.kernels.lazy import Tensor, size
 from workbench.vm.kernels.library import elementwise, product, recurrent
-from workbench.vm.kernels.operators.registry import Site, lowers, require
+from workbench.vm.kernels.operators.registry import LoweringSite, lowers, require
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import View
 
 
 @lowers("nn.rnn", "nn.gru", "nn.lstm")
-def _recurrent(site: Site, data: Tensor, weight: Tensor, recurrence: Tensor, *extra: Tensor) -> tuple[Tensor, ...]:
+def _recurrent(
+    site: LoweringSite, data: Tensor, weight: Tensor, recurrence: Tensor, *extra: Tensor
+) -> tuple[Tensor, ...]:
     require(size(data) and size(recurrence))
     graph, schedule, dtype = site.graph, site.graph.schedule, working_dtype(site.dtype)
     given, cell = dict(zip(site.attrs.given, extra, strict=True)), _cell(site)
@@ -48,9 +50,9 @@ def _recurrent(site: Site, data: Tensor, weight: Tensor, recurrence: Tensor, *ex
     return tuple(graph.cast(each, site.dtype) for each in results)
 
 
-def _cell(site: Site) -> recurrent.Cell:
+def _cell(site: LoweringSite) -> recurrent.RecurrentCell:
     attrs, defaults = site.attrs, CELLS[site.name].default_activations
     named = activations_of(attrs.activations or defaults * 2, attrs.activation_alpha, attrs.activation_beta)
     forward, backward = named[: len(defaults)], named[len(defaults) : 2 * len(defaults)]
     require(attrs.direction != "bidirectional" or forward == backward)
-    return recurrent.Cell(site.name.removeprefix("nn."), tuple(forward), attrs.clip, attrs.variant)
+    return recurrent.RecurrentCell(site.name.removeprefix("nn."), tuple(forward), attrs.clip, attrs.variant)

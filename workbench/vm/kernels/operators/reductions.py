@@ -5,16 +5,16 @@ from collections.abc import Sequence
 
 from workbench.numerics.dtypes import is_float, working_dtype
 from workbench.vm.kernels.codegen.values import is_signed
-from workbench.vm.kernels.lazy import Graph, Tensor, size
+from workbench.vm.kernels.lazy import LazyGraph, Tensor, size
 from workbench.vm.kernels.library import elementwise, reduction, rows
-from workbench.vm.kernels.operators.attention import Softmax
+from workbench.vm.kernels.operators.attention import SoftmaxRecipe
 from workbench.vm.kernels.operators.pointwise import scale_and_shift
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
+from workbench.vm.kernels.operators.registry import LoweringSite, along, lowers, require, widened
 from workbench.vm.kernels.sinks import Sink
 
 
-def reduced(graph: Graph, kind: str, data: Tensor, axes: Sequence[int]) -> Tensor:
-    """Without `axes`. Floats are summed in float64, and the result is left so."""
+def reduced(graph: LazyGraph, kind: str, data: Tensor, axes: Sequence[int]) -> Tensor:
+    """Reduce over `axes`, which are dropped. Floats are summed in float64, and the result stays float64."""
     rank = len(data.shape)
     gone = sorted(axis % rank for axis in axes)
     kept = [axis for axis in range(rank) if axis not in gone]
@@ -28,31 +28,31 @@ def reduced(graph: Graph, kind: str, data: Tensor, axes: Sequence[int]) -> Tenso
     return graph.defer(dtype, [data.shape[axis] for axis in kept], run)
 
 
-def averaged(graph: Graph, data: Tensor, axes: Sequence[int], correction: int = 0) -> Tensor:
+def averaged(graph: LazyGraph, data: Tensor, axes: Sequence[int], correction: int = 0) -> Tensor:
     require(is_float(data.dtype))
     count = math.prod(data.shape[axis] for axis in axes) - correction
     return graph.apply("divide", reduced(graph, "sum", data, axes), count)
 
 
-def _axes(site: Site, rank: int) -> list[int]:
+def _axes(site: LoweringSite, rank: int) -> list[int]:
     if site.attrs.axis is None:
         return list(range(rank))
     named = {axis % rank for axis in site.attrs.axis}
     return [axis for axis in range(rank) if (axis in named) != site.attrs.exclude]
 
 
-def as_result(site: Site, tensor: Tensor) -> Tensor:
+def as_result(site: LoweringSite, tensor: Tensor) -> Tensor:
     return site.graph.reshape(site.graph.cast(tensor, site.dtype), site.shape)
 
 
 @lowers("sum", "prod", "max", "min", "any", "all")
-def _reduce(site: Site, data: Tensor) -> Tensor:
+def _reduce(site: LoweringSite, data: Tensor) -> Tensor:
     kind = {"any": "max", "all": "min"}.get(site.name, site.name)
     return as_result(site, reduced(site.graph, kind, data, _axes(site, len(data.shape))))
 
 
 @lowers("mean")
-def _mean(site: Site, data: Tensor) -> Tensor:
+def _mean(site: LoweringSite, data: Tensor) -> Tensor:
     graph, axes = site.graph, _axes(site, len(data.shape))
     if is_float(site.dtype):
         return as_result(site, averaged(graph, data, axes))
@@ -61,7 +61,7 @@ def _mean(site: Site, data: Tensor) -> Tensor:
 
 
 @lowers("variance")
-def _variance(site: Site, data: Tensor, mean: Tensor) -> Tensor:
+def _variance(site: LoweringSite, data: Tensor, mean: Tensor) -> Tensor:
     graph = site.graph
     centred = graph.apply("subtract", widened(graph, data), widened(graph, mean))
     squares = graph.apply("multiply", centred, centred)
@@ -69,7 +69,7 @@ def _variance(site: Site, data: Tensor, mean: Tensor) -> Tensor:
 
 
 @lowers("argmax", "argmin")
-def _search(site: Site, data: Tensor) -> Tensor:
+def _search(site: LoweringSite, data: Tensor) -> Tensor:
     require(size(data))
     graph, gone = site.graph, _axes(site, len(data.shape))
     kept = [axis for axis in range(len(data.shape)) if axis not in gone]
@@ -81,8 +81,8 @@ def _search(site: Site, data: Tensor) -> Tensor:
     return as_result(site, found)
 
 
-def _normalized(graph: Graph, kind: str, data: Tensor, length: int, epsilon: float = 0) -> Tensor:
-    """Each stretch of `length` elements, in the working dtype."""
+def _normalized(graph: LazyGraph, kind: str, data: Tensor, length: int, epsilon: float = 0) -> Tensor:
+    """Softmax or normalise each run of `length` elements, in the working dtype."""
     require(is_float(data.dtype) and size(data))
     dtype = working_dtype(data.dtype)
 
@@ -91,10 +91,10 @@ def _normalized(graph: Graph, kind: str, data: Tensor, length: int, epsilon: flo
             graph.schedule, kind, graph.dense(data, dtype).reshaped([size(data) // length, length]), sink, epsilon
         )
 
-    return graph.defer(dtype, data.shape, run, Softmax(data) if kind == "softmax" else None)
+    return graph.defer(dtype, data.shape, run, SoftmaxRecipe(data) if kind == "softmax" else None)
 
 
-def _normalized_along(site: Site, kind: str, data: Tensor, epsilon: float = 0) -> Tensor:
+def _normalized_along(site: LoweringSite, kind: str, data: Tensor, epsilon: float = 0) -> Tensor:
     require(data.shape)
     graph, rank = site.graph, len(data.shape)
     axis = site.attrs.axis % rank
@@ -105,23 +105,23 @@ def _normalized_along(site: Site, kind: str, data: Tensor, epsilon: float = 0) -
     return graph.transpose(_normalized(graph, kind, graph.transpose(data, swap), data.shape[axis], epsilon), swap)
 
 
-def _affine(site: Site, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+def _affine(site: LoweringSite, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     gamma, beta = (along(site.graph, each, site.attrs.axis, len(site.shape)) for each in (gamma, beta))
     return scale_and_shift(site, data, gamma, beta)
 
 
 @lowers("nn.softmax", "nn.log_softmax")
-def _softmax(site: Site, data: Tensor) -> Tensor:
+def _softmax(site: LoweringSite, data: Tensor) -> Tensor:
     return site.graph.cast(_normalized_along(site, site.name.removeprefix("nn."), data), site.dtype)
 
 
 @lowers("nn.layer_norm")
-def _layer_norm(site: Site, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+def _layer_norm(site: LoweringSite, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     return _affine(site, _normalized_along(site, "normalize", data, site.attrs.epsilon), gamma, beta)
 
 
 @lowers("nn.instance_norm", "nn.group_norm")
-def _group_norm(site: Site, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+def _group_norm(site: LoweringSite, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
     require(site.attrs.axis % len(data.shape) == 1 and size(data))
     groups = site.attrs.num_groups if site.name == "nn.group_norm" else data.shape[1]
     length = math.prod(data.shape[1:]) // groups
@@ -129,7 +129,7 @@ def _group_norm(site: Site, data: Tensor, gamma: Tensor, beta: Tensor) -> Tensor
 
 
 @lowers("nn.lrn")
-def _local_response_norm(site: Site, data: Tensor) -> Tensor:
+def _local_response_norm(site: LoweringSite, data: Tensor) -> Tensor:
     require(is_float(site.dtype))
     graph, attrs, dtype = site.graph, site.attrs, working_dtype(site.dtype)
     source, axis = graph.view(data), attrs.axis % len(data.shape)

@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from workbench.numerics.dtypes import working_dtype
-from workbench.vm.kernels.lazy import Graph, Tensor
+from workbench.vm.kernels.lazy import LazyGraph, Tensor
 from workbench.vm.kernels.schedule import NoKernel
 from workbench.vm.kernels.sinks import Sink
 from workbench.vm.kernels.views import Shape
 
 
 @dataclass(frozen=True)
-class Site:
+class LoweringSite:
     """One call of an operator, as its lowering sees it. `shape` and `dtype` are those of its first result."""
 
-    graph: Graph
+    graph: LazyGraph
     name: str
     attrs: Any
     shapes: Sequence[Shape]
@@ -56,8 +56,8 @@ def require(condition: object) -> None:
         raise NoKernel
 
 
-def widened(graph: Graph, tensor: Tensor) -> Tensor:
-    """In its working dtype, for the steps of an operator that rounds only its result."""
+def widened(graph: LazyGraph, tensor: Tensor) -> Tensor:
+    """The tensor in its working dtype, for the intermediates of an operator that rounds only its result."""
     return graph.cast(tensor, working_dtype(tensor.dtype))
 
 
@@ -71,6 +71,6 @@ def channels_last(layout: str) -> str:
     return "N" + "".join(letter for letter in "DHW" if letter in layout) + "C"
 
 
-def along(graph: Graph, vector: Tensor, axis: int, rank: int) -> Tensor:
+def along(graph: LazyGraph, vector: Tensor, axis: int, rank: int) -> Tensor:
     """A vector shaped to broadcast along one axis of a tensor of this rank."""
     return graph.reshape(vector, [*vector.shape, *[1] * (rank - 1 - axis % rank)])

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from workbench.numerics.dtypes import is_float
 from workbench.op.interpolation import resize_taps
-from workbench.vm.kernels.lazy import Graph, Tensor, size
+from workbench.vm.kernels.lazy import LazyGraph, Tensor, size
 from workbench.vm.kernels.operators.indexing import pick
-from workbench.vm.kernels.operators.registry import Site, along, lowers, require, widened
+from workbench.vm.kernels.operators.registry import LoweringSite, along, lowers, require, widened
 
 _MOST_TAPS = 16  # Each is a gathered copy.
 _ROUNDINGS = {
@@ -23,19 +23,19 @@ _ROUNDINGS = {
 
 
 @lowers("image.resize2d")
-def _resize(site: Site, data: Tensor) -> Tensor:
+def _resize(site: LoweringSite, data: Tensor) -> Tensor:
     attrs = site.attrs
     return _resample(site, data, attrs.method, attrs.coordinate_transformation_mode, attrs.rounding_method)
 
 
 @lowers("nn.upsampling")
-def _upsample(site: Site, data: Tensor) -> Tensor:
+def _upsample(site: LoweringSite, data: Tensor) -> Tensor:
     mode = "align_corners" if site.attrs.align_corners else "asymmetric"
     return _resample(site, data, site.attrs.method.removeprefix("bi"), mode, "")
 
 
 def _positions(old: int, new: int, mode: str) -> NDArray[Any]:
-    """In float32, since which neighbour is nearest depends on the rounding."""
+    """Each output's source coordinate. It is float32, since the nearest neighbour depends on its rounding."""
     counts, ratio = np.arange(new, dtype=np.float32), np.float32(old) / np.float32(new)
     by_mode = {
         "align_corners": counts * np.float32(old - 1) / np.float32(max(new - 1, 1)),
@@ -48,7 +48,7 @@ def _positions(old: int, new: int, mode: str) -> NDArray[Any]:
     return np.asarray(by_mode[mode])
 
 
-def _resample(site: Site, data: Tensor, method: str, mode: str, rounding: str) -> Tensor:
+def _resample(site: LoweringSite, data: Tensor, method: str, mode: str, rounding: str) -> Tensor:
     require(size(data) and (is_float(data.dtype) or (method, data.dtype) == ("nearest_neighbor", site.dtype)))
     require(method != "cubic" and is_float(site.dtype) == is_float(data.dtype))
     graph, rounding = site.graph, rounding or ("round" if mode == "align_corners" else "floor")
@@ -64,7 +64,7 @@ def _resample(site: Site, data: Tensor, method: str, mode: str, rounding: str) -
 
 
 @lowers("dyn.image.resize")
-def _resize_any_axes(site: Site, data: Tensor, target: Tensor, roi: Tensor) -> Tensor:
+def _resize_any_axes(site: LoweringSite, data: Tensor, target: Tensor, roi: Tensor) -> Tensor:
     is_plain = site.attrs.mode == "nearest" and site.attrs.coordinate_transformation_mode != "tf_crop_and_resize"
     require(size(data) and (is_plain or is_float(site.dtype)))
     graph, known = site.graph, (np.array(site.contents[1], target.dtype), np.array(site.contents[2], roi.dtype))
@@ -82,7 +82,7 @@ def _resize_any_axes(site: Site, data: Tensor, target: Tensor, roi: Tensor) -> T
     return graph.cast(data, site.dtype)
 
 
-def _weighted(graph: Graph, data: Tensor, axis: int, sources: NDArray[Any], weights: NDArray[Any]) -> Tensor:
+def _weighted(graph: LazyGraph, data: Tensor, axis: int, sources: NDArray[Any], weights: NDArray[Any]) -> Tensor:
     """Sums along an axis, in the working dtype. The two arrays are (output, tap)."""
     data, terms = widened(graph, data), []
     for positions, factors in zip(sources.T, weights.T, strict=True):

@@ -21,7 +21,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
 )
 from workbench.formats.onnx.converters.quantized import dequantize
-from workbench.formats.onnx.converters.registry import Site, converts, wants_output
+from workbench.formats.onnx.converters.registry import NodeSite, converts, wants_output
 from workbench.formats.onnx.converters.runtime.fused import DOMAIN, with_bias
 from workbench.formats.onnx.converters.runtime.quantized import matmul_to_float
 from workbench.ir import Expr
@@ -90,7 +90,7 @@ def _self_attention(
     past: Expr | None,
     bias: Expr | None,
     *,
-    site: Site,
+    site: NodeSite,
     num_heads: int,
     qkv_hidden_sizes: Sequence[int] = (),
     do_rotary: int = 0,
@@ -116,7 +116,7 @@ def attention(
     past: Expr | None = None,
     score_bias: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     **options: Any,
 ) -> list[Expr]:
     return _self_attention(with_bias(call("matmul", x, weight), bias), mask, past, score_bias, site=site, **options)
@@ -134,7 +134,7 @@ def quantized_attention(
     w_zero: Expr | None = None,
     past: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     **options: Any,
 ) -> list[Expr]:
     projected = matmul_to_float(x, weight, x_scale, w_scale, x_zero, w_zero, bias)
@@ -216,7 +216,7 @@ def _widens(x: Expr, result: Expr) -> bool:
 
 @converts("SkipSimplifiedLayerNormalization", domain=DOMAIN)
 def skip_rms_norm(
-    x: Expr, skip: Expr, gamma: Expr, bias: Expr | None = None, *, site: Site, epsilon: float = 1e-12
+    x: Expr, skip: Expr, gamma: Expr, bias: Expr | None = None, *, site: NodeSite, epsilon: float = 1e-12
 ) -> list[Expr | None]:
     if wants_output(site, 1) or wants_output(site, 2) or tensor(gamma).rank != 1:
         raise Unsupported

@@ -20,7 +20,7 @@ from workbench.formats.onnx.converters.build import (
     static_if_literal,
     tensor,
 )
-from workbench.formats.onnx.converters.registry import CONVERTERS, Site, converts
+from workbench.formats.onnx.converters.registry import CONVERTERS, NodeSite, converts
 from workbench.formats.onnx.converters.runtime.fused import fused_conv
 from workbench.formats.onnx.converters.widths import Values
 from workbench.ir import Constant, Expr
@@ -33,7 +33,7 @@ _PLAIN: WeakKeyDictionary[Expr, Expr] = WeakKeyDictionary()
 
 @cache
 def _block_size() -> int:
-    """A model does not record it: it means whatever this machine's ONNX Runtime pads four channels to."""
+    """A model does not record its block size. So ask the installed ONNX Runtime what it pads four channels to."""
     from workbench.formats.onnx.sessions import open_session
 
     x, y = (helper.make_tensor_value_info(name, 1, None) for name in "xy")
@@ -66,7 +66,7 @@ def _channels(x: Expr) -> int:
 
 
 def through_blocks(node: NodeProto, inputs: Values, convert: Callable[[Values], Values]) -> Values:
-    """The outputs of a standard node. If the order of blocked inputs is nothing to it, it is given the plain ones."""
+    """The outputs of a standard node. One that does not depend on element order is given unblocked inputs."""
     plain = [_PLAIN[each] for each in inputs if each is not None and each in _PLAIN]
     if plain and len(plain) == len(inputs):
         joins_channels = node.op_type == "Concat" and [each.i for each in node.attribute] == [1]
@@ -119,7 +119,7 @@ for _op_type in ("AveragePool", "GlobalAveragePool", "GlobalMaxPool"):
 
 
 @converts("MaxPool", domain=DOMAIN)
-def max_pool(x: Expr, *, site: Site, **attributes: Any) -> Expr:
+def max_pool(x: Expr, *, site: NodeSite, **attributes: Any) -> Expr:
     return _blocked(CONVERTERS["", "MaxPool"].fn(_plain(x), site=site, **attributes)[0])
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from workbench.formats.onnx.converters.build import Unsupported, call, moved_axis, tensor
 from workbench.formats.onnx.converters.layers import gemm, scaled
-from workbench.formats.onnx.converters.registry import CONVERTERS, Site, converts, wants_output
+from workbench.formats.onnx.converters.registry import CONVERTERS, NodeSite, converts, wants_output
 from workbench.formats.onnx.converters.windows import conv
 from workbench.ir import Expr
 
@@ -110,7 +110,7 @@ def skip_layer_norm(
     beta: Expr | None = None,
     bias: Expr | None = None,
     *,
-    site: Site,
+    site: NodeSite,
     epsilon: float = 1e-12,
 ) -> list[Expr | None]:
     if wants_output(site, 1) or wants_output(site, 2):  # The mean and the inverse deviation, which only training has.

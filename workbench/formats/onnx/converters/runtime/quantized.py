@@ -25,7 +25,7 @@ from workbench.formats.onnx.converters.quantized import (
     saturated,
     spread,
 )
-from workbench.formats.onnx.converters.registry import CONVERTERS, Site, converts
+from workbench.formats.onnx.converters.registry import CONVERTERS, NodeSite, converts
 from workbench.formats.onnx.converters.runtime.fused import DOMAIN, with_bias
 from workbench.formats.onnx.converters.shapes import flatten
 from workbench.formats.onnx.converters.windows import max_pool
@@ -115,7 +115,7 @@ def conv(x: Expr, *rest: Any, channels_last: int = 0, **window: Any) -> Expr:
 
 
 @converts("NhwcMaxPool", domain=DOMAIN)
-def channels_last_max_pool(x: Expr, *, site: Site, **window: Any) -> Expr:
+def channels_last_max_pool(x: Expr, *, site: NodeSite, **window: Any) -> Expr:
     return moved_axis(max_pool(moved_axis(x, -1, 1), site=site, **window)[0], 1, -1)
 
 
