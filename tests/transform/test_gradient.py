@@ -216,3 +216,9 @@ def test_what_cannot_be_differentiated_says_why(text, mode, message):
 
 def test_every_rule_is_for_an_operator():
     assert set(RULES) <= {op.name for op in wb.op.all_ops()}
+
+
+def test_a_tuple_whose_first_field_is_no_loss_is_refused():
+    x, n = wb.var("x", "float32"), wb.var("n", "int32")
+    with pytest.raises(wb.PassError, match="first field, but that is int32"):
+        transform.gradient(wb.Function([x, n], wb.Tuple([n, x * x])))

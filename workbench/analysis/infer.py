@@ -7,6 +7,7 @@ from workbench.analysis.annotate import annotate
 from workbench.analysis.call_graph import callees_first, globals_among
 from workbench.analysis.coverage import unmatched_cases
 from workbench.analysis.kinds import check_definition, check_value_kind
+from workbench.analysis.narrowing import Narrowing
 from workbench.analysis.solver import Solver, type_error
 from workbench.analysis.variables import check_scoping
 from workbench.errors import TypeCheckError, WorkbenchError
@@ -48,8 +49,10 @@ from workbench.ir import (
     Type,
     TypeRelation,
     Var,
+    as_dim,
     as_module,
     describe,
+    dim_names,
     pattern_vars,
     paused_gc,
     post_order,
@@ -57,11 +60,14 @@ from workbench.ir import (
     substitute_dims,
     substitute_types,
     tensor_types,
+    types_within,
+    without_names,
     without_values,
 )
 from workbench.ir.expr import Syntax
 
 _BOOL = scalar_type("bool")
+_KNOWN_CALLEES = (Op, Constructor, GlobalVar, Function)
 
 
 @paused_gc()
@@ -75,13 +81,31 @@ def infer_types(program: Program) -> IRModule:
     orders = {name: post_order(function) for name, function in module.functions.items()}
     for name, function in module.functions.items():
         check_scoping(function, orders[name])
+    typed = _typed(module, orders, trusts_stored_names=True)
+    if any(map(_takes_values_out, orders.values())) and Narrowing(typed).has_unproved_names():
+        return _typed(module, orders, trusts_stored_names=False)
+    return typed
+
+
+def _takes_values_out(order: list[Term]) -> bool:
+    """Whether it reads a reference, matches on data or calls a function that it was handed."""
+    for term in order:
+        if type(term) is RefRead or type(term) is Match:
+            return True
+        if type(term) is Call and type(term.op) is not Op and not isinstance(term.op, _KNOWN_CALLEES):
+            return True
+    return False
+
+
+def _typed(module: IRModule, orders: dict[str, list[Term]], trusts_stored_names: bool) -> IRModule:
+    """Without `trusts_stored_names`, what comes out of a reference, a data value or a closure has `?` for each name."""
     graph = {name: globals_among(order) for name, order in orders.items()}
     # A recursive call is typed before its callee's result is known, so the first guess at that may be too narrow.
     guesses: dict[Function, Type] = {}
     while True:
         solver = Solver()
         signatures: dict[str, Type] = {}
-        inferences = {name: _Inference(module, solver, signatures, guesses) for name in orders}
+        inferences = {name: _Inference(module, solver, signatures, guesses, trusts_stored_names) for name in orders}
         for name, function in module.functions.items():
             signatures[name] = inferences[name].signature(function)
         for name in callees_first(graph):  # So that a call mostly finds its callee's result known.
@@ -97,13 +121,23 @@ def infer_types(program: Program) -> IRModule:
     return module.with_functions(typed).mark_typed()
 
 
+def _names_in(type_: Type) -> list[str]:
+    shapes = (getattr(part, "shape", None) or () for part in types_within(type_))
+    return [name for shape in shapes for dim in shape for name in dim_names(as_dim(dim))]
+
+
 class _Inference:
     """The types of the nodes of one global function."""
 
     def __init__(
-        self, module: IRModule, solver: Solver, signatures: dict[str, Type], guesses: dict[Function, Type]
+        self,
+        module: IRModule,
+        solver: Solver,
+        signatures: dict[str, Type],
+        guesses: dict[Function, Type],
+        trusts_stored_names: bool,
     ) -> None:
-        self._guesses = guesses
+        self._guesses, self._trusts_stored_names = guesses, trusts_stored_names
         self.types: dict[Term, Type] = {}
         self.type_args: dict[Term, Sequence[Type]] = {}
         self._module, self._solver, self._global_signatures = module, solver, signatures
@@ -198,9 +232,9 @@ class _Inference:
                     raise type_error(expr, f"the module does not define @{expr.name_hint}")
                 return self._global_signatures[expr.name_hint]
             case RefCreate():
-                return RefType(without_values(self._use(expr.value)))
+                return RefType(self._stored(without_values(self._use(expr.value))))
             case RefRead():
-                return self._cell(expr, expr.ref)
+                return self._stored(self._cell(expr, expr.ref))
             case RefWrite():
                 solver.unify(expr, self._cell(expr, expr.ref), self._use(expr.value), "a cell of {} cannot hold {}")
                 return UNIT
@@ -299,7 +333,15 @@ class _Inference:
         self.type_args[call] = unknowns
         if type(solver.unifier.head(callee.ret_type)) is IncompleteType:
             solver.early_results.add(callee.ret_type)
+        if not self._trusts_stored_names:
+            if not isinstance(call.op, _KNOWN_CALLEES):
+                return self._stored(callee.ret_type)
+            sizes = dict.fromkeys(_names_in(solver.unifier.resolve(callee.ret_type)), ANY) | sizes
+        sizes = {name: size for name, size in sizes.items() if getattr(size, "name", None) != name}
         return substitute_dims(solver.unifier.resolve(callee.ret_type), sizes) if sizes else callee.ret_type
+
+    def _stored(self, type_: Type) -> Type:
+        return type_ if self._trusts_stored_names else without_names(self._solver.unifier.resolve(type_))
 
     def _sizes(self, params: Sequence[Type], args: Sequence[Type]) -> dict[str, Dim]:
         """What the named dimensions of a callee's parameters are in this call."""
@@ -314,7 +356,7 @@ class _Inference:
                 for dim, size in zip(param.dims, arg.dims if arg.shape else [ANY] * param.rank, strict=False):
                     if isinstance(dim, SymbolicDim) and dim.name and not isinstance(sizes.get(dim.name), int):
                         sizes[dim.name] = size
-        return {name: size for name, size in sizes.items() if getattr(size, "name", None) != name}
+        return sizes
 
     def _cell(self, user: Expr, ref: Expr) -> Type:
         contents = IncompleteType()
@@ -350,6 +392,7 @@ class _Inference:
         while pending:
             pattern, matched = pending.pop()
             if isinstance(pattern, PatternVar):
+                matched = self._stored(matched)
                 unify(pattern, self._var(pattern.var), matched, "the variable is declared as {}, but matches {}")
             elif isinstance(pattern, PatternTuple):
                 fields = [IncompleteType() for _ in pattern.patterns]

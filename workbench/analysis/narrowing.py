@@ -31,9 +31,11 @@ from workbench.ir import (
     TupleType,
     Type,
     leaf_types,
+    named_dim,
     post_order,
     substitute_dims,
     substitute_types,
+    without_names,
 )
 
 
@@ -86,7 +88,7 @@ def narrows_arguments(params: Sequence[Type], args: Sequence[Any]) -> bool:
     return any(narrows(substitute_dims(param, sizes), arg) for param, arg in zip(params, args, strict=False))
 
 
-def _narrows_within(declared: Any, actual: Any) -> bool:
+def _narrows_within(declared: Any, actual: Any, by_name: bool = False) -> bool:
     """Whether it narrows inside a function, a reference or a data type, where no check can look at once."""
     if declared is actual or type(declared) is not type(actual) or not getattr(declared, "depth", 0):
         return False
@@ -100,7 +102,7 @@ def _narrows_within(declared: Any, actual: Any) -> bool:
     elif isinstance(declared, RefType):
         pairs.append((actual.value, declared.value))
     is_open = isinstance(declared, TupleType)
-    return any((not is_open and narrows(*pair, by_name=False)) or _narrows_within(*pair) for pair in pairs)
+    return any((not is_open and narrows(*pair, by_name)) or _narrows_within(*pair, by_name) for pair in pairs)
 
 
 _MEETINGS = (Let, Function, Call, If, Match, RefWrite)
@@ -125,6 +127,26 @@ class Narrowing:
     @cached_property
     def has_checks(self) -> bool:
         return self.is_deferred or any(map(self.is_checked, self._terms))
+
+    def has_unproved_names(self) -> bool:
+        """Whether a size name inside a function, a reference or a data type may be false.
+
+        No check can settle that, since the tensor that gives the name its size may be out of reach by then.
+        """
+        fields = (field for constructor in self._module.constructors for field in constructor.inputs)
+        if any(without_names(field) != field for field in fields):
+            return True
+        for term in self._terms:
+            meetings = list(self._meetings(term))
+            if type(term) is RefWrite and narrows(*meetings[0]):
+                return True
+            if type(term) is Call and not isinstance(term.op, Constructor):  # Its parameters' names are its own.
+                sizes = named_sizes([param for param, _ in meetings], [arg for _, arg in meetings])
+                own = {name: named_dim(f"{name}'") if size == ANY else size for name, size in sizes}
+                meetings = [(substitute_dims(param, own), arg) for param, arg in meetings]
+            if any(_narrows_within(*pair, by_name=True) for pair in meetings):
+                return True
+        return False
 
     def is_checked(self, term: Term) -> bool:
         """Whether a check belongs to this let, call, match or use of a reference, or to running this function."""

@@ -8,12 +8,14 @@ from workbench.analysis.infer import infer_types
 from workbench.analysis.narrowing import narrows, narrows_arguments
 from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.ir import (
+    ANY,
     Call,
     Dim,
     Expr,
     Function,
     IRModule,
     Let,
+    RefType,
     SymbolicDim,
     TensorType,
     Type,
@@ -135,4 +137,12 @@ def _is_checked(call: Any) -> bool:
 
 def _says_otherwise(let: Let) -> bool:
     """Whether the annotation says less than the value's type, to join unlike shapes, or more, which is checked."""
+    if _holds_unknown_sizes_in_a_cell(let.var.type_annotation):  # Later writes may have other sizes than the first.
+        return True
     return let.value.known_type is not None and let.var.type_annotation != let.value.known_type
+
+
+def _holds_unknown_sizes_in_a_cell(type_: Type | None) -> bool:
+    cells = (part for part in (types_within(type_) if type_ else ()) if isinstance(part, RefType))
+    tensors = (part for cell in cells for part in types_within(cell) if isinstance(part, TensorType))
+    return any(tensor.shape is None or ANY in tensor.shape for tensor in tensors)

@@ -83,6 +83,7 @@ from workbench.ir.types import (
     substitute_types,
     tensor_types,
     types_within,
+    without_names,
     without_values,
 )
 from workbench.ir.unknown import UnknownAttrs, UnknownOp, unknown_op
@@ -206,5 +207,6 @@ __all__ = [
     "unknown_op",
     "use_counts",
     "var",
+    "without_names",
     "without_values",
 ]

@@ -365,6 +365,17 @@ def without_values(root: Type) -> Type:
     )
 
 
+def without_names(root: Type) -> Type:
+    """`root` with `?` for each dimension that is a name or a formula."""
+
+    def unnamed(leaf: Type) -> Type:
+        if not isinstance(leaf, TensorType) or leaf.shape is None or leaf.is_static:
+            return leaf
+        return TensorType([dim if isinstance(dim, int) else None for dim in leaf.dims], leaf.dtype)
+
+    return map_leaves(root, unnamed)
+
+
 def is_static(root: Type) -> bool:
     """Whether every tensor in `root` has a known dtype and shape."""
     if isinstance(root, TensorType):

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from workbench.ir import ANY, Expr, Function, FuncType, TensorType, Type, Var, map_leaves, rewrite, substitute_types
+from workbench.ir import (
+    Expr,
+    Function,
+    FuncType,
+    Type,
+    Var,
+    rewrite,
+    substitute_types,
+    without_names,
+)
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,7 @@ class Instance:
         return Instance(given, self.forgets_names or param_types != list(arg_types))
 
     def type_of(self, type_: Type) -> Type:
-        return substitute_types(map_leaves(type_, _unnamed) if self.forgets_names else type_, self.type_args)
+        return substitute_types(without_names(type_) if self.forgets_names else type_, self.type_args)
 
     def variable(self, variable: Var) -> Var:
         """A fresh variable in place of one of the callee's."""
@@ -42,9 +51,3 @@ class Instance:
 
 def is_polymorphic(type_: Type | None) -> bool:
     return isinstance(type_, FuncType) and bool(type_.type_params)
-
-
-def _unnamed(leaf: Type) -> Type:
-    if not isinstance(leaf, TensorType) or leaf.shape is None or leaf.is_static:
-        return leaf
-    return TensorType([dim if isinstance(dim, int) else ANY for dim in leaf.dims], leaf.dtype)

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
+from workbench.errors import PassError
 from workbench.ir import (
     UNIT,
     Binding,
@@ -69,6 +70,9 @@ def higher_order(module: IRModule, name: str, taken: Iterable[str]) -> tuple[Fun
     seeded_type = returned
     while isinstance(seeded_type, TupleType) and seeded_type.fields:  # As in Relay, the loss is the first field.
         seeded, seeded_type = fields(seeded)[0], seeded_type.fields[0]
+    if not is_real(seeded_type) and has_reals(returned):
+        advice = 'put the loss first, or use mode="first_order", which differentiates the sum of all fields'
+        raise PassError(f"the gradient is of the result's first field, but that is {seeded_type}; {advice}")
     if is_real(seeded_type):
         _accumulate(lets, seeded, filled_like("ones", _value(seeded, seeded_type)), seeded_type)
     _bind(lets, "done", Call(RefRead(backpropagator), []))

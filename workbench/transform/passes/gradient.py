@@ -20,7 +20,10 @@ Mode = Literal["higher_order", "first_order"]
 
 
 class Gradient(Pass):
-    """Make `main` return its result together with a tuple of the gradients with respect to its parameters."""
+    """Make `main` return its result together with a tuple of the gradients with respect to its parameters.
+
+    Of a tuple result, the higher-order mode differentiates only the first field, as Relay does.
+    """
 
     is_exact = keeps_results = False
 
