@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import workbench as wb
-from tests.torch.programs import aten, blocks, export, module_of, randn, running_mean
+from tests.torch.programs import assert_agrees, aten, blocks, export, module_of, randn, running_mean
 from tests.torch.test_passes import failure_of
 
 X = randn(3, 4)
@@ -75,3 +75,68 @@ def test_mistakes_and_moved_internals_are_explained():
             del names[name]
             with pytest.raises(wb.PassError, match=r"private parts of PyTorch 2\.13.*torch==2\.13"):
                 wb.optimizers.inductor(dce=True)
+
+
+def assert_sound_and_whole(program, **options):
+    trace = wb.trace(program, wb.optimizers.inductor(**options))
+    assert {step.verdict.kind for step in trace.steps} <= GOOD, str(trace)
+    assert not any(map(wb.analysis.opaque_ops, trace.modules))
+    return trace
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        torch.nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True),
+        torch.nn.LSTM(4, 3, bias=False),
+        torch.nn.LSTM(4, 3, proj_size=2),
+        torch.nn.GRU(4, 3),
+        torch.nn.RNN(4, 3),
+    ],
+    ids=repr,
+)
+def test_recurrent_layers_need_no_opaque_call(layer):
+    x = randn(3, 2, 4)
+    assert_agrees(assert_sound_and_whole(export(layer.eval(), x)).modules[-1], layer, [x])
+
+
+def convolutional_net():
+    torch.manual_seed(0)
+    norm = torch.nn.BatchNorm2d(4)
+    for each in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+        each.data.uniform_(0.5, 2)
+    layers = torch.nn.Conv2d(2, 4, 3), norm, torch.nn.ReLU(), torch.nn.ConvTranspose2d(4, 6, 2, 2, groups=2)
+    return torch.nn.Sequential(*layers, torch.nn.Linear(8, 3)).eval()
+
+
+def test_freezing_is_stepped():
+    net, x = convolutional_net(), randn(2, 2, 6, 6)
+    program = export(net, x)
+    trace = assert_sound_and_whole(program, freezing=True, freezing_discard_parameters=True)
+    changed = {step.name for step in trace.steps if not step.is_noop}
+    assert changed >= {"freezing.channels_last", "freezing.constant_fold", "freezing.binary_folding"}
+    assert "multiply" not in wb.analysis.op_counts(trace.modules[-1])  # The batch norm is in the weights.
+    assert_agrees(trace.modules[-1], convolutional_net(), [x])
+    assert torch.equal(program.module()(x), convolutional_net()(x))
+    rest = [each for each in trace.passes if each.name != "freezing.binary_folding"]
+    assert "multiply" in wb.analysis.op_counts(trace.retrace(rest).modules[-1])
+
+
+def test_freezing_keeps_state_sizes_and_recurrence():
+    assert_sound_and_whole(export(running_mean(), X), freezing=True)
+    assert_sound_and_whole(export(blocks(), X, dynamic_shapes=[{0: torch.export.Dim("rows")}]), freezing=True)
+    assert_sound_and_whole(export(torch.nn.LSTM(4, 3).eval(), randn(3, 2, 4)), freezing=True)
+
+
+def test_a_fault_in_frozen_weights_is_found_and_reproduced(tmp_path):
+    def doubles_the_constants(graph):
+        for node in graph.find_nodes(op="get_attr"):
+            setattr(graph.owning_module, node.target + "_doubled", 2 * getattr(graph.owning_module, node.target))
+            node.target += "_doubled"
+
+    program = export(module_of(lambda self, x: x * self.gain.exp(), gain=randn(4)), X)
+    trace = wb.trace(program, wb.optimizers.inductor(freezing=True, post_grad_custom_pre_pass=doubles_the_constants))
+    assert trace.first_bad.name == "post_grad.post_grad_custom_pre_pass" and trace.first_bad.verdict.is_confirmed
+    wb.reduce(trace).save(tmp_path)
+    with torch._inductor.config.patch(freezing=False):  # The script sets it.
+        assert failure_of(tmp_path).startswith("FAILED: element")

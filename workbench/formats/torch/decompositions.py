@@ -1,4 +1,4 @@
-"""The few operators for which PyTorch's own decomposition would mislead, written in others. Each may decline."""
+"""Decompositions for the operators where PyTorch has none, or a misleading one. Each may return `NotImplemented`."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +37,18 @@ def _gru_cell(x: Any, hidden: Any, w_input: Any, w_hidden: Any, b_input: Any, b_
     return candidate + update * (hidden - candidate)
 
 
+def _onednn_linear(x: Any, weight: Any, bias: Any, activation: str, *_: Any) -> Any:
+    return functional.linear(x, weight, bias) if activation == "none" else NotImplemented
+
+
+def _onednn_convolution(
+    x: Any, weight: Any, bias: Any, padding: Any, strides: Any, dilation: Any, groups: int, activation: str, *_: Any
+) -> Any:
+    if activation != "none":
+        return NotImplemented
+    return torch.convolution(x, weight, bias, strides, padding, dilation, False, [0] * len(padding), groups)
+
+
 _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "dropout": _dropout,
     "view": _view,
@@ -44,9 +56,13 @@ _DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "lstm_cell": _lstm_cell,
     "gru_cell": _gru_cell,
     "lift_fresh": lambda x: x.clone(),
+    # Inductor's freezing calls these.
+    "mkl._mkl_linear.default": lambda x, packed, weight, bias, rows: functional.linear(x, weight, bias),
+    "mkldnn._linear_pointwise.default": _onednn_linear,
+    "mkldnn._convolution_pointwise.default": _onednn_convolution,
 }
 
 
 def own_decomposition(op: Any) -> Callable[..., Any] | None:
     namespace, name, _ = private.operator_name(op)
-    return _DECOMPOSITIONS.get(name) if namespace == "aten" else None
+    return _DECOMPOSITIONS.get(name if namespace == "aten" else str(op))

@@ -4,6 +4,7 @@ This file imports only torch, because its text is also copied into `repro.py`.
 """
 
 import copy
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -37,11 +38,8 @@ def copy_module(module: Any, change: Callable[[str, Any], Any], memo: dict[int, 
         return copy.deepcopy(module, memo)
     held = {node.target for node in module.graph.nodes if node.op in ("get_attr", "call_module")}
     parts = {path: copy_module(attribute(module, path), change, memo) for path in sorted(held)}
-    graph, copies = torch.fx.Graph(), dict[Any, Any]()
-    for node in module.graph.nodes:
-        copies[node] = graph.node_copy(node, copies.__getitem__)
-    graph.set_codegen(copy.copy(module.graph._codegen))
-    twin = torch.fx.GraphModule(parts, graph)
+    with warnings.catch_warnings(action="ignore"):  # PyTorch warns about its own pytree classes.
+        twin = torch.fx.GraphModule(parts, copy.deepcopy(module.graph))
     twin.training, twin.meta = module.training, dict(module.meta)
     return twin
 

@@ -211,7 +211,7 @@ class _Importer:
         args, kwargs = private.tree_map(self._adopt, (args, kwargs))
         if node.op == "call_method":
             target, args = getattr(args[0], target), args[1:]
-        with private.intercepting(self._apply):
+        with private.Interceptor(self._apply):
             return target(*args, **kwargs)
 
     def _apply(self, op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -15,6 +15,7 @@ from workbench.formats.torch.converters import Converter, Result, find_converter
 from workbench.formats.torch.decompositions import own_decomposition
 from workbench.formats.torch.memory import Layout, Memory
 from workbench.formats.torch.opaque import RESULTS, opaque_call
+from workbench.formats.torch.schemas import bound_arguments, functional_form, returns_view, written_positions
 from workbench.formats.torch.sizes import SYMBOLIC, Sizes
 from workbench.formats.torch.tensors import dtype_of, is_plain
 from workbench.ir import Expr, TensorType
@@ -57,11 +58,11 @@ class Operators:
         args, kwargs = private.tree_map(self._adopt, (args, kwargs))
         if "device" in kwargs:
             kwargs = {**kwargs, "device": torch.device("cpu")}
-        if functional := private.functional_form(op):
+        if functional := functional_form(op):
             return self._in_place(op, args[0], self.apply(functional, args, kwargs))
         if own := own_decomposition(op):
-            with private.intercepting(self.apply):
-                if (result := own(*private.bound_arguments(op, args, kwargs))) is not NotImplemented:
+            with private.Interceptor(self.apply):
+                if (result := own(*bound_arguments(op, args, kwargs))) is not NotImplemented:
                     return result
         if name in ("item", "_local_scalar_dense"):
             self.sizes.learn(number := aten._local_scalar_dense(args[0]), self._number(args[0]))
@@ -73,7 +74,7 @@ class Operators:
             for way in (self._converted, self._decomposed):
                 with suppress(Unsupported):
                     return way(op, args, kwargs)
-        return self.opaque(op, args, kwargs, private.run_fake(op, args, kwargs))
+        return self.opaque(op, args, kwargs, _run_fake(op, args, kwargs))
 
     def _number(self, tensor: Any) -> Expr:
         dtype = "float64" if tensor.is_floating_point() else "bool" if tensor.dtype is torch.bool else "int64"
@@ -92,10 +93,10 @@ class Operators:
         return target
 
     def _converted(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
-        if (converter := find_converter(*private.operator_name(op))) is None or private.written_positions(op):
+        if (converter := find_converter(*private.operator_name(op))) is None or written_positions(op):
             raise Unsupported
-        bound = private.bound_arguments(op, args, kwargs)
-        result = converter.fake(*bound) if converter.fake else private.run_fake(op, args, kwargs)
+        bound = bound_arguments(op, args, kwargs)
+        result = converter.fake(*bound) if converter.fake else _run_fake(op, args, kwargs)
         results, source = tensors_in(result), bound[0] if bound and isinstance(bound[0], torch.Tensor) else None
         if not results or not all(map(is_plain, results)):
             raise Unsupported
@@ -124,14 +125,14 @@ class Operators:
             raise Unsupported
         composites = private.composite_forms(op)
         count, writes = self._opaque_calls, len(self.memory.writes)
-        for form in filter(None, (*composites, private.decomposition(op))):
+        for form in filter(None, (*composites, private.decomposition_table.get(op))):
             self._decomposing.append(op)
             try:
-                with private.intercepting(self.apply):
+                with private.Interceptor(self.apply):
                     result = form(*args, **kwargs)
                 if result is not NotImplemented and count == self._opaque_calls:
-                    is_own = form in composites or private.returns_view(op) or private.written_positions(op)
-                    return result if is_own else self._as_results_of(private.run_fake(op, args, kwargs), result)
+                    is_own = form in composites or returns_view(op) or written_positions(op)
+                    return result if is_own else self._as_results_of(_run_fake(op, args, kwargs), result)
                 if form in composites and len(self.memory.writes) > writes:  # Its schema may not admit to them.
                     return result
             except Exception:  # If the call itself is wrong, running it on fake tensors says so.
@@ -153,10 +154,10 @@ class Operators:
     def opaque(self, op: Any, args: Arguments, kwargs: Keywords, result: Any) -> Any:
         self._opaque_calls += 1
         is_operator = isinstance(op, private.OpOverload)
-        bound = private.bound_arguments(op, args, kwargs) if is_operator else []
+        bound = bound_arguments(op, args, kwargs) if is_operator else []
         if is_operator and torch.Tag.inplace_view in op.tags:
             raise FormatError("it changes which memory a tensor refers to")
-        written = tensors_in([bound[index] for index in private.written_positions(op)]) if is_operator else []
+        written = tensors_in([bound[index] for index in written_positions(op)]) if is_operator else []
         leaves = [each for each in private.tree_leaves(result) if isinstance(each, RESULTS)]
         made = opaque_call(op, args, kwargs, leaves, written, self.operand)
         for index, tensor in enumerate(written, len(leaves)):
@@ -167,7 +168,7 @@ class Operators:
                 self.sizes.learn(leaf, value)
             elif is_operator and self.memory.knows(leaf):
                 continue
-            elif is_operator and private.returns_view(op) and private.shares_memory(leaf, args[0]):
+            elif is_operator and returns_view(op) and private.shares_memory(leaf, args[0]):
                 step = partial(_of_first_argument, made, index)
                 self.memory.define_view(leaf, self.memory.cell(args[0]), value, step, moves_only=False)
             else:
@@ -175,6 +176,15 @@ class Operators:
             if isinstance(leaf, torch.Tensor) and is_plain(leaf):
                 self.sizes.learn_shape(leaf, value)
         return result
+
+
+def _run_fake(op: Any, args: Arguments, kwargs: Keywords) -> Any:
+    """Eager's own kernels say best which results are views, but some of them take no symbolic sizes."""
+    try:
+        return op(*args, **kwargs)
+    except RuntimeError:
+        with private.enable_python_dispatcher():
+            return op(*args, **kwargs)
 
 
 def _of_first_argument(made: Any, index: int, first: Expr) -> Expr:

@@ -95,7 +95,7 @@ class FxProgram:
         class Annotator(torch.fx.Interpreter):  # type: ignore[misc]
             def run_node(self, node: Any) -> Any:
                 value = super().run_node(node)
-                value = mode.from_tensor(value, static_shapes=True) if _is_real(value) else value
+                value = private.as_fake(mode, value) if _is_real(value) else value
                 if not isinstance(value, torch.nn.Module):
                     node.meta["val"] = value
                 return value
@@ -153,9 +153,9 @@ def unlifted(exported: Any) -> Any:
 def own_copy(module: Any) -> Any:
     """Over the same weights. The guards that `ExportedProgram.module()` adds are no part of the program."""
     twin = copy_module(module, lambda name, tensor: tensor)
-    for node in twin.graph.find_nodes(op="call_module", target="_guards_fn"):
+    for node in twin.graph.find_nodes(op="call_module", target=private.GUARDS_MODULE):
         twin.graph.erase_node(node)
-        twin.delete_submodule("_guards_fn")
+        twin.delete_submodule(private.GUARDS_MODULE)
         twin.recompile()
     return twin
 

@@ -13,7 +13,7 @@ from workbench.extras import import_extra
 from workbench.transform import Pass
 
 if TYPE_CHECKING:
-    from workbench.debug.frontends.torch.inductor_internals import Recording, Stage
+    from workbench.debug.frontends.torch.inductor_recording import Recording, Stage
     from workbench.formats.torch.program import FxProgram
 
 _last_run: "WeakKeyDictionary[FxProgram, Recording]" = WeakKeyDictionary()  # One run gives every step its graph.
@@ -29,7 +29,7 @@ class InductorRun(NativePass):
         self.on, self.stages, self.options, self.name = on, stages, options, on[-1].name
 
     def prepare(self, before: Snapshot) -> Callable[[], "FxProgram"]:
-        from workbench.debug.frontends.torch.inductor_internals import record
+        from workbench.debug.frontends.torch.inductor_recording import record
 
         program, last = program_of(before), self.on[-1]
         earlier = self.stages[1 : self.stages.index(last)]  # The first is the tracing, which cannot be left out.
@@ -70,12 +70,12 @@ class InductorStep(InductorRun, ToolStep):
 def inductor(
     steps: Iterable[str] | Mapping[str, Any] | None = None, *, options: Mapping[str, Any] | None = None, **more: Any
 ) -> list[Pass]:
-    """`aot_autograd`, which traces and decomposes, and then each `joint` and `post_grad` pass.
+    """`aot_autograd`, which traces and decomposes, and then each `joint`, `freezing` and `post_grad` pass.
 
     `steps` names those to run, in place of all. The options are `torch.compile`'s, as a dict or by keyword.
     """
     import_extra("torch", "torch")
-    from workbench.debug.frontends.torch.inductor_internals import stages_with
+    from workbench.debug.frontends.torch.inductor_recording import stages_with
 
     if isinstance(steps, Mapping):
         return inductor(options={**steps, **(options or {})}, **more)

@@ -138,7 +138,11 @@ def torch_script(case: Case, verdict: Verdict) -> Script | None:
         return None
     listed = [writer.or_asking(each, lambda _, each=each: _function(writer, each)) for each in passes]  # type: ignore[misc]
     tolerance, is_pooled = script_tolerance(case, verdict)
+    setup = []
     if isinstance(compiler, InductorRun):
+        if any(stage.name.startswith("freezing.") for stage in compiler.stages):
+            config = writer.expression(private.inductor().config)
+            setup.append(f"{config}.freezing = True  # Dynamo reads it before torch.compile applies the options.")
         options = writer.or_asking(compiler, lambda _: writer.expression(dict(compiler.options)))
         listed.append(f"TorchCompile(options={options}, dynamic={bool(programs[0].sizes)})")
         old, new = verdict.results or (None, None)
@@ -157,9 +161,13 @@ def torch_script(case: Case, verdict: Verdict) -> Script | None:
         f"{name.removeprefix(STATE_PREFIX)!r}: {writer.tensor(name, tensor_of((case.inputs or {}).get(name, first)))}"
         for name, first in buffers.items()
     ]
+    if not case.second:
+        fake_mode = f"{writer.expression(private.FakeTensorMode)}(allow_non_fake_inputs=True)"
+        graphs = [f"through_passes({graphs[0]}, PASSES, inputs, {fake_mode})"]
     main = [
+        *setup,
         f"inputs = [{', '.join(inputs)}]",
-        f"before, after = {', '.join(graphs) if case.second else f'through_passes({graphs[0]}, PASSES, inputs)'}",
+        f"before, after = {', '.join(graphs)}",
         f"raise SystemExit(reproduce(before, after, inputs, {{{', '.join(state)}}}, {tolerance:.3g}, {is_pooled}))",
     ]
     return Script(writer.text(["torch"], main, case), writer.arrays, holds_programs=True)

@@ -7,7 +7,7 @@ import torch
 
 from workbench.formats.onnx.converters.build import Unsupported, call, item, reshaped, tensor
 from workbench.formats.torch.converters.registry import Result, converts
-from workbench.formats.torch.converters.shapes import sliced
+from workbench.formats.torch.converters.shapes import filled, reshape_to, sliced
 from workbench.ir import Expr
 
 # Our operator, where each of its gates is among PyTorch's, and its attributes for one direction.
@@ -17,6 +17,7 @@ _KINDS: dict[str, tuple[str, tuple[int, ...], dict[str, Any]]] = {
     "rnn_tanh": ("nn.rnn", (0,), {}),
     "rnn_relu": ("nn.rnn", (0,), {"activations": ("Relu", "Relu")}),
 }
+_ONEDNN_LSTM = 2  # Among oneDNN's kinds of cell.
 
 
 def _fake_results(x: Any, state: Any, *rest: Any) -> tuple[Any, ...]:
@@ -76,3 +77,15 @@ def _define(kind: str) -> None:
 
 for _kind in _KINDS:
     _define(_kind)
+
+
+@converts("mkldnn_rnn_layer.default", widens=True)
+def onednn_lstm_layer(out: Result, x: Expr, *arguments: Any) -> list[Expr]:
+    """One direction of one layer, which is how Inductor traces an LSTM on the CPU. The last result is a workspace."""
+    *weights, hidden, cell, is_reverse, batch_sizes, mode, _, _, has_biases, _, is_batch_first, is_training = arguments
+    if mode != _ONEDNN_LSTM or batch_sizes or is_batch_first or is_training:
+        raise Unsupported
+    states = [reshape_to(each, [1, *out.shape[1:]]) for each in (hidden, cell)]
+    made = _layer("lstm", x, [weights if has_biases else weights[:2]], states, "reverse" if is_reverse else "forward")
+    results = [reshape_to(item(made, index), out.shape_of(index)) for index in range(3)]
+    return [*results, filled(0, [0], "uint8")]

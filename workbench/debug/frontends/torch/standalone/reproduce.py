@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._subclasses import FakeTensorMode
 from torch.fx.passes.fake_tensor_prop import FakeTensorProp
 
 if TYPE_CHECKING:
@@ -51,13 +50,13 @@ def observe(module: Any, inputs: Sequence[Any], state: Mapping[str, Any], compil
     return {name: torch.as_tensor(value).detach() for name, value in seen.items()}
 
 
-def through_passes(module: Any, passes: Sequence[Callable[..., Any]], inputs: Sequence[Any]) -> tuple[Any, Any]:
+def through_passes(
+    module: Any, passes: Sequence[Callable[..., Any]], inputs: Sequence[Any], fake_mode: Any
+) -> tuple[Any, Any]:
     """The module before the last pass, and after it."""
     before = after = module
     with torch.no_grad():
-        FakeTensorProp(module, FakeTensorMode(allow_non_fake_inputs=True)).propagate(
-            *inputs
-        )  # Passes read `meta["val"]`.
+        FakeTensorProp(module, fake_mode).propagate(*inputs)  # Passes read `meta["val"]`.
     for each in passes:
         before, after = after, each if isinstance(each, TorchCompile) else apply_pass(each, fresh(after, [])[0])
     return before, after
