@@ -1,5 +1,7 @@
+import hashlib
 import itertools
 import math
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -11,6 +13,8 @@ import workbench as wb
 from tests.accuracy import lowering
 from tests.accuracy.lowering import conv_net, distance, epsilon_net, in_onnxruntime, norm_net, outlier_net, plain_net
 from workbench.debug.accuracy.measures import top1_agreement
+from workbench.debug.frontends.onnx.stored_model import stored_model
+from workbench.numerics.mapping import MappedFile, mapped_file
 
 QUANTISED = [
     (outlier_net, lowering.dynamic, "down", 0.05),
@@ -223,3 +227,22 @@ def test_unusable_input_is_named():
         report.keep(["nothing"])
     with pytest.raises(wb.WorkbenchError, match="0 or more"):
         report.repair(math.nan)
+
+
+def test_mapped_weights_are_neither_copied_nor_hashed_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("workbench.formats.onnx.external.SMALLEST_MAPPED_FILE", 0)
+    before, data = outlier_net(), lowering.samples(outlier_net())
+    for name, model in (("after", lowering.dynamic(before)), ("before", outlier_net())):
+        onnx.save(model, tmp_path / f"{name}.onnx", save_as_external_data=True, location=f"{name}.data")
+    old, new = (wb.debug.snapshot.Snapshot.open(tmp_path / f"{name}.onnx") for name in ("before", "after"))
+    with (
+        mock.patch.object(MappedFile, "chunks", side_effect=AssertionError("a weight was read into memory")),
+        mock.patch.object(hashlib, "sha256", wraps=hashlib.sha256) as sha256,
+    ):
+        repair = wb.accuracy(old, new, data).find_repair(0.05)
+    assert not [call for call in sha256.call_args_list if call.args and len(call.args[0]) >= 1024]
+    weights = stored_model(repair._snapshot).weights
+    assert {mapped_file(each.data).path.name for each in weights} == {"before.data", "after.data"}
+    repair.save(tmp_path / "repaired.onnx")
+    for model in (repair.model, onnx.load(tmp_path / "repaired.onnx")):
+        assert distance(in_onnxruntime(before, data), in_onnxruntime(model, data)) < 0.05

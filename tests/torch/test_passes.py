@@ -200,25 +200,6 @@ def test_our_own_passes_may_follow(program, tmp_path):
     assert step.verdict.kind == "unchecked" and "needs a PyTorch program" in step.verdict.reason
 
 
-def test_an_onnx_export_is_faithful_or_its_first_wrong_module_is_named(program, tmp_path):
-    model = torch.onnx.export(program, input_names=["renamed"], verbose=False).model_proto
-    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
-    assert wb.compare(program, tmp_path / "model.onnx").kind in ("alpha_equal", "proved", "equivalent", "tested")
-    for node in model.graph.node:
-        if node.op_type == "Softmax":
-            node.attribute[0].i = 0
-    verdict = wb.compare(program, model)
-    assert verdict.is_confirmed and verdict.culprits[0].scope == ("0",)
-    wb.reduce(verdict).save(tmp_path / "case")
-    assert failure_of(tmp_path / "case") == 1
-
-
-def test_an_onnx_export_that_forgets_state_is_not_faithful():
-    stateless = wb.to_onnx(wb.from_torch(module_of(lambda self, x: (x - 1).tanh()), [X]))
-    verdict = wb.compare(export(running_mean(), X), stateless)
-    assert verdict.is_confirmed and "It no longer writes to self.level." in verdict.notes
-
-
 def test_plain_modules_are_compared_on_the_users_inputs():
     assert wb.compare(blocks(), torch.fx.symbolic_trace(blocks()), {"input": X}).kind == "alpha_equal"
     assert wb.compare(blocks(), blocks()[:2], [[X.numpy()], [-X.numpy()]]).kind == "differs"

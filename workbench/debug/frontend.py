@@ -16,13 +16,13 @@ from workbench.extras import load_plugin, plugin_names
 from workbench.inputs.generator import input_names
 from workbench.inputs.literals import Literal
 from workbench.interpreter.values import Value
-from workbench.ir import Constant, Expr, IRModule
+from workbench.ir import Array, Constant, Expr, IRModule
 from workbench.ir.node import Node
 from workbench.transform import Pass
 
 if TYPE_CHECKING:
     from workbench.debug.accuracy.pairing import Pairing
-    from workbench.debug.reduction.repro import Script
+    from workbench.debug.reduction.repro import Script, ScriptWriter
     from workbench.debug.reduction.search import Case, Search
     from workbench.debug.snapshot import Snapshot
     from workbench.debug.validate.verdict import Verdict
@@ -81,6 +81,26 @@ class NativeRun(NamedTuple):
     result: Value = None
     """Shaped like the result of the snapshot's module."""
     reason: str = ""
+
+
+class Cutter:
+    """A program that has been run once, and can be cut at its inner values. These have the format's own names."""
+
+    values: Mapping[str, Array]
+    """The inputs, and then each tensor that is computed from them, in order."""
+    outputs: Sequence[str]
+
+    def downstream(self, origins: Collection[str]) -> set[str]:
+        """The values that the nodes with these names make, and all that depend on them."""
+        raise NotImplementedError
+
+    def reads(self, starts: Collection[str], ends: Sequence[str]) -> set[str]:
+        """The values that are needed for `ends` when `starts` are given."""
+        raise NotImplementedError
+
+    def cut(self, starts: Sequence[str], ends: Sequence[str]) -> Subject:
+        """A program that takes exactly `starts`, in order, and returns `ends`."""
+        raise NotImplementedError
 
 
 class Frontend:
@@ -189,6 +209,14 @@ class Frontend:
     def shrink_pair(self, search: "Search", verdict: "Verdict") -> None:
         """Offer the search smaller pairs. Both programs are of this format."""
         raise NotImplementedError
+
+    def cutter(self, snapshot: "Snapshot", inputs: Mapping[str, Value]) -> Cutter | None:
+        """For reducing a pair whose other program may be of another format. None if it cannot be run or cut."""
+        return None
+
+    def runner_source(self, writer: "ScriptWriter", file: str) -> tuple[str, Sequence[str]] | None:
+        """For another format's `repro.py`: a function that runs `file` on a list of arrays, and its packages."""
+        return None
 
     def save(self, snapshot: "Snapshot", path: Path) -> None:
         raise NotImplementedError

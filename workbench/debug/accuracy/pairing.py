@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from workbench.debug.accuracy.encoding import Encoding
-from workbench.debug.frontend import Subject
+from workbench.debug.snapshot import Snapshot
 from workbench.ir import Expr
 
 
@@ -54,8 +54,8 @@ class Pairing:
     retyped: Mapping[str, Encoding]
     """The inputs and outputs that `after` takes or gives in another type."""
 
-    def splice(self, kept: Collection[Part]) -> Subject:
-        """`after`, with these parts as `before` has them."""
+    def splice(self, kept: Collection[Part]) -> Snapshot:
+        """`after`, with these parts as `before` has them. It shares the weights of both."""
         raise NotImplementedError
 
     def exclusions(self, kept: Collection[Part]) -> Exclusions | None:

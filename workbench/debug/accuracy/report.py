@@ -55,7 +55,7 @@ def accuracy(
 class Repair:
     """`after` with some nodes put back in full precision. `str` says what that gains and costs."""
 
-    model: Subject = field(repr=False)
+    _snapshot: Snapshot = field(repr=False)
     kept: Sequence[RankedNode] = field(repr=False)
     error: float
     """Of `model` itself on all the data, or of its worst output if each was to be healthy."""
@@ -65,14 +65,18 @@ class Repair:
     target: float | None = None
     was_interrupted: bool = False
 
+    @cached_property
+    def model(self) -> Subject:
+        """With all its weights in memory. `save` writes a large model without loading them."""
+        return self._snapshot.frontend.restore(self._snapshot)
+
     @property
     def is_reached(self) -> bool:
         return self.target is None or self.error <= self.target
 
     def save(self, path: FilePath) -> None:
         """A failure leaves the old file whole."""
-        snapshot = Snapshot.open(self.model)
-        snapshot.frontend.save(snapshot, Path(path).expanduser())
+        self._snapshot.frontend.save(self._snapshot, Path(path).expanduser())
 
     def __str__(self) -> str:
         return words.repair_text(self)
@@ -268,16 +272,14 @@ class AccuracyReport:
     def _checked(self, trials: Trials, kept: Kept, target: float | None, tell: Progress) -> Repair:
         model, error = self._pairing.splice(kept), trials.errors[frozenset()]
         if kept:
-            tell("Checking the repaired model")
-            snapshot, losses = Snapshot.open(model, WeightPool.holding(self.before.module)), []
-            interpreter = Interpreter(snapshot.module)
+            interpreter, losses = Interpreter(model.module), []
             for index in range(len(self._samples)):
                 tell("Checking the repaired model")
-                losses.append(self._loss(snapshot, interpreter, self._samples[index]))
+                losses.append(self._loss(model, interpreter, self._samples[index]))
             error = trials.gauge.score(losses).error
         return self._repair(kept, model, error, target)
 
-    def _repair(self, kept: Kept, model: Subject, error: float, target: float | None, is_cut: bool = False) -> Repair:
+    def _repair(self, kept: Kept, model: Snapshot, error: float, target: float | None, is_cut: bool = False) -> Repair:
         nodes = [node for node in self.ranking if node.part in kept] if kept else []
         return Repair(model, nodes, error, self._pairing.added_bytes(kept), self._exclusions(kept), target, is_cut)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.backends.backend import as_backend
 from workbench.debug.frontend import ToolStep, module_frontend
+from workbench.debug.reduction.cutting import shrink_by_values
 from workbench.debug.reduction.repro import case_files, files_of_script, workbench_script
 from workbench.debug.reduction.search import Case, NamedInputs, Search, counterexample_by
 from workbench.debug.snapshot import Snapshot
@@ -88,8 +89,9 @@ class ReducedCase:
         folder, case = Path(folder).expanduser(), replace(self._case, inputs=self._case.inputs and self.inputs)
         case = case.as_called()
         verdict = self.verdict if case.passes == self.passes else ReducedCase(self.name, case).verdict
-        script = case.first.frontend.script(case, verdict) or workbench_script(case)
-        programs = {} if script.holds_programs else case_files(case)
+        scripts = (each.frontend.script(case, verdict) for each in (case.first, case.second) if each)
+        script = next(filter(None, scripts), None) or workbench_script(case)
+        programs = {name: each for name, each in case_files(case).items() if each not in script.built}
         _prepare_folder(folder, {*programs, "inputs.npz", "repro.py"})
         for name, snapshot in programs.items():
             snapshot.frontend.save(snapshot, folder / name)
@@ -178,8 +180,12 @@ def shrink(search: Search, step: Step) -> None:
     if second is None:
         first.frontend.shrink(search, _suspects(step))
         search.shrink_passes()
+    elif first.frontend is second.frontend:
+        first.frontend.shrink_pair(search, step.verdict)
+    elif module_frontend() in (first.frontend, second.frontend):
+        module_frontend().shrink_pair(search, step.verdict)
     else:
-        (first.frontend if first.frontend is second.frontend else module_frontend()).shrink_pair(search, step.verdict)
+        shrink_by_values(search, step.verdict)
     search.simplify_inputs()
 
 

@@ -38,8 +38,8 @@ class Script(NamedTuple):
     """It names each file that it reads as `folder / "name"`, which is how a later case knows what it may replace."""
     arrays: dict[str, Array]
     """For `inputs.npz`."""
-    holds_programs: bool = False
-    """Whether it builds them itself, so that the case needs no file of them."""
+    built: Sequence[Snapshot] = ()
+    """The programs that it builds itself, so that the case needs no file of them."""
 
 
 class ScriptWriter(SourceWriter):

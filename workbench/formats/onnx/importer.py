@@ -87,12 +87,14 @@ def from_onnx(
     *,
     defaults_as_params: bool = False,
     model_file: FilePath | None = None,
+    weights: Mapping[str, Array] | None = None,
 ) -> IRModule:
     """The typed module of an ONNX model. Nothing is optimised, and `model` is left as it is.
 
     `dims` fixes named dimensions, and `shapes` whole inputs. Either changes only the parameters' types.
     With `defaults_as_params`, each of the `input_defaults` is a parameter rather than a constant.
     Initializers that are still external are mapped from beside `model_file`.
+    `weights` has the data of some initializers by name. The module shares these arrays, and `model` need not hold them.
     """
     if not isinstance(model, ModelProto):
         raise FormatError(f"from_onnx takes an onnx.ModelProto, not a {type(model).__name__}; load opens a file")
@@ -106,6 +108,10 @@ def from_onnx(
     params = [typed(Var(name, type_)) for name, type_ in FixedInputs(declared, dims, shapes).types.items()]
     functions = local_functions(model)
     values = ChainMap[str, Expr]({param.name_hint: param for param in params})
+    with building_from(None):
+        values.update(
+            {name: Constant(data, value_name=name) for name, data in (weights or {}).items() if name in stored}
+        )
     outermost = _GraphImporter(opsets_of(model), functions, params, values, model_file)
     body = outermost.graph(graph)
     result = body.keeping(body.outputs[0] if len(body.outputs) == 1 else typed(Tuple(body.outputs)))

@@ -15,6 +15,11 @@ _FRAME = re.compile(r'File "([^"\n]+)", line (\d{1,5}), in [^\n]*(?:\n +(?!File 
 _IN_TORCH = re.compile(r"(^|[/\\])(site|dist)-packages[/\\]torch[/\\]|^<eval_with_key>")
 
 
+def origin_of(node: Any) -> str:
+    """The name of the user's node that this one came from."""
+    return str((node.meta.get("custom") or {}).get(ORIGIN, node.name))
+
+
 def module_path(node: Any) -> str:
     stack = node.meta.get("nn_module_stack")
     path = str(list(stack.values())[-1][0]) if stack else node.target if node.op == "call_module" else ""
@@ -35,7 +40,7 @@ def provenances(module: Any) -> dict[Any, Provenance]:
     return {
         node: Provenance(
             Span(sources[frame[0]], frame[1], 1, frame[1], len(frame[2]) + 1) if frame else None,
-            ((node.meta.get("custom") or {}).get(ORIGIN, node.name),),
+            (origin_of(node),),
             tuple(filter(None, module_path(node).split("."))),
         )
         for node, frame in frames.items()

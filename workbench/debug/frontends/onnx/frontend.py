@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, ClassVar
 
 from workbench.analysis import infer_types
 from workbench.child_process import ChildError
-from workbench.debug.frontend import Artefact, Convention, Frontend, NativeRun, Outcome, Subject
+from workbench.debug.frontend import Artefact, Convention, Cutter, Frontend, NativeRun, Outcome, Subject
 from workbench.debug.frontends.onnx.optimizers import onnxoptimizer, onnxruntime, onnxscript, onnxslim
 from workbench.debug.frontends.onnx.script import onnx_script
 from workbench.debug.frontends.onnx.stored_model import StoredModel, stored_model
-from workbench.debug.frontends.onnx.worker import call_script
-from workbench.debug.reduction.repro import Script
+from workbench.debug.frontends.onnx.worker import STANDALONE, call_script
+from workbench.debug.reduction.repro import Script, ScriptWriter
 from workbench.debug.reduction.search import Case, Search
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.verdict import Verdict
@@ -183,6 +183,16 @@ class OnnxFrontend(Frontend):
         from workbench.debug.frontends.onnx.pair_shrinking import shrink_pair
 
         shrink_pair(search, verdict)
+
+    def cutter(self, snapshot: Snapshot, inputs: Mapping[str, Value]) -> Cutter | None:
+        from workbench.debug.frontends.onnx.cutter import OnnxCutter
+
+        cutter = OnnxCutter(stored_model(snapshot).lent(), inputs)
+        return cutter if cutter.values else None
+
+    def runner_source(self, writer: ScriptWriter, file: str) -> tuple[str, Sequence[str]]:
+        writer.include(STANDALONE / "file_runner.py")
+        return f"lambda inputs: run_onnx_file({file}, inputs)", ["onnxruntime"]
 
     def save(self, snapshot: Snapshot, path: Path) -> None:
         from workbench.debug.frontends.onnx.references import folder_of

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from workbench.debug.frontend import Convention, Frontend, NativeRun, Outcome, Subject, Write
+from workbench.debug.frontend import Convention, Cutter, Frontend, NativeRun, Outcome, Subject, Write
 from workbench.debug.frontends.torch.inductor import inductor
 from workbench.debug.frontends.torch.passes import fx_pass, program_of
 from workbench.debug.frontends.torch.stored_graph import stored_graph
+from workbench.debug.reduction.cutting import shrink_by_values
 from workbench.debug.reduction.repro import Script
 from workbench.debug.reduction.search import Case, Search
 from workbench.debug.snapshot import Snapshot
@@ -113,9 +114,15 @@ class TorchFrontend(Frontend):
 
     def shrink_pair(self, search: Search, verdict: Verdict) -> None:
         program_of(search.case.first)
-        from workbench.debug.frontends.torch.shrinking import shrink_pair
+        shrink_by_values(search, verdict)
 
-        shrink_pair(search, verdict)
+    def cutter(self, snapshot: Snapshot, inputs: Mapping[str, Value]) -> Cutter | None:
+        if stored_graph(snapshot).program is None:
+            return None
+        from workbench.debug.frontends.torch.shrinking import FxCutter, RecordedGraph
+
+        graph = RecordedGraph.of(snapshot, dict(inputs))
+        return graph and FxCutter(graph)
 
     def save(self, snapshot: Snapshot, path: Path) -> None:
         program = program_of(snapshot)

@@ -13,12 +13,14 @@ from workbench.debug.frontends.torch.inductor import InductorRun
 from workbench.debug.frontends.torch.passes import FxPass
 from workbench.debug.frontends.torch.stored_graph import StoredGraph, stored_graph
 from workbench.debug.reduction.introspection import Unwritable
-from workbench.debug.reduction.repro import Script, ScriptWriter, script_tolerance
+from workbench.debug.reduction.repro import Script, ScriptWriter, case_files, script_tolerance
 from workbench.debug.reduction.search import Case
+from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.verdict import Verdict
 from workbench.formats.torch import eager, private
 from workbench.formats.torch.encoding import target_name
 from workbench.formats.torch.importer import STATE_PREFIX
+from workbench.formats.torch.program import FxProgram
 from workbench.formats.torch.tensors import array_of, tensor_of
 from workbench.ir import Array
 from workbench.numerics import comparison
@@ -121,56 +123,90 @@ def _variable(node: Any) -> str:
 
 
 def torch_script(case: Case, verdict: Verdict) -> Script | None:
-    """None if a pass is not PyTorch's, or works on what Inductor made, which torch.compile does not hand out."""
-    passes, sides = list(case.passes), [each.artefact for each in (case.first, case.second) if each]
+    """None if a pass is not PyTorch's, or works on what Inductor made, which torch.compile does not hand out.
+
+    In a pair, one program may be of another format. It stays a file, which the script runs in that format's runtime.
+    """
+    passes, files = list(case.passes), case_files(case)
     compiler = passes.pop() if passes and isinstance(passes[-1], InductorRun) else None
-    programs = [each.program for each in sides if isinstance(each, StoredGraph) and each.program]
-    if case.backends or len(programs) < len(sides) or not all(isinstance(each, FxPass) for each in passes):
+    programs = {each: stored_graph(each).program for each in files.values() if isinstance(each.artefact, StoredGraph)}
+    if (
+        case.backends
+        or not (programs and all(programs.values()))
+        or not all(isinstance(each, FxPass) for each in passes)
+    ):
         return None
-    writer, names = _TorchWriter(), ["before", "after"] if case.second else ["model"]
+    writer, needs, sides = _TorchWriter(), ["torch"], list[str]()
     for path in (comparison.__file__, eager.__file__):
         writer.include(Path(path))
-    for name in ("apply.py", "reproduce.py"):
+    for name in ("apply.py", "reproduce.py", *(["exported.py"] if len(programs) < len(files) else ())):
         writer.include(Path(standalone.__file__).with_name(name))
-    try:
-        graphs = [writer.define_graph(f"build_{name}", each.module) for name, each in zip(names, programs, strict=True)]
-    except Unwritable:
-        return None
+    for file, snapshot in files.items():
+        if program := programs.get(snapshot):
+            try:
+                sides.append(writer.define_graph(f"build_{Path(file).stem}", program.module))
+            except Unwritable:
+                return None
+        elif case.second and (runner := snapshot.frontend.runner_source(writer, f'folder / "{file}"')):
+            sides.append(runner[0])
+            needs += runner[1]
+        else:
+            return None
+    main, (tolerance, is_pooled) = list[str](), script_tolerance(case, verdict)
+    first, program = next(iter(programs.items()))
+    assert program is not None
     listed = [writer.or_asking(each, lambda _, each=each: _function(writer, each)) for each in passes]  # type: ignore[misc]
-    tolerance, is_pooled = script_tolerance(case, verdict)
-    setup = []
     if isinstance(compiler, InductorRun):
         if any(stage.name.startswith("freezing.") for stage in compiler.stages):
             config = writer.expression(private.inductor().config)
-            setup.append(f"{config}.freezing = True  # Dynamo reads it before torch.compile applies the options.")
+            main.append(f"{config}.freezing = True  # Dynamo reads it before torch.compile applies the options.")
         options = writer.or_asking(compiler, lambda _: writer.expression(dict(compiler.options)))
-        listed.append(f"TorchCompile(options={options}, dynamic={bool(programs[0].sizes)})")
+        listed.append(f"TorchCompile(options={options}, dynamic={bool(program.sizes)})")
         old, new = verdict.results or (None, None)
         if new is None or comparison.difference(old, new, 2 * _COMPILED_TOLERANCE, True):
             tolerance, is_pooled = max(tolerance, _COMPILED_TOLERANCE), True
     if not case.second:
         writer.list_passes(listed)
-    values = programs[0].example_arguments() if case.inputs is None else programs[0].arguments(case.inputs)
-    inputs = [
+        fake_mode = f"{writer.expression(private.FakeTensorMode)}(allow_non_fake_inputs=True)"
+        sides = [f"through_passes({sides[0]}, PASSES, inputs, {fake_mode})"]
+    inputs, state = _inputs(writer, case, first, program), _state(writer, case, verdict)
+    if len(programs) < len(files):
+        graph, other = sides if first is case.first else reversed(sides)
+        written = [
+            index for index, each in enumerate(program.placeholders) if each.name in stored_graph(first).written_inputs
+        ]
+        taken = [index for index, each in enumerate(program.placeholders) if each.type]
+        main += ["folder = Path(__file__).parent", f"inputs = {inputs}", f"module, exported = {graph}, {other}"]
+        call = f"reproduce_export(module, exported, inputs, {taken}, {written}, {state}, {tolerance:.3g}, {is_pooled})"
+    else:
+        main += [f"inputs = {inputs}", f"before, after = {', '.join(sides)}"]
+        call = f"reproduce(before, after, inputs, {state}, {tolerance:.3g}, {is_pooled})"
+    return Script(writer.text(needs, [*main, f"raise SystemExit({call})"], case), writer.arrays, list(programs))
+
+
+def _inputs(writer: _TorchWriter, case: Case, snapshot: Snapshot, program: FxProgram) -> str:
+    """A list with a value for each placeholder. The case names them as its first program does."""
+    values = program.example_arguments()
+    if case.inputs is not None:
+        names = zip(snapshot.convention.inputs, case.first.convention.inputs, strict=False)
+        values = program.arguments({own: case.inputs[name] for own, name in names})
+    texts = (
         writer.tensor(each.name, value) if torch.is_tensor(value) else writer.expression(value)
-        for each, value in zip(programs[0].placeholders, values, strict=True)
-    ]
-    steps = verdict.step.snapshots if verdict.step else (case.first,)
-    buffers = {name: first.data for each in reversed(steps) for name, first in stored_graph(each).buffers.items()}
-    state = [
+        for each, value in zip(program.placeholders, values, strict=True)
+    )
+    return f"[{', '.join(texts)}]"
+
+
+def _state(writer: _TorchWriter, case: Case, verdict: Verdict) -> str:
+    """A dict with the first value of each buffer that either program writes to."""
+    snapshots = verdict.step.snapshots if verdict.step else (case.first,)
+    graphs = [each.artefact for each in reversed(snapshots) if isinstance(each.artefact, StoredGraph)]
+    buffers = {name: first.data for each in graphs for name, first in each.buffers.items()}
+    texts = (
         f"{name.removeprefix(STATE_PREFIX)!r}: {writer.tensor(name, tensor_of((case.inputs or {}).get(name, first)))}"
         for name, first in buffers.items()
-    ]
-    if not case.second:
-        fake_mode = f"{writer.expression(private.FakeTensorMode)}(allow_non_fake_inputs=True)"
-        graphs = [f"through_passes({graphs[0]}, PASSES, inputs, {fake_mode})"]
-    main = [
-        *setup,
-        f"inputs = [{', '.join(inputs)}]",
-        f"before, after = {', '.join(graphs)}",
-        f"raise SystemExit(reproduce(before, after, inputs, {{{', '.join(state)}}}, {tolerance:.3g}, {is_pooled}))",
-    ]
-    return Script(writer.text(["torch"], main, case), writer.arrays, holds_programs=True)
+    )
+    return f"{{{', '.join(texts)}}}"
 
 
 def _function(writer: ScriptWriter, applied: FxPass) -> str:

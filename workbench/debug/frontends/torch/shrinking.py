@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 import torch
 
+from workbench.debug.frontend import Cutter
 from workbench.debug.frontends.torch.stored_graph import stored_graph
 from workbench.debug.reduction.search import NamedInputs, Resize, Search, cropped, minimise, neighbourhoods, resizings
 from workbench.debug.snapshot import Snapshot
-from workbench.debug.validate.verdict import Verdict
+from workbench.formats.torch import private
 from workbench.formats.torch.eager import attribute, copy_module, named_tensors
 from workbench.formats.torch.program import FxProgram, Placeholder, placeholders_of
+from workbench.formats.torch.provenance import origin_of
 from workbench.formats.torch.tensors import array_of, is_plain
 from workbench.ir import TensorType
-from workbench.numerics.comparison import difference
 
 _SMALL_ENOUGH = 256  # Elements, in all the inputs and weights.
-_MOST_ENDS = 12
 
 
 def shrink(search: Search, suspects: set[str]) -> None:
-    if (graph := _Graph.of(search.case.first, search.case.inputs)) is None:
+    if (graph := RecordedGraph.of(search.case.first, search.case.inputs)) is None:
         return
     seeds = {graph.call_behind(node) for node in graph.nodes if node.name in suspects} & set(graph.calls)
 
@@ -39,37 +39,42 @@ def shrink(search: Search, suspects: set[str]) -> None:
         minimise(graph.calls, lambda ends: holds(graph.with_sources(ends), keeps_sizes=True))
 
 
-def shrink_pair(search: Search, verdict: Verdict) -> None:
-    """The outputs move up to a node that both graphs name, and then the inputs move down to those that agree."""
-    assert search.case.second is not None
-    names = list(search.case.second.convention.inputs)
-    given = search.case.inputs and dict(zip(names, search.case.inputs.values(), strict=False))
-    old, new = _Graph.of(search.case.first, search.case.inputs), _Graph.of(search.case.second, given)
-    if old is None or new is None or len(names) != len(old.program.inputs):
-        return
-    theirs = {node.name: node for node in new.nodes if new.is_tensor(node) and node.op != "get_attr"}
-    pairs = {node: theirs[node.name] for node in old.nodes if node.name in theirs and old.is_tensor(node)}
-    pairs |= dict(zip(placeholders_of(old.program.module), placeholders_of(new.program.module), strict=False))
-    pairs = {ours: other for ours, other in pairs.items() if old.is_tensor(ours) and new.is_tensor(other)}
-    agreeing = [
-        n for n, m in pairs.items() if not difference(array_of(old.values[n]), array_of(new.values[m]), 1e-5, True)
-    ]
+class FxCutter(Cutter):
+    def __init__(self, graph: "RecordedGraph") -> None:
+        self._graph, self._nodes = graph, {node.name: node for node in graph.nodes}
+        own = zip(graph.program.placeholders, placeholders_of(graph.program.module), strict=True)
+        self._nodes |= {each.name: node for each, node in own}  # An input may have another name than its node.
+        self._names = {node: name for name, node in self._nodes.items()}
+        varying = self._reached(placeholders_of(graph.program.module))
+        self.values = {self._names[node]: array_of(graph.values[node]) for node in varying if graph.is_tensor(node)}
+        self.outputs = [
+            self._names[x] for x in private.tree_leaves(graph.nodes[-1].args) if isinstance(x, torch.fx.Node)
+        ]
 
-    def holds(end: Any, starts: Sequence[Any]) -> bool:
-        sides = ((old, end, starts), (new, pairs[end], [pairs[each] for each in starts]))
-        kept = [graph.with_sources([last], firsts) for graph, last, firsts in sides]
-        read = [{source for node in each for source in node.all_input_nodes} for each in kept]
-        used = [each for each in starts if each in read[0] or pairs[each] in read[1]]
-        before, inputs = old.cut(kept[0], used, [end])
-        return search.try_pair(before, new.cut(kept[1], [pairs[each] for each in used], [pairs[end]])[0], inputs)
+    def downstream(self, origins: Collection[str]) -> set[str]:
+        return {self._names[node] for node in self._reached([n for n in self._graph.nodes if origin_of(n) in origins])}
 
-    own_inputs = [each for each in agreeing if each.op == "placeholder"]
-    for end in [each for each in pairs if each not in agreeing and each.op != "placeholder"][:_MOST_ENDS]:
-        if holds(end, agreeing) or holds(end, own_inputs):
-            return
+    def reads(self, starts: Collection[str], ends: Sequence[str]) -> set[str]:
+        return {*ends, *(self._names[each] for node in self._between(starts, ends) for each in node.all_input_nodes)}
+
+    def cut(self, starts: Sequence[str], ends: Sequence[str]) -> FxProgram:
+        firsts, lasts = ([self._nodes[name] for name in names] for names in (starts, ends))
+        return self._graph.cut(self._between(starts, ends), firsts, lasts)[0]
+
+    def _between(self, starts: Collection[str], ends: Sequence[str]) -> set[Any]:
+        firsts = {self._nodes[name] for name in starts}
+        return self._graph.with_sources({self._nodes[name] for name in ends} - firsts, firsts)
+
+    def _reached(self, sources: Sequence[Any]) -> list[Any]:
+        """These nodes and all that depend on them, in order."""
+        reached = set(sources)
+        for node in self._graph.nodes:
+            if not reached.isdisjoint(node.all_input_nodes):
+                reached.add(node)
+        return [node for node in self._graph.nodes if node in reached]
 
 
-class _Graph:
+class RecordedGraph:
     """A program, with the value that each node gave."""
 
     def __init__(self, program: FxProgram, values: Mapping[Any, Any]) -> None:
@@ -82,13 +87,13 @@ class _Graph:
                 self.neighbours[source].add(node)
 
     @classmethod
-    def of(cls, snapshot: Snapshot, inputs: NamedInputs | None) -> "_Graph | None":
+    def of(cls, snapshot: Snapshot, inputs: NamedInputs | None) -> "RecordedGraph | None":
         """None if it cannot be run."""
         program, values = stored_graph(snapshot).program, dict[str, Any]()
         if program is None or program.complaint or inputs is None:
             return None
 
-        class Recorder(torch.fx.Interpreter):  # type: ignore[misc]
+        class ValueKeeper(torch.fx.Interpreter):  # type: ignore[misc]
             def run_node(self, node: Any) -> Any:
                 value = super().run_node(node)
                 is_kept = isinstance(value, torch.Tensor) and node.op != "get_attr"
@@ -98,7 +103,7 @@ class _Graph:
         try:
             with torch.no_grad():
                 module = copy_module(program.module, lambda name, tensor: tensor.clone())
-                Recorder(module).run(*program.arguments(inputs), enable_io_processing=False)
+                ValueKeeper(module).run(*program.arguments(inputs), enable_io_processing=False)
         except Exception:
             return None
         pairs = zip(program.module.graph.nodes, module.graph.nodes, strict=True)

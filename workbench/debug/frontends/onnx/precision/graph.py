@@ -11,15 +11,18 @@ from onnx import ModelProto, NodeProto, TensorProto, helper, shape_inference
 from workbench.formats.onnx.graphs import dependency_order, live_nodes, used_names
 from workbench.formats.onnx.types import DTYPE_OF_CODE, ELEMENT_CODES, array_from_proto, data_bytes
 from workbench.formats.onnx.weights import SplitModel
-from workbench.ir import Array
+from workbench.ir import Array, Constant
 from workbench.numerics.dtypes import array_digest
 
 
 class IndexedGraph:
-    """`known` has the dtypes of some values, which carries inference past the operators that ONNX does not define."""
+    """`held` has the data of the large initializers by name, which `model` lacks. It is never copied or hashed again.
 
-    def __init__(self, model: ModelProto, known: Mapping[str, str]) -> None:
-        self.model, self._known, graph = model, known, model.graph
+    `known` has the dtypes of some values, which carries inference past the operators that ONNX does not define.
+    """
+
+    def __init__(self, model: ModelProto, held: Mapping[str, Constant], known: Mapping[str, str]) -> None:
+        self.model, self.held, self._known, graph = model, held, known, model.graph
         self.stored = {each.name: each for each in graph.initializer}
         self.sparse = {each.values.name: each for each in graph.sparse_initializer}
         self.inputs = [each.name for each in graph.input if each.name not in self.stored | self.sparse]
@@ -60,6 +63,8 @@ class IndexedGraph:
         return self.stored.get(name)
 
     def array(self, name: str) -> Array | None:
+        if name in self.held:
+            return self.held[name].data
         tensor = self.tensor(name)
         return None if tensor is None else array_from_proto(tensor)
 
@@ -82,7 +87,9 @@ class IndexedGraph:
         for name in () if constant in self._signatures else self.cone([constant]):
             if name in self._signatures:
                 continue
-            if (array := self.array(name)) is not None:
+            if name in self.held:
+                self._signatures[name] = self.held[name].digest
+            elif (array := self.array(name)) is not None:
                 self._signatures[name] = array_digest(np.asarray(array))
             elif node := self.producer(name):
                 sources = tuple(self._signatures[each] for each in used_names(node))

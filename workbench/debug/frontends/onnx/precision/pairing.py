@@ -12,14 +12,13 @@ from workbench.debug.frontends.onnx.precision.carriers import Carriers
 from workbench.debug.frontends.onnx.precision.encodings import is_narrower, weight_encoding
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, outputs_of
 from workbench.debug.frontends.onnx.precision.groups import Group, find_groups
-from workbench.debug.frontends.onnx.precision.splicing import side_by_side, splice
+from workbench.debug.frontends.onnx.precision.splicing import SplicedModel, side_by_side, splice
 from workbench.debug.frontends.onnx.stored_model import stored_model
 from workbench.debug.snapshot import Snapshot
-from workbench.debug.weights import WeightPool
 from workbench.errors import TypeCheckError, WorkbenchError
-from workbench.formats.onnx import from_onnx, node_names
+from workbench.formats.onnx import node_names
 from workbench.formats.onnx.functions import opsets_of
-from workbench.ir import Expr, Let, Tuple, paused_gc, post_order
+from workbench.ir import Constant, Expr, Let, Tuple, paused_gc, post_order
 from workbench.numerics.dtypes import is_float
 from workbench.wording import first_line
 
@@ -30,10 +29,11 @@ _KERNEL_SUFFIX = re.compile(r"_(quant|Q\d)$")
 class OnnxPairing(Pairing):
     @paused_gc()
     def __init__(self, before: Snapshot, after: Snapshot) -> None:
-        old, new = stored_model(before).restore(), stored_model(after).restore()
+        (old, old_weights), (new, new_weights) = _split(before), _split(after)
         self._names = {x: name for node, name in zip(old.graph.node, node_names(old), strict=True) for x in node.output}
         old, new = _compatible(old, new)
-        self._before, self._after = IndexedGraph(old, _dtypes_in(before)), IndexedGraph(new, _dtypes_in(after))
+        self._before = IndexedGraph(old, old_weights, _dtypes_in(before))
+        self._after = IndexedGraph(new, new_weights, _dtypes_in(after))
         self._carriers = carriers = Carriers(self._before, self._after)
         self._has_images = any(node.op_type == "Conv" for node in self._before.nodes)
         groups = find_groups(carriers)
@@ -45,13 +45,13 @@ class OnnxPairing(Pairing):
         self.retyped = {name: encoding for name, encoding in retyped.items() if encoding}
         names = [*self._before.inputs, *self.constants, *(name for group in groups for name in group.results)]
         model, keys = side_by_side(carriers, groups, names)
-        exprs = dict(zip(keys, _imported_outputs(model, WeightPool.holding(before.module)), strict=True))
+        exprs = dict(zip(keys, _imported_outputs(model), strict=True))
         self.values = {name: exprs[None, name] for name in names}
         self._groups = {self._part(group, exprs): group for group in groups}
         self.parts = list(self._groups)
 
-    def splice(self, kept: Collection[Part]) -> ModelProto:
-        return splice(self._carriers, list(self._groups.values()), {self._groups[part] for part in kept})
+    def splice(self, kept: Collection[Part]) -> Snapshot:
+        return splice(self._carriers, list(self._groups.values()), {self._groups[part] for part in kept}).snapshot()
 
     def exclusions(self, kept: Collection[Part]) -> Exclusions | None:
         # The float16 converter's `node_block_list` still casts to float16 between two blocked nodes.
@@ -104,6 +104,16 @@ class OnnxPairing(Pairing):
                 yield Port(name, "weight", encoding, 0 if "Conv" in operators else -1)
 
 
+def _split(snapshot: Snapshot) -> tuple[ModelProto, dict[str, Constant]]:
+    """The model with no data in its large initializers, and that data by name."""
+    stored = stored_model(snapshot)
+    names = [each.name for each in stored.outline().graph.initializer]
+    weights = dict(zip(stored.positions, stored.weights, strict=True))
+    inner = {position: each for position, each in weights.items() if position >= len(names)}  # Those inside nodes.
+    model = stored.replace(positions=list(inner), weights=list(inner.values())).restore()
+    return model, {names[position]: each for position, each in weights.items() if position not in inner}
+
+
 def _compatible(before: ModelProto, after: ModelProto) -> tuple[ModelProto, ModelProto]:
     """In forms whose nodes can stand in one model. A quantiser may raise the opset, and a converter edit functions."""
     if any(each not in after.functions for each in before.functions):
@@ -123,9 +133,9 @@ def _dtypes_in(snapshot: Snapshot) -> dict[str, str]:
     return {each.value_name: getattr(each.known_type, "dtype", "") for each in exprs if each.value_name}
 
 
-def _imported_outputs(model: ModelProto, pool: WeightPool) -> list[Expr]:
+def _imported_outputs(model: SplicedModel) -> list[Expr]:
     try:
-        body = pool.share(from_onnx(model))["main"].body
+        body = model.imported()["main"].body
     except TypeCheckError as error:
         raise WorkbenchError(f"the models use the same names for different values: {error.message}") from error
     while isinstance(body, Let):

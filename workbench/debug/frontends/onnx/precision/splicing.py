@@ -2,17 +2,39 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto, helper
 
 from workbench.debug.frontends.onnx.precision.carriers import Carriers
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, outputs_of
 from workbench.debug.frontends.onnx.precision.groups import Group, real_member
+from workbench.debug.frontends.onnx.stored_model import StoredModel
+from workbench.debug.snapshot import Snapshot
+from workbench.formats.onnx import from_onnx
 from workbench.formats.onnx.functions import opsets_of
 from workbench.formats.onnx.graphs import defined_names, nested_nodes, subgraphs, used_names
 from workbench.formats.onnx.types import ELEMENT_CODES
+from workbench.ir import Constant, IRModule
 
 _FIRST_WITH_CONSTANTS = 4  # Before this IR version, every initializer had to be an input too.
+
+
+class SplicedModel(NamedTuple):
+    outline: ModelProto
+    weights: Mapping[str, Constant]
+    """The data of its large initializers by name. It is shared with the two models, and `outline` lacks it."""
+
+    def imported(self) -> IRModule:
+        return from_onnx(self.outline, weights={name: each.data for name, each in self.weights.items()})
+
+    def snapshot(self) -> Snapshot:
+        graph = self.outline.graph
+        weights = {
+            at: self.weights[each.name] for at, each in enumerate(graph.initializer) if each.name in self.weights
+        }
+        stored = StoredModel(self.outline.SerializeToString(), list(weights), list(weights.values()))
+        return Snapshot(self.imported(), stored, name=graph.name)
 
 
 @dataclass
@@ -25,9 +47,9 @@ class _Written:
     """Values of `before`, as lowered groups give them."""
 
 
-def splice(carriers: Carriers, groups: Sequence[Group], kept: Collection[Group]) -> ModelProto:
+def splice(carriers: Carriers, groups: Sequence[Group], kept: Collection[Group]) -> SplicedModel:
     """`after` with the `kept` groups put back. Neighbours among them are joined directly, with no conversion."""
-    after, writer = carriers.after, _Writer(carriers, groups)
+    after, writer = carriers.after, _Splicer(carriers, groups)
     written = _Written({name: name for name in after.inputs})
     for group in groups:
         if group in kept:
@@ -42,12 +64,12 @@ def splice(carriers: Carriers, groups: Sequence[Group], kept: Collection[Group])
 
 def side_by_side(
     carriers: Carriers, groups: Sequence[Group], names: Sequence[str]
-) -> tuple[ModelProto, list[tuple[Group | None, str]]]:
+) -> tuple[SplicedModel, list[tuple[Group | None, str]]]:
     """All of `before`, and beside it each lowered group, which reads exact values and is read by none.
 
     Its outputs are each group's results, and then these values of `before`. The list says which is which.
     """
-    before, writer = carriers.before, _Writer(carriers, groups)
+    before, writer = carriers.before, _Splicer(carriers, groups)
     writer.exact.update((name, name) for name in before.inputs)
     outputs: dict[tuple[Group | None, str], str] = {}
     for group in groups:
@@ -58,14 +80,14 @@ def side_by_side(
         writer.write_exact(group, _Written())
     outputs.update(((None, name), writer.real(name, _Written())) for name in names)
     inputs = [each for each in before.model.graph.input if each.name in before.inputs]
-    model = writer.model(inputs, [ValueInfoProto(name=name) for name in outputs.values()])
+    spliced = writer.model(inputs, [ValueInfoProto(name=name) for name in outputs.values()])
     for each in before.model.graph.value_info:  # Only these can type an operator that nobody defines.
         if each.name in writer.exact:
-            model.graph.value_info.append(helper.make_value_info(writer.exact[each.name], each.type))
-    return model, list(outputs)
+            spliced.outline.graph.value_info.append(helper.make_value_info(writer.exact[each.name], each.type))
+    return spliced, list(outputs)
 
 
-class _Writer:
+class _Splicer:
     def __init__(self, carriers: Carriers, groups: Sequence[Group]) -> None:
         self._carriers, self._before, self._after = carriers, carriers.before, carriers.after
         self._results = {name: real_member(carriers, name) for name in self._after.inputs}
@@ -75,6 +97,7 @@ class _Writer:
         self._constants: dict[str, str] = {}
         self._nodes: list[NodeProto] = []
         self._stored: list[tuple[str, TensorProto | SparseTensorProto]] = []
+        self._held: dict[str, Constant] = {}
         graphs = [self._before.model.graph, self._after.model.graph]
         inner = (each for graph in graphs for node in nested_nodes(graph.node) for each in subgraphs(node))
         self._taken = {*self._before.inputs, *self._after.outputs, *(x for each in inner for x in defined_names(each))}
@@ -133,7 +156,7 @@ class _Writer:
             _rename_reads(node, renamed)
             node.output[:] = [renamed.get(name, name) for name in node.output]
 
-    def model(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> ModelProto:
+    def model(self, inputs: Sequence[ValueInfoProto], outputs: Sequence[ValueInfoProto]) -> SplicedModel:
         old, new = self._before.model, self._after.model
         model = ModelProto(**{key.name: value for key, value in new.ListFields() if key.name != "graph"})
         model.ir_version = max(old.ir_version, new.ir_version, _FIRST_WITH_CONSTANTS)
@@ -156,7 +179,7 @@ class _Writer:
             else:
                 graph.sparse_initializer.append(tensor)
                 graph.sparse_initializer[-1].values.name = name
-        return model
+        return SplicedModel(model, self._held)
 
     def _original(self, member: str) -> str:
         return self._carriers.original.get(self._carriers.root.get(member, ""), "")
@@ -190,6 +213,8 @@ class _Writer:
             else:
                 names[name] = claim(name)
                 self._stored.append((names[name], graph.stored[name] if name in graph.stored else graph.sparse[name]))
+                if name in graph.held:
+                    self._held[names[name]] = graph.held[name]
 
     def _is_shared(self, name: str) -> bool:
         before, after = self._before, self._after

@@ -77,6 +77,10 @@ def reproduce(
         if len(after.graph.find_nodes(op="placeholder")) != len(inputs):
             return "FAILED: it takes other inputs"
     found = observe(before if compiler else after, inputs, state, compiler)
+    return mismatch(expected, found, tolerance, is_pooled)
+
+
+def mismatch(expected: Mapping[str, Any], found: Mapping[str, Any], tolerance: float, is_pooled: bool) -> str | None:
     if found.keys() != expected.keys():
         return "FAILED: it has other outputs"
     for name, wanted in expected.items():
