@@ -196,6 +196,8 @@ class _Recorder:
         if self._root is None:
             raise _Moved("compile_fx did not reach its joint passes")
         self._root, parts = module, self._parts
+        if not any(node.op.startswith("call") for node in module.graph.nodes):
+            raise _Stop  # Inductor runs no more passes on such a graph.
         with self._in_phase("post_grad"), private.real_tensors():
             self._pass("view_to_reshape", module, partial(parts.view_to_reshape, module))
             with parts.set_fake_mode(parts.fake_tensor_prop(module, inputs)):
