@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from workbench.debug.diff.cut_points import is_telling, values_meet
+from workbench.debug.diff.meeting import is_telling, values_meet
 from workbench.debug.frontend import Cutter
 from workbench.debug.reduction.search import Search
 from workbench.debug.snapshot import Snapshot
@@ -105,4 +105,4 @@ def _cut(
     except WorkbenchError:
         return None
     run = cut.frontend.cutter(cut, dict(zip(cut.convention.inputs, given, strict=True)))
-    return run and (cut, run)
+    return (cut, run) if run else None

@@ -122,7 +122,7 @@ class TorchFrontend(Frontend):
         from workbench.debug.frontends.torch.shrinking import FxCutter, RecordedGraph
 
         graph = RecordedGraph.of(snapshot, dict(inputs))
-        return graph and FxCutter(graph)
+        return FxCutter(graph) if graph else None
 
     def save(self, snapshot: Snapshot, path: Path) -> None:
         program = program_of(snapshot)
