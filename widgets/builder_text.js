@@ -49,7 +49,6 @@ export function textPane(ui) {
     (language === "Relay" ? relay : python).select();
     // The clipboard's newer interface is missing from pages that are served over plain HTTP.
     copy.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
-    setTimeout(() => (copy.textContent = "Copy"), 1500);
   };
 
   /** @type {HTMLTextAreaElement} */
@@ -69,7 +68,9 @@ export function textPane(ui) {
   const python = el("textarea", { "aria-label": "Python source", wrap: "off", readonly: true, hidden: true });
   const apply = button("Apply", applyText, { primary: true, title: "Make this text the program (Ctrl+Enter)" });
   const revert = button("Revert", discard, { title: "Drop the edits to this text" });
-  const copy = button("Copy", copyText);
+  const resetCopy = () => (copy.textContent = "Copy");
+  /** @type {HTMLButtonElement} */
+  const copy = button("Copy", copyText, { onpointerleave: resetCopy, onfocus: resetCopy });
   const behind = el("div", { class: "wb-notice" }, "The graph has changed since. Apply would undo that change.");
   const languages = tabs(["Relay", "Python"], language, (chosen) => {
     language = chosen;

@@ -4,10 +4,11 @@ import base64
 import json
 import subprocess
 import time
+from pathlib import Path
 
 import websocket
 
-from tests.browser.harness import LAPTOP, PATIENCE_MS, ROOT
+from tests.browser.harness import LAPTOP, PATIENCE_MS, SCREENSHOTS
 
 
 class Firefox:
@@ -55,9 +56,9 @@ class Firefox:
                   .find((each) => each.checkVisibility() && each.textContent.startsWith({json.dumps(text)}))"""
         )
 
-    def click(self, selector, text="", times=1):
+    def click(self, selector, text=""):
         origin = {"type": "element", "element": self.find(selector, text)}
-        presses = [{"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}] * times
+        presses = [{"type": "pointerDown", "button": 0}, {"type": "pointerUp", "button": 0}]
         self._perform("pointer", [{"type": "pointerMove", "x": 0, "y": 0, "origin": origin}, *presses])
 
     def type(self, text):
@@ -65,9 +66,10 @@ class Firefox:
         self._perform("key", [{"type": kind, "value": key} for key in keys for kind in ("keyDown", "keyUp")])
 
     def screenshot(self, name):
-        (ROOT / "screenshots").mkdir(exist_ok=True)
-        data = self._ask("browsingContext.captureScreenshot", context=self._page)["data"]
-        (ROOT / "screenshots" / f"{name}.png").write_bytes(base64.b64decode(data))
+        if SCREENSHOTS:
+            data = self._ask("browsingContext.captureScreenshot", context=self._page)["data"]
+            Path(SCREENSHOTS).mkdir(parents=True, exist_ok=True)
+            Path(SCREENSHOTS, f"{name}.png").write_bytes(base64.b64decode(data))
 
     def _perform(self, device, actions):
         sources = [{"type": device, "id": device, "actions": actions}]

@@ -5,6 +5,7 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from playwright.sync_api import expect
 ROOT = Path(__file__).resolve().parents[2]
 LAPTOP = {"width": 1366, "height": 860}
 PATIENCE_MS = int(os.environ.get("WORKBENCH_TEST_PATIENCE", 120)) * 1000  # Less makes a failing test quick to mend.
+SCREENSHOTS = os.environ.get("WORKBENCH_TEST_SCREENSHOTS")  # The folder for them. With none, none are taken.
 
 _SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
@@ -26,6 +28,17 @@ _SETTINGS = {
 _numbers = itertools.count(1)
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 KERNEL_IS_READY = f"{_KERNEL}?.status === 'idle' && {_KERNEL}.connectionStatus === 'connected'"
+_WIDGETS_ARE_DRAWN = """[...document.querySelectorAll(".jp-OutputArea-output[data-mime-type*='widget-view']")]
+  .every((output) => output.querySelector(".wb, .widget-hbox, .widget-vbox:not(.wb-bench)"))"""
+# It counts frames and not time, so that a busy machine makes it slower and no less sure.
+_UNTIL_NOTHING_MOVES = """async () => {
+  const parts = () => [...document.querySelectorAll(".jp-Notebook, .wb, .wb-canvas, .wb-canvas > svg")];
+  const boxes = () => JSON.stringify(parts().map((part) => part.getBoundingClientRect()));
+  for (let last, stillFrames = 0; stillFrames < 2; ) {
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    [stillFrames, last] = [boxes() === last ? stillFrames + 1 : 0, boxes()];
+  }
+}"""
 _FORGET = "import ipywidgets\nipywidgets.Widget.close_all()\n%reset -f"
 
 
@@ -61,8 +74,9 @@ class Server:
         deadline = time.monotonic() + PATIENCE_MS / 1000
         while time.monotonic() < deadline and self.process.poll() is None:
             for path in (self.home / "JUPYTER_RUNTIME").glob("jpserver-*.json"):
-                if (text := path.read_text()).endswith("}"):
-                    self.url = f"http://127.0.0.1:{json.loads(text)['port']}/"
+                # The file is written before the server listens.
+                if (text := path.read_text()).endswith("}") and _is_listening(port := json.loads(text)["port"]):
+                    self.url = f"http://127.0.0.1:{port}/"
                     return self
             time.sleep(0.2)
         self.__exit__()
@@ -77,13 +91,18 @@ class Server:
             self.process.wait()
 
 
+def _is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 class WatchedPage:
     """A page that notes the errors of our scripts, and each request for anything but `allowed`, which it blocks."""
 
     def __init__(self, browser, allowed):
         self.context = browser.new_context(viewport=LAPTOP)
         self.context.set_default_timeout(PATIENCE_MS)
-        expect.set_options(timeout=PATIENCE_MS / 2)
+        expect.set_options(timeout=PATIENCE_MS)
         self.page = self.context.new_page()
         self.faults = []
         self.page.on("pageerror", lambda error: self._note(f"{error.message}\n{error.stack}"))
@@ -184,6 +203,7 @@ class Notebook:
                  .flatMap((cell) => cell.outputs ?? []).flatMap((output) => output.traceback ?? [])"""
         )
         assert not errors, "\n".join(errors)
+        self.page.wait_for_function(_WIDGETS_ARE_DRAWN)
 
     def restart(self):
         self.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
@@ -200,7 +220,8 @@ class Notebook:
     def resize(self, width, height=LAPTOP["height"], has_file_browser=False):
         self.page.set_viewport_size({"width": width, "height": height})
         self.page.evaluate(f"jupyterapp.shell.{'expand' if has_file_browser else 'collapse'}Left()")
-        self.page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        self.page.wait_for_function(f"innerWidth === {width} && innerHeight === {height}")
+        self.page.evaluate(_UNTIL_NOTHING_MOVES)
 
     @contextmanager
     def outrunning_the_kernel(self):
@@ -210,6 +231,18 @@ class Notebook:
             self.page.evaluate(f"(code) => void {_KERNEL}.requestExecute({{ code, silent: true }})", code)
             yield
         self.settle()
+
+    def interrupt_a_cell(self):
+        """Start code that catches its KeyboardInterrupt, as a reduction does, and press Interrupt while it runs."""
+        code = "import time\ntry:\n  print(flush=True)\n  while True: time.sleep(0.02)\nexcept KeyboardInterrupt: pass"
+        self.page.evaluate(
+            f"""async (code) => {{
+              const future = {_KERNEL}.requestExecute({{ code }});
+              future.onIOPub = ({{ content }}) => {{ if (content.name === "stdout") {_KERNEL}.interrupt(); }};
+              await future.done;
+            }}""",
+            code,
+        )
 
     def command(self, name, **args):
         self.page.evaluate("async ([name, args]) => { await jupyterapp.commands.execute(name, args) }", [name, args])
@@ -222,6 +255,11 @@ class Notebook:
     def settle(self):
         """Wait until no widget waits for Python."""
         expect(self.page.locator(".wb[aria-busy=true]")).to_have_count(0)
+
+    def hold_still(self):
+        """Settle, and wait for the layout too. Call it before measuring anything on the screen."""
+        self.settle()
+        self.page.evaluate(_UNTIL_NOTHING_MOVES)
 
     def run(self, code):
         """Run Python in the notebook's kernel, and give what it printed."""
@@ -249,6 +287,7 @@ class Notebook:
         card = widget.locator(f".wb-card[data-title={json.dumps(title, ensure_ascii=False)}]").nth(nth)
         words, pane = card.locator(".wb-title"), card.locator("xpath=ancestor::div[@data-pane]")
         pane.scroll_into_view_if_needed()
+        self.hold_still()
         is_clear = """(words) => {
           const { x, y, width, height } = words.getBoundingClientRect();
           return words.parentNode.contains(document.elementFromPoint(x + width / 2, y + height / 2));
@@ -259,8 +298,12 @@ class Notebook:
         self.settle()
 
     def screenshot(self, name, widget=None):
-        screenshot(name, widget or self.page)
+        """In both themes, if screenshots are asked for."""
+        for theme in ("dark", "light") if SCREENSHOTS else ():
+            self.theme(theme)
+            screenshot(f"{name}-{theme}", widget or self.page)
 
 
 def screenshot(name, subject):
-    subject.screenshot(path=ROOT / "screenshots" / f"{name}.png")
+    if SCREENSHOTS:
+        subject.screenshot(path=Path(SCREENSHOTS, f"{name}.png"))

@@ -16,10 +16,10 @@ bench
 def test_from_a_verdict_to_the_overflow_and_its_repair(lab):
     nb = lab.open(CELL)
     nb.widget().get_by_label("Examples").select_option("Float16: an overflow")
-    nb.page.locator(".wb-actions").get_by_role("button", name="Accuracy").click(timeout=60_000)
+    nb.page.locator(".wb-actions").get_by_role("button", name="Accuracy").click()
     view = nb.page.locator(".wb-accuracy")
     rows, status = view.locator(".wb-accuracy-ranking tbody tr"), view.locator(".wb-accuracy-status")
-    expect(rows.first).to_contain_text("overflow", timeout=60_000)
+    expect(rows.first).to_contain_text("overflow")
     expect(view.locator(".wb-accuracy-evidence")).to_contain_text("Channel 5")
     expect(view.locator(".wb-misfit").first).to_be_visible()
     nb.screenshot("accuracy", nb.page.locator(".wb-bench"))
@@ -27,7 +27,7 @@ def test_from_a_verdict_to_the_overflow_and_its_repair(lab):
     rows.first.get_by_role("checkbox").click()
     expect(status).to_contain_text("1 kept: error 0.")
     view.get_by_role("button", name="Repair").click()
-    expect(status).to_contain_text("4 kept: error 0.00", timeout=60_000)
+    expect(status).to_contain_text("4 kept: error 0.00")
     assert nb.run("print(len(bench.view.kept))") == "4"
 
     view.get_by_role("button", name="Node", exact=True).click()

@@ -50,9 +50,7 @@ def test_build_a_dense_network_by_clicks_meet_a_type_error_undo_it_and_run(lab, 
     press(builder, "nn.softmax")
     press(builder, "Add")
     nb.click_node(builder, "nn.dense", nth=1)
-    nb.theme("dark")
-    nb.screenshot("builder-dark", builder)
-    nb.theme("light")
+    nb.screenshot("builder-node", builder)
     press(builder, "Run")
     expect(builder.get_by_role("heading", name="Result")).to_be_visible()
     nb.screenshot("builder-result", builder)
@@ -238,7 +236,7 @@ def test_work_is_offered_back_after_a_restart_saved_and_opened_again(lab, press)
     text.blur()
     nb.settle()
     weights = "print(builder.editor.draft.lets[0][1].data.tolist())"
-    before = nb.run(weights)
+    before = nb.run(f"builder._jobs.wait()\n{weights}")  # The draft is written in the background.
 
     nb.restart()
     nb.run_cells()

@@ -17,9 +17,7 @@ def test_search_and_inspect_in_a_transformer(lab):
     expect(inspector).to_contain_text("Tensor[(16, 256), float32]")
     expect(view.locator(".wb-card.wb-selected")).to_be_in_viewport(ratio=0.99)
     assert notebook.run("print(view.selection.args[1].name_hint)") == "layer4_expand_weight"
-    notebook.screenshot("transformer-light", view)
-    notebook.theme("dark")
-    notebook.screenshot("transformer-dark", view)
+    notebook.screenshot("transformer", view)
 
     notebook.run("view.selection = view.search('softmax')[0]")
     expect(inspector.locator("h3")).to_have_text("nn.softmax")
@@ -40,13 +38,14 @@ def test_mouse_keys_saving_and_names_in_several_views(lab):
     page, view = notebook.page, notebook.widget(0)
     notebook.click_node(view, "nn.conv2d")
     expect(view.locator(".wb-histogram i")).to_have_count(32)
-    notebook.screenshot("cnn-light", view)
+    notebook.screenshot("cnn", view)
     page.keyboard.press("ArrowDown")
     expect(view.locator(".wb-inspector h3")).to_have_text("nn.relu")
     page.keyboard.press("a")  # In JupyterLab's hands this would add a cell.
     expect(page.locator(".jp-Notebook .jp-Cell")).to_have_count(5)
 
     card = view.locator(".wb-card[data-title='nn.relu']")
+    notebook.hold_still()
     start = card.bounding_box()
     page.mouse.move(start["x"] - 200, start["y"])
     page.mouse.down()
@@ -68,16 +67,13 @@ def test_mouse_keys_saving_and_names_in_several_views(lab):
 
     recursive = notebook.widget(1)
     expect(recursive.locator(".wb-selected")).to_have_count(0)
-    notebook.screenshot("recursive-light", recursive)
+    notebook.screenshot("recursive", recursive)
     clause = recursive.locator("[data-title='case Cons(%head, %tail)']")
     clause.locator(".wb-toggle").click()
     expect(recursive.locator(".wb-card[data-title='ref_write']")).to_have_count(0)
     notebook.settle()
     clause.locator(".wb-title").dblclick()
     expect(recursive.locator(".wb-card[data-title='ref_write']")).to_have_count(1)
-    notebook.theme("dark")
-    notebook.screenshot("recursive-dark", recursive)
-    notebook.screenshot("cnn-dark", view)
 
     odd = notebook.widget(2)
     odd.locator(".wb-card").first.click()

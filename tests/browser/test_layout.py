@@ -39,17 +39,16 @@ def test_every_control_is_in_reach_and_the_graph_has_room(lab, name):
     output = nb.page.locator(".jp-OutputArea-output").first
     output.get_by_role("button", name=press, exact=True).first.click()
     expect(output.locator(landmark).first).to_be_visible()
-    for theme in ("light", "dark"):
-        nb.theme(theme)
-        for width in (900, 1280):
-            nb.resize(width, 1000, has_file_browser=True)
-            nb.screenshot(f"{name}-{width}-{theme}", output)
-            assert output.evaluate(CUT_OFF) == []
-            expect(output.get_by_role("button", name="PNG")).to_be_visible()
-            graph = output.locator(".wb-canvas").bounding_box()
-            middles = [card["x"] + card["width"] / 2 for card in output.locator(".wb-card").evaluate_all(BOXES)]
-            assert any(graph["x"] < middle < graph["x"] + graph["width"] for middle in middles)
-            assert graph["width"] >= 250 and graph["height"] >= 200
+    nb.settle()
+    for width in (900, 1280):
+        nb.resize(width, 1000, has_file_browser=True)
+        nb.screenshot(f"{name}-{width}", output)
+        assert output.evaluate(CUT_OFF) == []
+        expect(output.get_by_role("button", name="PNG")).to_be_visible()
+        graph = output.locator(".wb-canvas").bounding_box()
+        middles = [card["x"] + card["width"] / 2 for card in output.locator(".wb-card").evaluate_all(BOXES)]
+        assert any(graph["x"] < middle < graph["x"] + graph["width"] for middle in middles)
+        assert graph["width"] >= 250 and graph["height"] >= 200
 
 
 def test_the_layout_does_not_depend_on_which_widget_was_shown_first(lab):
@@ -59,3 +58,13 @@ def test_the_layout_does_not_depend_on_which_widget_was_shown_first(lab):
     expect(nb.page.locator(".wb")).to_have_count(len(names))
     nb.resize(1280, has_file_browser=True)
     assert nb.page.evaluate(MOVED_BY_REORDERING_STYLES) == []
+
+
+def test_widgets_follow_the_dark_theme(lab):
+    nb = lab.open(f"from workbench.widgets import *\nGraphView({MODEL})")
+    title = nb.widget().locator(".wb-title").first
+    expect(nb.widget()).to_have_css("background-color", "rgb(255, 255, 255)")
+    expect(title).to_have_css("fill", "rgb(0, 0, 0)")
+    nb.theme("dark")
+    expect(nb.widget()).to_have_css("background-color", "rgb(17, 17, 17)")
+    expect(title).to_have_css("fill", "rgb(255, 255, 255)")

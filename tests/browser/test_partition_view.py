@@ -37,8 +37,7 @@ def test_move_an_operator_to_another_backend_and_see_the_regions_change(lab):
     expect(regions.nth(1)).to_have_attribute("aria-selected", "true")
     view.get_by_role("tab", name="Transfers").click()
     expect(view.locator(".wb-regions tr", has_text="vm → interpreter")).to_contain_text("40 B")
-    nb.theme("dark")
-    nb.screenshot("partition-dark", view)
+    nb.screenshot("partition-run", view)
 
 
 def test_a_large_program_shows_its_graph_before_its_regions(lab):
@@ -48,7 +47,7 @@ def test_a_large_program_shows_its_graph_before_its_regions(lab):
         "PartitionView(wb.testing.transformer.get_net(40), ['interpreter'])"
     )
     view = nb.widget()
-    expect(view.locator(".wb-totals")).to_contain_text("1 region", timeout=60_000)
+    expect(view.locator(".wb-totals")).to_contain_text("1 region")
     expect(view.locator(".wb-partition-status")).to_be_hidden()
     expect(view.locator(".wb-card").first).to_be_visible()
     nb.screenshot("partition-large", view)

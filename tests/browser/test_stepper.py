@@ -57,9 +57,7 @@ def test_from_a_trace_to_its_culprit_and_a_reduced_case_by_clicks(lab):
     expect(evidence).to_contain_text("Counterexample")
     expect(evidence.locator("tr").nth(1).locator("td").nth(1)).to_have_text("0.0")
     expect(stepper.locator(".wb-tally")).to_have_text("1 bad")
-    notebook.screenshot("stepper-culprit-light", stepper)
-    notebook.theme("dark")
-    notebook.screenshot("stepper-culprit-dark", stepper)
+    notebook.screenshot("stepper-culprit", stepper)
     evidence.get_by_role("button", name="n_maxpool_29").click()
     expect(stepper.locator(".wb-inspector")).to_contain_text("n_maxpool_29")
 
@@ -88,6 +86,7 @@ def test_following_comparing_and_editing(lab):
     expect(title).to_have_text("DropTiny")
     expect(stepper.locator(".wb-card.wb-selected .wb-title")).to_have_text(["divide", "divide"])
 
+    notebook.hold_still()
     starts = [pane.locator(".wb-card").first.bounding_box()["y"] for pane in (before, after)]
     after.locator(".wb-canvas").press("Shift+ArrowDown")
     assert [pane.locator(".wb-card").first.bounding_box()["y"] + 80 for pane in (before, after)] == pytest.approx(

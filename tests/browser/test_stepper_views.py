@@ -38,6 +38,7 @@ def test_it_fits_beside_the_file_browser(lab, width):
     press(stepper, "First bad pass")
     stepper.get_by_label("Evidence").get_by_role("button").first.click()
     expect(stepper.locator(".wb-inspector")).to_be_visible()
+    notebook.hold_still()
     for side in ("before", "after"):
         pane = stepper.locator(f"[data-pane={side}]")
         pane.scroll_into_view_if_needed()

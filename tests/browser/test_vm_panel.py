@@ -44,9 +44,6 @@ def test_stop_at_a_breakpoint_in_a_recursive_function_and_read_a_register(lab):
     expect(register).to_have_text("10")
     register.click()
     expect(panel.locator(".wb-register-detail")).to_contain_text("int32")
-    nb.theme("dark")
-    nb.screenshot("vm-paused-dark", panel)
-    nb.theme("light")
     panel.press("s")
     expect(panel.locator(".wb-vm-status")).to_contain_text("4 frames")
     expect(register).to_have_text("7")
@@ -85,8 +82,7 @@ def test_profile_an_uploaded_input_and_sort_the_table(lab, tmp_path):
     assert [float(text.rstrip("%")) for text in rows.locator(".wb-share").all_inner_texts()] == shares[::-1]
     panel.get_by_role("tab", name="Bytecode").click()
     expect(panel.locator(".wb-linked", has_text="invoke")).to_be_visible()
-    nb.theme("dark")
-    nb.screenshot("vm-bytecode-dark", panel)
+    nb.screenshot("vm-bytecode", panel)
 
 
 def result_of(panel):
@@ -142,9 +138,12 @@ def test_interrupt_and_running_the_cell_again_each_end_a_run(lab):
     nb.command("notebook:interrupt-kernel")
     expect(panel.locator(".wb-vm-status")).to_have_text("Stopped")
     press("Run", "Running…")
+    nb.interrupt_a_cell()
+    expect(panel.locator(".wb-vm-status")).to_have_text("Stopped")
+    press("Run", "Running…")
     nb.run("earlier = panel")
     nb.run_cells()
-    assert nb.run("earlier._jobs.wait(20)\nprint(earlier._status['text'], earlier is panel)") == "Stopped False"
+    assert nb.run("earlier._jobs.wait(120)\nprint(earlier._status['text'], earlier is panel)") == "Stopped False"
 
 
 def test_a_size_rules_after_an_upload_and_keeps_the_breakpoints(lab, tmp_path):
@@ -152,6 +151,7 @@ def test_a_size_rules_after_an_upload_and_keeps_the_breakpoints(lab, tmp_path):
     np.save(tmp_path / "x.npy", np.ones(3, "float32"))
     panel.locator("input[type=file]").set_input_files(tmp_path / "x.npy")
     expect(panel.get_by_label("Size n")).to_have_value("3")
+    nb.settle()
     expect(panel.locator(".wb-vm-status")).to_have_text("Ready")
     softmax = panel.locator(".wb-instruction", has_text="softmax").get_by_role("button")
     softmax.click()

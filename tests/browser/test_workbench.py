@@ -41,8 +41,7 @@ def test_one_program_goes_from_upload_through_every_tab_to_download(lab, tmp_pat
     bar.get_by_label("Examples").select_option("Miscompile: a dropped epsilon")
     expect(bar.get_by_label("Passes to run")).to_have_value("as saved")
     expect(bench.get_by_text("differs").first).to_be_visible()
-    nb.theme("dark")
-    nb.screenshot("workbench-passes-dark", bench)
+    nb.screenshot("workbench-passes", bench)
 
 
 def test_typed_text_and_unused_nodes_last_through_tabs_downloads_and_an_upload(lab, tmp_path):
