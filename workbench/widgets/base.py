@@ -96,6 +96,7 @@ class Widget(anywidget.AnyWidget):
         self._unsent: set[str] = set()
         super().__init__(**traits)
         self.on_msg(self._receive)
+        interrupts.listen()
 
     def open(self) -> None:
         if self._id:
@@ -130,7 +131,7 @@ class Widget(anywidget.AnyWidget):
         thread = threading.Thread(target=run, name=name, daemon=True)
         self._workers = [*(each for each in self._workers if each.is_alive()), thread]
         self._needs_polling = "google.colab" in sys.modules  # Colab drops what a thread sends.
-        interrupts.listen_while_idle()
+        interrupts.listen()
         thread.start()
         return thread
 
@@ -268,7 +269,6 @@ class Widget(anywidget.AnyWidget):
                     result = getattr(self, message["action"])(**message["args"])
         except KeyboardInterrupt:
             self.error = "Interrupted."
-            interrupts.tell_listeners()
         self._seen = {}
         # An action that is also plain Python may return something that is of no use to the browser.
         is_plain = isinstance(result, dict | list | str | int | float)
