@@ -1,6 +1,7 @@
 """How time grows with a program's size: `python -m tests.benchmarks.bench_scaling [SHAPE or TASK ...]`.
 
 Each row is the CPU time for 10,000 nodes and for 100,000, and their ratio, which should be at most 15.
+The `vm` row is `wb.run` on a new, untyped module, which should take at most 6 s for 100,000 additions.
 The last line is onnx-ir's time over ours for dead-code elimination, so above 1 means that we are faster.
 """
 
@@ -21,6 +22,15 @@ SMALL, LARGE = 10_000, 100_000
 def dataflow(length):
     x = body = wb.var("x", shape=(), dtype="int32")
     one = wb.const(1)
+    for _ in range(length):
+        body = body + one
+    return wb.Function([x], body)
+
+
+def float_dataflow(length):
+    """No pass may shorten it, since float addition is not associative."""
+    x = body = wb.var("x", shape=(), dtype="float32")
+    one = wb.const(1.0)
     for _ in range(length):
         body = body + one
     return wb.Function([x], body)
@@ -50,9 +60,9 @@ def cpu_seconds(fn):
 
 
 def tasks(build, length, folder):
-    untyped = wb.IRModule.from_expr(build(length))
+    untyped, fresh = (wb.IRModule.from_expr(build(length)) for _ in range(2))
     module, twin = (wb.transform.InferType()(each) for each in (untyped, build(length)))
-    text = module.astext()
+    text, inputs = module.astext(), [np.zeros((), module["main"].params[0].checked_type.dtype)]
     return {
         "print": module.astext,
         "parse": lambda: wb.parse(text),
@@ -60,8 +70,8 @@ def tasks(build, length, folder):
         **{name: lambda step=step: step(module) for name, step in EVERY_PASS.items()},
         "alpha_equal": lambda: wb.analysis.alpha_equal(module, twin),
         "save": lambda: wb.save(module, Path(folder) / "module.wbir"),
-        "interpreter": lambda: wb.run(module, [np.int32(0)], executor="interpreter"),
-        "vm": lambda: wb.run(module.snapshot(), [np.int32(0)], executor="vm"),
+        "interpreter": lambda: wb.run(module, inputs, executor="interpreter"),
+        "vm": lambda: wb.run(fresh, inputs, executor="vm"),
     }
 
 
@@ -150,7 +160,7 @@ def dead_code_ratio(pairs=LARGE // 2):
 
 
 if __name__ == "__main__":
-    shapes = [dataflow, lets, doubling]
+    shapes = [dataflow, float_dataflow, lets, doubling]
     if not sys.argv[1:] or set(sys.argv[1:]) - {"scan", "weights"}:
         for shape in [each for each in shapes if each.__name__ in sys.argv] or shapes:
             growth(shape, sys.argv[1:])

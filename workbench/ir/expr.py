@@ -1,7 +1,7 @@
 """Relay's expressions. They are immutable, `==` on them is identity, and a node used twice runs once."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import MappingProxyType, NoneType
 from typing import Any, Self
 
@@ -172,7 +172,9 @@ class Constant(Atom):
             data = np.array(data, order="C")
             data.flags.writeable = False
             object.__setattr__(self, "data", data)
-        object.__setattr__(self, "known_type", TensorType.of(data, with_value=True))
+        is_number = data.ndim == 0 and data.dtype.kind in "biuf"
+        type_ = _number_type(data.dtype, data.tobytes()) if is_number else TensorType.of(data, with_value=True)
+        object.__setattr__(self, "known_type", type_)
         if data.base is not None and mapped_file(data):
             vars(self)["_mapped_data"] = vars(self).pop("data")
 
@@ -183,6 +185,12 @@ class Constant(Atom):
 
     def equality_token(self) -> object:
         return self.digest
+
+
+@lru_cache(maxsize=4096)
+def _number_type(dtype: np.dtype[Any], bits: bytes) -> TensorType:
+    """Equal numbers share one type object, so that inference sees their calls as repeats."""
+    return TensorType.of(np.frombuffer(bits, dtype).reshape(()), with_value=True)
 
 
 class _MappedData:

@@ -15,6 +15,8 @@ def outline_groups(function: Function, groups: Mapping[Any, list[Expr]], stays_i
 
     The constants for which `stays_inside` holds are written in the new function. The others become parameters.
     """
+    if not groups:
+        return function
     grouped = {member for members in groups.values() for member in members}
     done: dict[Any, Any] = {}
     for term in unfused_terms(function):

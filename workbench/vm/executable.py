@@ -13,7 +13,18 @@ from workbench.analysis.call_graph import callees, reachable_functions
 from workbench.analysis.narrowing import rebinds_names
 from workbench.errors import PassError, WorkbenchError
 from workbench.interpreter.values import Value
-from workbench.ir import Constant, Function, GlobalVar, IRModule, Program, TensorType, as_module, post_order, substitute
+from workbench.ir import (
+    Constant,
+    Function,
+    GlobalVar,
+    IRModule,
+    Program,
+    TensorType,
+    as_module,
+    paused_gc,
+    post_order,
+    substitute,
+)
 from workbench.transform.manager import Pass, flatten_passes
 from workbench.vm.bytecode import Bytecode
 from workbench.vm.kept_weights import KeptWeights
@@ -45,6 +56,7 @@ def compile(module: Program, passes: Pass | Iterable[Pass] | None = None, *, win
 class Executable:
     """A compiled module, which any number of machines and threads can share. `compile` makes one."""
 
+    @paused_gc()
     def __init__(self, module: IRModule, passes: Pass | Iterable[Pass]) -> None:
         self._module, self._passes = module.snapshot(), flatten_passes(passes)
         self._context = contextvars.copy_context()  # Code that is compiled later sees today's PassContext.
@@ -117,6 +129,7 @@ class Executable:
             self._compiled.move_to_end((name, shapes))
             return self._compiled[name, shapes]
 
+    @paused_gc()
     def _build(self, name: str, shapes: _Shapes) -> Bytecode:
         from workbench.vm.compiler import compile_bytecode  # Loads LLVM.
 

@@ -9,6 +9,8 @@ from workbench.vm.bytecode import DTYPE_OF_TAG, SIGNATURES, Argument, Bytecode, 
 from workbench.vm.layout import CLOSURE, DATA, REFERENCE, TUPLE, Opcode, Operation, Relation, make_tag
 from workbench.vm.plan import ALIGNMENT
 
+_NO_FALL_THROUGH = frozenset(opcode for opcode, each in SIGNATURES.items() if each.flow in (Flow.JUMP, Flow.LEAVE))
+
 
 def verify(code: Bytecode) -> None:
     """Raise `ExecutionError` unless `code` is safe to run."""
@@ -65,10 +67,13 @@ class _Verifier:
         self._require(0 <= function.arity <= parameters <= function.frame_size, "its frame is too small")
         written: set[int] | None = set(range(parameters))  # On every path to here; None where no path leads.
         arriving: dict[int, set[int]] = {}
+        checked: set[object] = set()  # A long function has few distinct instructions.
         for address in function.addresses:
             self._where = f"{function.name} at {address}"
             instruction = self._code.instructions[address]
-            self._check_operands(instruction, function.frame_size)
+            if (operands := (instruction[:4], instruction[5:])) not in checked:
+                self._check_operands(instruction, function.frame_size)
+                checked.add(operands)
             if address in arriving:
                 written = arriving.pop(address) if written is None else written & arriving.pop(address)
             self._require(written is not None, "nothing leads here")
@@ -81,9 +86,10 @@ class _Verifier:
                 # Loops are tail calls, which spend fuel. A jump backwards could not be interrupted.
                 self._require(address < target < function.addresses.stop, "a jump must go forwards in its function")
                 arriving[target] = arriving.get(target, written) & written
-            written.difference_update(instruction.inputs[position] for position in instruction.moved)
+            for position in instruction.moved:
+                written.discard(instruction.inputs[position])
             written.update(instruction.outputs)
-            if SIGNATURES[instruction.opcode].flow in (Flow.JUMP, Flow.LEAVE):
+            if instruction.opcode in _NO_FALL_THROUGH:
                 written = None
         self._require(written is None, "the code runs off the end of the function")
 

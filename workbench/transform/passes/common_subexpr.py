@@ -17,6 +17,7 @@ from workbench.ir import (
     Tuple,
     TupleGetItem,
     merge_provenance,
+    post_order,
     tensor_types,
 )
 from workbench.transform.purity import LocalPass, Purity
@@ -37,6 +38,8 @@ class EliminateCommonSubexpr(LocalPass):
         self.fskip = fskip
 
     def rewrite_function(self, function: Function, purity: Purity) -> Function:
+        if not _may_have_equal_nodes(function):
+            return function
         schedule, constants = Schedule(function), _Constants()
         first_of: dict[Expr, Expr] = {}
         latest: dict[Hashable, tuple[Expr, Block]] = {}
@@ -75,6 +78,18 @@ class EliminateCommonSubexpr(LocalPass):
         if isinstance(step, Tuple):  # Of tensors only: two tuples of one polymorphic function may differ in type.
             return bool(step.fields) and tensor_types(step.checked_type) is not None
         return isinstance(step, TupleGetItem)
+
+
+def _may_have_equal_nodes(function: Function) -> bool:
+    """A quick test. The first two nodes to merge have the very same operands, but for constants."""
+    seen: set[Hashable] = set()
+    for term in post_order(function):
+        if type(term) in (Call, Tuple, TupleGetItem):
+            operands = tuple([each for each in term.children() if type(each) not in (Constant, MissingConstant)])
+            if operands in seen:
+                return True
+            seen.add(operands)
+    return False
 
 
 class _Constants:

@@ -19,6 +19,7 @@ from workbench.ir import (
     Schedule,
     Term,
     Tuple,
+    post_order,
     use_counts,
 )
 from workbench.transform.lets import chain_lets, variable_for
@@ -49,6 +50,8 @@ class DeadCodeElimination(Pass):
         return map_functions(module, lambda name, function: self._clean(function, purity))
 
     def _clean(self, function: Function, purity: Purity) -> Function:
+        if Let not in map(type, post_order(function)):
+            return function
         doubts: list[Expr] = []
 
         def is_plainly_removable(value: Expr) -> bool:

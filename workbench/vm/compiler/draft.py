@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from workbench.ir import Expr, TensorType, Type
+from workbench.ir import UNKNOWN_DTYPE, Expr, TensorType, Type
 from workbench.vm.bytecode import Instruction
 from workbench.vm.layout import Opcode
 
@@ -12,7 +12,7 @@ _DROPPABLE = frozenset({Opcode.LOAD, Opcode.MOVE, Opcode.MAKE, Opcode.GET_FIELD,
 
 
 def is_scalar(type_: Type | None) -> bool:
-    return isinstance(type_, TensorType) and type_.shape == () and type_.is_static
+    return isinstance(type_, TensorType) and type_.shape == () and type_.dtype != UNKNOWN_DTYPE
 
 
 class FunctionDraft:

@@ -11,6 +11,8 @@ from workbench.vm.bytecode import SIGNATURES, Flow, Instruction, LiveRange
 from workbench.vm.compiler.draft import FunctionDraft, Item
 from workbench.vm.layout import Opcode
 
+_STRAIGHT_ON = frozenset(opcode for opcode, each in SIGNATURES.items() if each.flow is Flow.NEXT)
+
 
 def finish(draft: FunctionDraft, parameters: int, start: int) -> tuple[list[Instruction], int, list[LiveRange]]:
     """The instructions of a function that begins at address `start`, the size of its frame and its variables."""
@@ -23,11 +25,12 @@ def finish(draft: FunctionDraft, parameters: int, start: int) -> tuple[list[Inst
         else:
             address_of[item] = start + len(code)
     assigned, frame_size = _assign(code, parameters)
+    place_of = assigned.__getitem__
     finished = [
         Instruction(
             opcode,
-            tuple([assigned[each] for each in outputs]),
-            tuple([assigned[each] for each in inputs]),
+            tuple(map(place_of, outputs)),
+            tuple(map(place_of, inputs)),
             arguments,
             node,
             None if target is None else address_of[target],
@@ -43,6 +46,7 @@ def _with_releases(draft: FunctionDraft, parameters: int) -> list[Item]:
         dead = sorted(registers & draft.counted) if registers else ()
         return [Instruction(Opcode.RELEASE, (), (each,), (), node or draft.nodes[each]) for each in dead]
 
+    counted = draft.counted
     live: set[int] = set()
     live_at: dict[int, set[int]] = {}
     # What dies on the way to a label. Another way there may have left such a register empty, which does no harm.
@@ -52,6 +56,9 @@ def _with_releases(draft: FunctionDraft, parameters: int) -> list[Item]:
         if not isinstance(item, Instruction):
             live_at[item] = set(live)
             backwards.append(item)
+            continue
+        if item.opcode in _STRAIGHT_ON and counted.isdisjoint(item.inputs) and counted.isdisjoint(item.outputs):
+            backwards.append(item)  # Unboxed scalars need no release, so whether they are live does not matter.
             continue
         signature = SIGNATURES[item.opcode]
         if signature.flow is Flow.LEAVE:
@@ -64,7 +71,7 @@ def _with_releases(draft: FunctionDraft, parameters: int) -> list[Item]:
         live.update(item.inputs)
         if signature.keeps:
             last_position = {register: position for position, register in enumerate(item.inputs)}
-            item = item._replace(moved=tuple(sorted(last_position[each] for each in dying & draft.counted)))
+            item = item._replace(moved=tuple(sorted(last_position[each] for each in dying & counted)))
             dying = set()
         if signature.flow is Flow.BRANCH and item.target is not None:
             elsewhere = live_at[item.target]
@@ -90,8 +97,9 @@ def _assign(code: list[Instruction], parameters: int) -> tuple[dict[int, int], i
     frame_size = parameters
 
     def give_back(registers: tuple[int, ...], index: int) -> None:
-        for register in set(registers):
+        for register in registers:
             if last[register] == index and register >= parameters:
+                last[register] = -1  # It may be an operand twice.
                 heapq.heappush(free, assigned[register])
 
     for index, instruction in enumerate(code):
@@ -108,10 +116,13 @@ def _variables(
     draft: FunctionDraft, code: list[Instruction], assigned: dict[int, int], parameters: int, start: int
 ) -> list[LiveRange]:
     first, last = dict.fromkeys(range(parameters), 0), dict.fromkeys(range(parameters), len(code) - 1)
+    release = Opcode.RELEASE
     for index, instruction in enumerate(code):
-        if instruction.opcode is not Opcode.RELEASE:
-            last.update((register, index) for register in instruction.inputs if register >= parameters)
-        first.update((register, index + 1) for register in instruction.outputs)
+        for register in instruction.inputs:
+            if register >= parameters and instruction.opcode is not release:
+                last[register] = index
+        for register in instruction.outputs:
+            first[register] = index + 1
     return [
         LiveRange(assigned[each], start + first[each], start + end, draft.nodes[each], draft.names.get(each, ""))
         for each, end in last.items()

@@ -1,7 +1,8 @@
 """Which calls on scalars are instructions. The others are kernels, which take unboxed scalars too."""
 
+from functools import lru_cache
+
 from workbench.ir import Call, Constant, TensorType
-from workbench.vm.compiler.draft import is_scalar
 from workbench.vm.layout import SCALAR_TAGS, Opcode, Operation, Relation
 
 _FLOATS = ("float32", "float64")
@@ -20,11 +21,17 @@ _RELATIONS = {each.name.lower(): each for each in Relation}
 
 def select_instruction(call: Call) -> tuple[Opcode, tuple[int, ...]] | None:
     """The opcode and arguments that compute a call of an operator, if any do."""
-    types = [expr.known_type for expr in (*call.args, call)]
-    dtypes = [type_.dtype for type_ in types if isinstance(type_, TensorType) and is_scalar(type_)]
-    if len(dtypes) < len(types) or not all(dtype in _UNBOXED for dtype in dtypes):
-        return None
-    name, dtype, tag = call.op_name, dtypes[0], SCALAR_TAGS[dtypes[0]]
+    dtypes = []
+    for expr in (*call.args, call):
+        if type(type_ := expr.known_type) is not TensorType or type_.shape != () or type_.dtype not in _UNBOXED:
+            return None
+        dtypes.append(type_.dtype)
+    return _selected(call.op_name, *dtypes)
+
+
+@lru_cache(maxsize=1024)
+def _selected(name: str, *dtypes: str) -> tuple[Opcode, tuple[int, ...]] | None:
+    dtype, tag = dtypes[0], SCALAR_TAGS[dtypes[0]]
     if name == "cast" and not (dtype in _FLOATS and dtypes[-1] in INTEGERS):
         return Opcode.CAST, (tag, SCALAR_TAGS[dtypes[-1]])
     if name in _RELATIONS:

@@ -67,10 +67,13 @@ class Tables:
     def constant_index(self, value: Constant | EmptyCell | FunctionSource) -> int:
         if isinstance(value, FunctionSource):
             value = EmptyCell(make_tag(CLOSURE, self.function_index(value)))
-        if value not in self._constant_indices:
-            self._constant_indices[value] = len(self.constants)
+        key: object = value
+        if isinstance(value, Constant) and value.data.ndim == 0:  # Equal numbers share one entry.
+            key = (value.data.dtype, value.data.tobytes())
+        if key not in self._constant_indices:
+            self._constant_indices[key] = len(self.constants)
             self.constants.append(value.data if isinstance(value, Constant) else value.tag)
-        return self._constant_indices[value]
+        return self._constant_indices[key]
 
     def _source(self, name: str, function: Function) -> FunctionSource:
         if name not in self._named:

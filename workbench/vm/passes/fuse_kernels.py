@@ -69,14 +69,14 @@ class FuseKernels(FunctionPass):
 
 
 def _role(term: Any) -> _FusionRole | None:
-    name = term.op_name if isinstance(term, Call) else None
+    name = term.op_name
     if (role := _FusionRole.POINTWISE if name in POINTWISE else _ROLES.get(name or "")) is None:
         return None
     result = ranked_type(term)
-    operands = term.args[0].children() if role is _FusionRole.JOIN and isinstance(term.args[0], Tuple) else term.args
-    if result is None or result.value is not None or not all(map(ranked_type, operands)):  # type: ignore[arg-type]
+    if result is None or result.value is not None or not (result.rank or role is _FusionRole.REDUCTION):
         return None
-    return role if result.rank or role is _FusionRole.REDUCTION else None
+    operands = term.args[0].children() if role is _FusionRole.JOIN and isinstance(term.args[0], Tuple) else term.args
+    return role if all(map(ranked_type, operands)) else None
 
 
 def _attention_behind(term: Any) -> list[Expr]:
@@ -104,7 +104,11 @@ def _pointwise_after(term: Any, names: Collection[str], depth: int = _LONGEST_FO
 
 def _groups(function: Function) -> list[list[Expr]]:
     """An operator joins its users if they all share a loop. So it also runs in the same block as before."""
-    order, fused = post_order(function), fused_parts(function)
+    order = post_order(function)
+    roles = {term: role for term in order if type(term) is Call and (role := _role(term))}
+    if not roles:
+        return []
+    fused = fused_parts(function)
     users: dict[Any, set[Any]] = defaultdict(set)
     for term in order:
         for child in term.children():
@@ -120,7 +124,7 @@ def _groups(function: Function) -> list[list[Expr]]:
         if isinstance(term, Tuple) and loop and len(users[term]) == 1:
             loop.group.append(term)
             operand_loop[term] = loop
-        elif term not in fused and isinstance(term, Call) and (role := _role(term)):
+        elif term not in fused and (role := roles.get(term)):
             if loop is None or not (role in loop.accepts or term in attention) or len(loop.group) >= _LARGEST_GROUP:
                 loop = _SharedLoop([])
                 groups.append(loop.group)

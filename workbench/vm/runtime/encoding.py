@@ -4,15 +4,19 @@ import bisect
 
 import numpy as np
 
+from workbench.ir import paused_gc
 from workbench.vm.bytecode import CALLS, SIGNATURES, Bytecode, Routine
 from workbench.vm.layout import MOVED, SLOT, TRAP, WORD, Opcode
 from workbench.vm.runtime.memory import address_of
 from workbench.vm.verifier import verify
 
+_TAKE_A_SLOT = frozenset({Opcode.LOAD, Opcode.GET_FIELD})
+
 
 class EncodedBytecode:
     """One machine's own copy of the code, in which a debugger may set traps."""
 
+    @paused_gc()
     def __init__(self, code: Bytecode) -> None:
         verify(code)
         words: list[int] = []
@@ -31,7 +35,7 @@ class EncodedBytecode:
                     if arguments:
                         jumps.append(len(words))
                         words += _entry(code.functions[arguments[0]])
-                elif opcode in (Opcode.LOAD, Opcode.GET_FIELD):
+                elif opcode in _TAKE_A_SLOT:
                     words.append(arguments[0] * SLOT)
                 else:
                     words += arguments
