@@ -34,7 +34,8 @@ def test_integers_do_not_survive_a_cast_to_floats_and_back(through):
     before = floats(f'cast(cast(%x, dtype="{through}"), dtype="int64")', dtype="int64")
     verdict = wb.compare(before, floats("%x", dtype="int64"))
     assert verdict.kind == "differs"
-    assert (verdict.counterexample["x"].astype(through).astype(np.int64) != verdict.counterexample["x"]).any()
+    with np.errstate(all="ignore"):
+        assert (verdict.counterexample["x"].astype(through).astype(np.int64) != verdict.counterexample["x"]).any()
 
 
 @pytest.mark.parametrize("axis", [0, 1])

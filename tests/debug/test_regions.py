@@ -1,5 +1,7 @@
 """Comparing inside: each changed region is judged by itself, element by element."""
 
+import weakref
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -7,7 +9,8 @@ from hypothesis import strategies as st
 
 import workbench as wb
 from tests.debug.programs import floats, model
-from workbench.debug.validate.regional import RegionTests
+from workbench.debug.validate.regional import RegionTest, RegionTests
+from workbench.interpreter import probes
 from workbench.numerics.comparison import difference
 
 SEEDED = settings(max_examples=25, deadline=None, derandomize=True, database=None)
@@ -179,3 +182,34 @@ def test_a_variance_is_not_cut_from_its_epsilon(monkeypatch):
     )
     verdict = wb.compare(module, wb.transform.SimplifyInference()(module))
     assert [region.kind for region in verdict.regions] == ["equivalent"]
+
+
+def deep_chain(first, depth=40):
+    body = "".join(f"let %v{n + 1} = sin(%v{n});" for n in range(depth))
+    return wb.parse(f"def @main(%x: Tensor[(256, 512), float32]) {{ let %v0 = {first}; {body} %v{depth} }}")
+
+
+def test_what_follows_the_last_change_runs_only_once_for_each_size(monkeypatch):
+    sines, apply_op = [], probes.apply_op
+    monkeypatch.setattr(probes, "apply_op", lambda call, args: sines.append(call.op_name) or apply_op(call, args))
+    verdict = wb.compare(deep_chain("tanh(%x) / 3f"), deep_chain("tanh(%x) * 0.33333334f"))
+    assert (verdict.kind, verdict.trials > 16) == ("equivalent", True)
+    assert sines.count("sin") == 5 * 40  # To find the cut points, and on each side for one input and one of NaN.
+
+
+def test_a_trial_keeps_only_the_values_that_a_region_still_needs(monkeypatch):
+    def chain(step):
+        body = "".join(f"let %v{n + 1} = sin({step.format(f'%v{n}')});" for n in range(20))
+        return wb.parse(f"def @main(%v0: Tensor[(4), float32]) {{ {body} %v20 }}")
+
+    inputs, alive, judge = [], [], RegionTest.judge
+
+    def counting(test, sample, values, budget):
+        if sample.is_given:
+            inputs.extend(map(weakref.ref, test.inputs(values)))
+            alive.append(sum(each() is not None for each in inputs))
+        return judge(test, sample, values, budget)
+
+    monkeypatch.setattr(RegionTest, "judge", counting)
+    assert wb.compare(chain("{} / 1.1f"), chain("{} * 0.9090909f"), [np.arange(1, 5, dtype="f")]).kind == "equivalent"
+    assert (len(alive), max(alive)) == (20, 2)  # The user's own input, and that of the region in hand.

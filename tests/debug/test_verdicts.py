@@ -181,6 +181,41 @@ def test_a_program_that_never_ends_is_unchecked():
         assert wb.compare(ints("%x", loop), ints("if (%x < 0) { @loop(%x) } else { %x }", loop)).kind == "unchecked"
 
 
+def counting(result, dtype):
+    """The sum of the numbers below %x, which no generated input takes far enough."""
+    return wb.parse(f"""
+    def @main(%x: int32) {{
+      let %sum = fn (%n: int32, %total: {dtype}) -> {dtype} {{
+        if (%n < %x) {{ %sum(%n + 1, %total + cast(%n, dtype="{dtype}")) }} else {{ %total }}
+      }};
+      let %total = %sum(0, cast(0, dtype="{dtype}"));
+      {result}
+    }}""")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result", "kind"),
+    [
+        ("int32", "abs(%total)", "tested"),
+        ("int32", "%total * 64 / 64", "differs"),
+        ("int32", "%total * (1 / (1 - %total / 256 / 256 / 256 / 16))", "differs"),
+        ("float32", 'cast(cast(%total, dtype="int16"), dtype="float32")', "unchecked"),
+    ],
+)
+def test_a_given_input_that_is_too_long_for_the_interpreter_counts(dtype, result, kind):
+    with wb.limits.override(check_steps=5_000):
+        verdict = wb.compare(counting("%total", dtype), counting(result, dtype), inputs=[30_000])
+    assert verdict.kind == kind
+    assert not any("proves nothing" in note for note in verdict.notes)
+    assert kind != "differs" or (verdict.counterexample, verdict.results[0]) == ({"x": 30_000}, sum(range(30_000)))
+
+
+def test_a_fault_that_only_a_long_run_shows_is_reduced():
+    with wb.limits.override(check_steps=5_000):
+        case = wb.reduce(wb.compare(counting("%total", "int32"), counting("%total * 64 / 64", "int32"), [30_000]))
+        assert (case.verdict.kind, case.verdict.counterexample) == ("differs", {"x": 30_000})
+
+
 def test_a_program_that_grows_without_end_is_unchecked():
     grow = "def @grow(%t: Tensor[(?), int32]) -> int32 { @grow(concatenate((%t, %t))) }"
     modules = [ints(f"@grow(expand_dims(%x, axis=0)) + {number}", grow) for number in (1, 2)]

@@ -20,6 +20,7 @@ from workbench.numerics.comparison import tensors_in
 from workbench.numerics.dtypes import is_float
 
 _VALUES_KEPT = 32  # For each node, of a loop's many.
+_FUEL_PER_STEP = 2_000  # The VM does this much in the time of one step of the interpreter.
 BYTES_PER_STEP = 30_000  # A step of the interpreter takes about as long as moving this much data.
 
 
@@ -28,13 +29,15 @@ class Budget:
     steps: int
     bytes: int
     """Of tensors that the text does not account for: those of dynamic shape, and those made again by a loop."""
+    fuel: int = 0
+    """For the VM to try with, once the interpreter has run out."""
 
     @classmethod
     def in_full(cls) -> "Budget":
-        return cls(limits.check_steps, limits.check_bytes)
+        return cls(limits.check_steps, limits.check_bytes, limits.check_steps * _FUEL_PER_STEP)
 
     def times(self, factor: int) -> "Budget":
-        return Budget(self.steps * factor, self.bytes * factor)
+        return Budget(self.steps * factor, self.bytes * factor, self.fuel * factor)
 
 
 @dataclass
@@ -83,8 +86,9 @@ class Probe(Interpreter):
             self.current.result = self.call(self.function("main"), bound)
         except ExecutionError as error:
             self.current.error = error.with_traceback(None)  # The frames hold every live tensor.
-        self.current.work += self.current.steps * BYTES_PER_STEP
-        return self.current
+        run, self.current = self.current, Run()  # A probe at rest holds no tensor.
+        run.work += run.steps * BYTES_PER_STEP
+        return run
 
     def observe(self, node: Expr, value: Value) -> None:
         self.current.steps += 1
@@ -129,7 +133,8 @@ class Recorder(Probe):
     def probe(self, args: Sequence[Value], budget: Budget, is_checked: bool = True) -> Run:
         self.values: dict[Expr, list[tuple[int, Value]]] = defaultdict(list)
         self._shelf = Shelf()
-        return super().probe(args, budget, is_checked)
+        self.last = super().probe(args, budget, is_checked)
+        return self.last
 
     def observe(self, node: Expr, value: Value) -> None:
         super().observe(node, value)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from workbench.errors import ExecutionError, WorkbenchError
+from workbench.errors import ExecutionError, LimitError, WorkbenchError
 from workbench.interpreter.arguments import Inputs, bind_arguments
 from workbench.interpreter.values import Value
 from workbench.numerics.mapping import RecheckedFiles, check_unchanged
@@ -24,14 +24,17 @@ _MOST_THREADS = 1024
 
 
 class VirtualMachine:
-    """Runs the functions of an executable on `threads` threads. Several Python threads may use it at once."""
+    """Runs the functions of an executable on `threads` threads. Several Python threads may use it at once.
 
-    def __init__(self, executable: Executable, threads: int = 1) -> None:
+    With `max_fuel`, a call that needs more raises `LimitError`. A unit is about one instruction, on any machine.
+    """
+
+    def __init__(self, executable: Executable, threads: int = 1, max_fuel: int | None = None) -> None:
         if not isinstance(executable, Executable):
             raise WorkbenchError(f"a machine runs the result of vm.compile, not a {type(executable).__name__}")
         if threads not in range(1, _MOST_THREADS + 1):
             raise WorkbenchError(f"threads must be a whole number from 1 to {_MOST_THREADS}, not {threads!r}")
-        self.executable, self.threads = executable, int(threads)
+        self.executable, self.threads, self.max_fuel = executable, int(threads), max_fuel
         self._idle: list[Core] = []  # Least recently used first.
         self._lock = threading.Lock()
         self._stop_count = 0
@@ -83,10 +86,12 @@ class VirtualMachine:
         core = self._take_core(code)
         try:
             core.start(values, is_profiled)
-            started = time.perf_counter()
+            started, spent = time.perf_counter(), 0
             while core.advance() is not Exit.FINISHED:
                 if self._stop_count != stop_count:
                     raise ExecutionError("the run was stopped")
+                if self.max_fuel is not None and (spent := spent + core.fuel_spent) > self.max_fuel:
+                    raise LimitError(f"the program did not end within {self.max_fuel:,} units of fuel")
             yield core, time.perf_counter() - started
             check_unchanged(code.constants)
         finally:

@@ -97,7 +97,7 @@ class TopLevel:
     def values(self, recorder: Recorder, inputs: Sequence[Value]) -> dict[Expr, Value]:
         """Of the parameters and the watched nodes, in the recorder's last run."""
         seen = [(expr, found[0][1]) for expr, found in recorder.values.items() if found]
-        seen += [*zip(self.main.params, inputs, strict=True), (self.main.body, recorder.current.result)]
+        seen += [*zip(self.main.params, inputs, strict=True), (self.main.body, recorder.last.result)]
         ports = ((self.flow.port(expr), value) for expr, value in seen)
         return {port.source: value for port, value in ports if not port.path}
 

@@ -13,7 +13,7 @@ from workbench.debug.tracing.running import Progress, as_called, in_runs, run_pa
 from workbench.debug.validate.settings import Settings
 from workbench.debug.validate.verdict import Verdict
 from workbench.debug.weights import WeightPool
-from workbench.errors import WorkbenchError
+from workbench.errors import LimitError, WorkbenchError
 from workbench.interpreter.probes import Budget, Probe, Run
 from workbench.interpreter.values import Value, map_tensors
 from workbench.ir import Array
@@ -147,6 +147,8 @@ def _budget_near(case: Case) -> Budget:
     first, run = case.first, Run()
     if case.inputs is not None:
         run = Probe(first.module).probe([case.inputs[name] for name in first.convention.inputs], Budget.in_full())
+    if isinstance(run.error, LimitError):  # Only the VM ran it to its end.
+        return replace(Budget.in_full(), steps=4 * len(first.flow.exprs))
     return Budget(4 * (run.steps + len(first.flow.exprs)), 4 * run.dynamic_bytes + 2**24)
 
 

@@ -41,6 +41,7 @@ _NEAR_OVERFLOW = 1 / 64
 _USUAL_SHARE = 1e-2  # Of a result's usual size: near zero, a loss of relative precision harms no one.
 _STAND_INS = (0, 101, -101)
 _CHEAP_WORK = 10**7
+_UNSTABLE = "They are equal on paper: `after` overflows or loses precision."
 
 
 @dataclass
@@ -62,6 +63,11 @@ class Judgement:
     """Whether they agree only because `before` is undefined somewhere."""
     is_undefined: bool = False
     """Whether that is so of the whole result."""
+
+    @property
+    def is_lead(self) -> bool:
+        """Whether a region that is judged so calls for a look at the whole programs."""
+        return bool(self.cause or self.is_excused)
 
 
 class Comparator:
@@ -100,22 +106,18 @@ class Comparator:
         """Unless `is_strict`, what is as small as the rounding of one operator is accepted at once."""
         if not self._usual and not sample.is_adversarial:
             self._usual = [_usual_size(each) for each in tensors_in(old)]
-        self._sample, self._budget = sample, budget
         try:
             left = Discrepancy(old, new, lambda a, b: self._differs(a, b, is_strict))
         except Mismatch as mismatch:
-            return self._judge_shapes(old, new, f"the result has {mismatch}")
+            return self._judge_shapes(sample, budget, new, f"the result has {mismatch}")
         if left and not is_strict and self._tolerance is None and 0 < self._unit < rounding_unit("float16"):
             how = Perturbation(units=_SCREEN_UNITS, calls=self._edited[0])
             self._meter.work += excuse_noise(left, self._narrow, sample.values, budget, how, old)
         judgement = self.excuse_undefined(left, sample, budget)
         try:
-            if left and (cause := self._weigh(left) if self._unit and self._tolerance is None else Cause.VALUES):
-                note = (
-                    "They are equal on paper: `after` overflows or loses precision."
-                    if cause is Cause.ROUNDING
-                    else None
-                )
+            may_be_rounding = left and self._unit and self._tolerance is None
+            if cause := self._weigh(left, sample, budget) if may_be_rounding else Cause.VALUES if left else None:
+                note = _UNSTABLE if cause is Cause.ROUNDING else None
                 return Judgement(cause, left.describe(names), note, left)
         except Mismatch:  # Rounding decides a shape, or whether it runs at all.
             return (
@@ -158,18 +160,18 @@ class Comparator:
         total = sum(each.size for each in tensors_in(left.expected))
         return Judgement(None, f"it is {where}", f"They differ {where}.", None, True, count == total and not left)
 
-    def _weigh(self, left: Discrepancy) -> Cause | None:
+    def _weigh(self, left: Discrepancy, sample: Sample, budget: Budget) -> Cause | None:
         """Leaves only the elements that are at fault."""
-        exact, theirs = (self.wide(side, self._sample.values, self._budget) for side in (0, 1))
+        exact, theirs = (self.wide(side, sample.values, budget) for side in (0, 1))
         is_float_element = left.by_tensor(lambda _, tensor: is_float(tensor.dtype)) > 0
         is_closer = left.gaps(left.found, exact) <= left.gaps(left.expected, exact)
-        is_at_the_edge = self._wide[0].peak > _NEAR_OVERFLOW and not self._sample.is_given
+        is_at_the_edge = self._wide[0].peak > _NEAR_OVERFLOW and not sample.is_given
         left.excuse(is_closer | (is_float_element & is_at_the_edge & ~np.isfinite(left.numbers(left.found))))
         if not left:
             return None
         edits = Perturbation(calls=None if self.least_unit else self._edited[0], least_unit=self.least_unit)
         sides = [(0, exact, edits), (1, theirs, Perturbation(calls=self._edited[1]))]
-        on_paper = self._unexplained(left, left.gaps(exact, theirs), exact, sides)
+        on_paper = self._unexplained(left, left.gaps(exact, theirs), exact, sides, sample, budget)
         if on_paper.any():
             left.excuse(~on_paper)
             return Cause.VALUES
@@ -179,7 +181,8 @@ class Comparator:
         everything = Perturbation(units=_INSTABILITY_UNITS, least_unit=self.least_unit)
         errors = left.gaps(left.found, exact)
         is_worse = errors > _MARGIN * _INSTABILITY_UNITS * left.gaps(left.expected, exact)
-        left.excuse(~self._unexplained(left, np.where(is_worse, errors, 0), exact, [(0, exact, everything)]))
+        errors = np.where(is_worse, errors, 0)
+        left.excuse(~self._unexplained(left, errors, exact, [(0, exact, everything)], sample, budget))
         return Cause.ROUNDING if left else None
 
     def _sizes(self, left: Discrepancy, exact: Value) -> Any:
@@ -187,7 +190,13 @@ class Comparator:
         return np.nan_to_num(np.abs(left.numbers(exact)), posinf=0) + usual
 
     def _unexplained(
-        self, left: Discrepancy, errors: Array, exact: Value, sides: Sequence[tuple[int, Value, Perturbation]]
+        self,
+        left: Discrepancy,
+        errors: Array,
+        exact: Value,
+        sides: Sequence[tuple[int, Value, Perturbation]],
+        sample: Sample,
+        budget: Budget,
     ) -> Array:
         """Where `errors` exceed the noise. Each perturbation is tried both ways, so that it crosses any tie."""
         floor = left.by_tensor(lambda _, tensor: _underflow(tensor.dtype))
@@ -206,21 +215,18 @@ class Comparator:
             for side, plain, how in sides:
                 units = how.units * (-1) ** turn
                 turned = Perturbation(2 * (turn // 2) + side, units, how.calls, how.least_unit)
-                moves += noise_of(
-                    left, plain, self._count(self._wide[side].perturbed(self._sample.values, self._budget, turned))
-                )
+                moves += noise_of(left, plain, self._count(self._wide[side].perturbed(sample.values, budget, turned)))
             noise = np.maximum(noise, moves)
         found: Array = errors > _MARGIN * noise
         return found
 
-    def _judge_shapes(self, old: Value, new: Value, reason: str) -> Judgement:
+    def _judge_shapes(self, sample: Sample, budget: Budget, new: Value, reason: str) -> Judgement:
         """A shape that depends on values, such as the number of boxes kept, may depend on their rounding too."""
-        values, budget = self._sample.values, self._budget
-        if outside := self.outside_domain(self._sample, budget):
+        if outside := self.outside_domain(sample, budget):
             return Judgement(None, f"it is outside the domain of {name_node(outside)}", None, None, True, True)
         for turn in range(2 * _ROUNDS if self._unit else 0):
             how = Perturbation(turn // 2, (-1) ** turn, self._edited[0], self.least_unit)
-            run = self._count(self._wide[0].perturbed(values, budget, how))
+            run = self._count(self._wide[0].perturbed(sample.values, budget, how))
             if not run.error and _same_shapes(run.result, new):
                 return Judgement(is_excused=True)
         return Judgement(Cause.VALUES, reason)

@@ -268,7 +268,7 @@ class CulpritSearch:
             if (worst := self._worst_pair(node, counterpart)) and worst[0]:
                 return Parting(node, counterpart, worst[1], worst[2], worst[0])
         values = self._old.get(node)
-        return Parting(node, self._diff.matching.get(node), values[0][1] if values else None, None, None)
+        return Parting(node, self._diff.matching.get(node), values[0][1] if values else None)
 
     def _worst_pair(self, old: Expr, new: Expr) -> tuple[float, Value, Value] | None:
         """Over the times that the two nodes ran: the largest error, and the values then."""

@@ -7,7 +7,7 @@ once the two whole programs show it, and their own runtime does not know better.
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,21 +15,24 @@ from workbench.debug.diff.cut_points import Sweep
 from workbench.debug.diff.differences import name_node
 from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.regions import Partition, Region
-from workbench.debug.validate.comparator import Comparator, Judgement, Meter
+from workbench.debug.validate.budgets import TrialBudgets
+from workbench.debug.validate.comparator import Comparator, Judgement, Meter, float_dtypes
+from workbench.debug.validate.compiled import run_compiled
 from workbench.debug.validate.findings import Finding, Findings
+from workbench.debug.validate.quiet_faults import quiet_fault
 from workbench.debug.validate.reach import Reach
 from workbench.debug.validate.regional import RegionTests, Values
 from workbench.debug.validate.settings import Settings
+from workbench.debug.validate.streaming import RegionStream
 from workbench.debug.validate.verdict import Cause
 from workbench.errors import ExecutionError, LimitError
 from workbench.inputs import InputGenerator, NoInputs, Sample
 from workbench.inputs.generator import MOST_FAILED_TRIALS, with_nonfinite
 from workbench.inputs.tensors import STYLES
-from workbench.interpreter.probes import Budget, Probe, Recorder, Run
+from workbench.interpreter.probes import Budget, Probe, Run
 from workbench.interpreter.values import Value
 from workbench.ir import Call, Effect, Expr, Op
-from workbench.limits import limits
-from workbench.numerics.comparison import Discrepancy, Mismatch, relative_error, tensors_in, zip_tensors
+from workbench.numerics.comparison import Mismatch, difference, relative_error, tensors_in, zip_tensors
 from workbench.numerics.dtypes import is_float
 from workbench.wording import first_line
 
@@ -37,9 +40,10 @@ _FEWEST_TRIALS = 6
 _TRIALS_AFTER_A_FINDING = 20
 _WORK_ALLOWED = 6 * 10**8
 _CHEAP_RUN = 3 * 10**7
-_PATIENCE = 2
 _MOST_REFINEMENTS = 12
 _PLAIN_ERROR = 1e-2
+_COMPILED_TOLERANCE = 1e-5
+_STOPPED = "the result of the step was stopped where the original returns"
 
 
 class DifferentialTest:
@@ -53,17 +57,12 @@ class DifferentialTest:
         confirm: Callable[[Finding], Finding | str] | None = None,
         names: tuple[str, ...] = (),
     ) -> None:
-        self._pair, self._generator, self._settings, self._confirm, self._names = (
-            pair,
-            generator,
-            settings,
-            confirm,
-            names,
-        )
+        self._pair, self._generator, self._settings = pair, generator, settings
+        self._confirm, self._names = confirm, names
         self.findings, self._meter = Findings(), Meter()
-        self._after = Probe(pair.after.flow.module, pair.draws)
-        self._usual = Run()  # The costliest on an input that is not adversarial.
-        self._endless = self._refinements = 0
+        self._before, self._after = RegionStream(pair), Probe(pair.after.flow.module, pair.draws)
+        self.budgets = TrialBudgets(len(pair.before.flow.exprs) + len(pair.after.flow.exprs), settings.budget)
+        self._refinements = 0
         self._shapes_run: set[object] = set()
         self.regions = RegionTests(pair, self._first_partition(), self._meter)
         self.reach = Reach(pair, self.regions.partition.regions)
@@ -91,7 +90,7 @@ class DifferentialTest:
             findings.inconclusive.append(str(error))
             findings.note(f"Only the given inputs were tried: {error}." if findings.agreed else None)
         if self._settings.is_thorough and not findings.faults:
-            steered = self.reach.steered(self._generator.roles, self.budget, self._usual.work)
+            steered = self.reach.steered(self._generator.roles, self.budgets.before, self.budgets.usual.work)
             for sample in itertools.chain(leads, steered):
                 self.try_sample(sample)
                 if findings.faults:
@@ -100,21 +99,11 @@ class DifferentialTest:
                 self._try_nonfinite(with_nonfinite(usable))
         return findings
 
-    def budget(self, sample: Sample) -> Budget:
-        if sample.is_given or self._settings.budget:
-            return self._settings.budget or Budget.in_full()
-        # Once some inputs have made it run without end, the rest get little more than those that returned.
-        share = 100 if self._endless < _PATIENCE else 10_000
-        size = len(self._pair.before.flow.exprs) + len(self._pair.after.flow.exprs)
-        steps = limits.check_steps // share + 4 * size + 2 * self._usual.steps
-        # Where a value decides a size, an adversarial one asks for gigabytes and shows nothing more.
-        spare = min(limits.check_bytes // 16, 2**24) if sample.is_adversarial else limits.check_bytes // 16
-        return Budget(steps, spare + 4 * self._usual.dynamic_bytes)
-
     def values_of(self, sample: Sample) -> Values:
         """Of all of `before`'s top-level nodes."""
         recorder = self._pair.before.recorder(self._pair.before.nodes, self._pair.draws)
-        return {} if self._run_before(recorder, sample).error else self._pair.before.values(recorder, sample.values)
+        self._count(sample, run := recorder.probe(sample.values, self.budgets.before(sample)))
+        return {} if run.error else self._pair.before.values(recorder, sample.values)
 
     def _first_partition(self) -> Partition:
         pair = self._pair
@@ -127,8 +116,8 @@ class DifferentialTest:
         budget = Budget(0, 0)
         try:
             for sample in itertools.islice(samples, MOST_FAILED_TRIALS if self._settings.most_trials else 1):
-                if (values := self.values_of(sample)) or self._endless > _PATIENCE:
-                    budget = self.budget(sample).times(11)
+                if (values := self.values_of(sample)) or self.budgets.seems_endless:
+                    budget = self.budgets.before(sample).times(11)
                     break
         except NoInputs:
             pass  # What is the same by structure is still found.
@@ -158,6 +147,9 @@ class DifferentialTest:
             and not (faults[0].sample.is_given and faults[0].error > 1e-4)
         )
 
+    def _is_plainer(self, error: float) -> bool:
+        return self._seeks_plainer_input() and error >= 4 * self.findings.faults[0].error
+
     def faulty(self) -> dict[Region, Finding]:
         """Those of today's regions in which a fault was found."""
         found: dict[Region, Finding] = {}
@@ -168,101 +160,78 @@ class DifferentialTest:
     def _settled(self) -> set[Region]:
         return {*self.faulty(), *(region for region in self.regions.tests if region.kind == "proved")}
 
-    def _run_before(self, recorder: Recorder, sample: Sample) -> Run:
-        run = recorder.probe(sample.values, self.budget(sample))
-        self._endless += isinstance(run.error, LimitError)
-        self._meter.work += run.work if self._endless > _PATIENCE or not run.error else 0
-        if not run.error and sample.style in ("given", "random") and run.work > self._usual.work:
-            self._usual = replace(run, result=None)
-        return run
+    def _count(self, sample: Sample, run: Run) -> None:
+        self.budgets.note(sample, run)
+        self._meter.work += run.work if self.budgets.seems_endless or not run.error else 0
 
     def try_sample(self, sample: Sample) -> None:
-        recorder, faults = self.regions.recorder, self.findings.faults
-        with self.reach.watching(sample, recorder, self._after):
-            old = self._run_before(recorder, sample)
+        faults, shapes = self.findings.faults, tuple(each.shape for each in tensors_in(tuple(sample.values)))
+        is_whole, settled = self.regions.partition.cuts is None, self._settled()
+        tests = [] if is_whole else [test for region, test in self.regions.tests.items() if region not in settled]
+        must_judge = is_whole or self._settings.tolerance is not None
+        # Once a large program has run whole at these sizes, its changed regions settle an input.
+        is_routine = self.budgets.usual.work > _CHEAP_RUN and shapes in self._shapes_run and not must_judge
+        with self.reach.watching(sample, self._before, self._after):
+            region_budget = partial(self.budgets.after, sample)
+            old, judged = self._before.judge(sample, self.budgets.before(sample), tests, region_budget, is_routine)
+            self._count(sample, old)
             if old.error:
-                return self._inconclusive(sample, f"the original fails: {first_line(old.error.message)}")
-            sample.did_run, budget = True, self._budget_after(sample, old)
-            values = self._pair.before.values(recorder, sample.values)
-            is_whole = self.regions.partition.cuts is None
-            leads = {} if is_whole else self.regions.leads(sample, values, budget, self._settled())
-            must_judge = bool(leads) or is_whole or self._settings.tolerance is not None
-            shapes = tuple(each.shape for each in tensors_in(tuple(sample.values)))
-            is_needless = (
-                not self._seeks_plainer_input() if faults else old.work > _CHEAP_RUN and shapes in self._shapes_run
-            )
-            if is_needless and not must_judge:
+                return self._on_original_failure(sample, old.error)
+            sample.did_run, budget, leads = True, region_budget(old), self.regions.counted(judged)
+            must_judge |= bool(leads)
+            if not must_judge and (not self._seeks_plainer_input() if faults else is_routine):
                 return self._agree(sample, old.result, old.result)
             self._shapes_run.add(shapes)
             new = self._after.probe(sample.values, budget)
             self._meter.work += new.work
         if new.error:
-            return self._on_failure(sample, old.result, new.error, values, leads, budget)
+            return self._on_failure(sample, old.result, new.error, leads, budget)
         error = relative_error(old.result, new.result)
-        if faults and self._seeks_plainer_input() and error >= 4 * faults[0].error:
-            leads |= (
-                {}
-                if is_whole
-                else self.regions.leads(sample, values, budget, set(self.regions.tests) - set(self.faulty()))
-            )
+        if self._is_plainer(error):
+            if not is_whole:
+                others = self.regions.tests.keys() - self.faulty()
+                leads |= self.regions.leads(sample, self.values_of(sample), budget, others)
         elif faults and not leads:
             return None
         elif not must_judge and (error < _PLAIN_ERROR or sample.is_adversarial):
             return self._agree(sample, old.result, new.result)
-        self._judge(sample, old.result, new.result, values, leads, budget)
+        self._judge(sample, old.result, new.result, leads, budget)
 
-    def _budget_after(self, sample: Sample, old: Run) -> Budget:
-        budget = self.budget(sample)
-        steps = max(budget.steps, limits.check_steps // 100)
-        return Budget(steps + 10 * old.steps, budget.bytes + 10 * old.dynamic_bytes)
-
-    def _judge(
-        self, sample: Sample, old: Value, new: Value, values: Values, leads: dict[Region, Judgement], budget: Budget
-    ) -> None:
+    def _judge(self, sample: Sample, old: Value, new: Value, leads: dict[Region, Judgement], budget: Budget) -> None:
         is_suspected = any(each.cause for each in leads.values())
         is_strict = is_suspected or (not self.comparator.ends_in_edits and self.regions.partition.cuts is None)
         judgement = self.comparator.judge(sample, old, new, budget, is_strict, self._names)
         if is_suspected:
-            values, leads = self._refined(sample, values, leads, budget)
-        suspects = [region for region, each in leads.items() if each.cause]
-        if not judgement.cause and self._settings.tolerance is None:
-            quiet = [region for region in suspects if leads[region].cause is Cause.VALUES]
-            judgement = self._quiet_fault(sample, old, new, values, quiet, budget) or judgement
-        self.findings.note(judgement.note if not judgement.cause else None)
+            leads = self._refined(sample, values := self.values_of(sample), leads, budget)
+            quiet = [self.regions.tests[region] for region, each in leads.items() if each.cause is Cause.VALUES]
+            is_excused = quiet and not judgement.cause and self._settings.tolerance is None
+            if is_excused and (left := quiet_fault(self.comparator, quiet, sample, (old, new), values, budget)):
+                judgement = Judgement(Cause.VALUES, left.describe(self._names), None, left)
         if judgement.cause:
-            regions = suspects or list(leads) or [each for each in self.regions.tests if each.kind != "proved"]
-            self._report(
-                Finding(
-                    sample,
-                    judgement.cause,
-                    judgement.reason,
-                    (old, new),
-                    judgement.note,
-                    judgement.where,
-                    False,
-                    regions,
-                )
-            )
-        elif judgement.is_undefined:
-            self._inconclusive(sample, judgement.reason)
-        else:
-            self._agree(sample, old, old if judgement.is_excused else new)
+            suspects = [region for region, each in leads.items() if each.cause] or list(leads) or self._unproved()
+            finding = Finding(sample, judgement.cause, judgement.reason, (old, new), judgement.note, judgement.where)
+            return self._report(replace(finding, regions=suspects))
+        self.findings.note(judgement.note)
+        if judgement.is_undefined:
+            return self._inconclusive(sample, judgement.reason)
+        self._agree(sample, old, old if judgement.is_excused else new)
+
+    def _unproved(self) -> list[Region]:
+        return [region for region in self.regions.tests if region.kind != "proved"]
 
     def _refined(
         self, sample: Sample, values: Values, leads: dict[Region, Judgement], budget: Budget
-    ) -> tuple[Values, dict[Region, Judgement]]:
+    ) -> dict[Region, Judgement]:
         """A region may disagree only because it was cut where two values were equal by chance."""
-        if self._refinements >= _MOST_REFINEMENTS:
-            return values, leads
-        earlier, values = set(self.regions.tests), self.values_of(sample) or values
-        if not self.regions.refine(values, budget):
-            return values, leads
+        earlier = set(self.regions.tests)
+        if self._refinements >= _MOST_REFINEMENTS or not values or not self.regions.refine(values, budget):
+            return leads
         self._refinements += 1
         for finding in self.findings.faults:
             if not self.regions.tests.keys() >= set(finding.regions):
                 self._blame_anew(finding, budget)
         kept = {region: each for region, each in leads.items() if region in self.regions.tests}
-        return values, kept | self.regions.leads(sample, values, budget, earlier)
+        return kept | self.regions.leads(sample, values, budget, earlier)
 
     def _blame_anew(self, finding: Finding, budget: Budget) -> None:
         """Among the regions that those of an earlier finding were cut into."""
@@ -272,46 +241,31 @@ class DifferentialTest:
         )
         finding.regions = [region for region, each in leads.items() if each.cause] or heirs
 
-    def _quiet_fault(
-        self, sample: Sample, old: Value, new: Value, values: Values, regions: list[Region], budget: Budget
-    ) -> Judgement | None:
-        """One that is plain in its region, but reaches the result no larger than the rounding of other edits.
-
-        It is real if giving it to `before` accounts for the difference between the two results.
-        """
-        try:
-            left = Discrepancy(old, new)
-            self.comparator.excuse_undefined(left, sample, budget)
-            if not (regions and left):
-                return None
-            injections = [self.regions.tests[region].injection(values, budget) for region in regions]
-            exact, theirs = (self.comparator.wide(side, sample.values, budget) for side in (0, 1))
-            first = self.comparator.wide(0, sample.values, budget, injections[0])
-            together = {node: shift for each in injections for node, shift in each.items()}
-            injected = self.comparator.wide(0, sample.values, budget, together) if len(regions) > 1 else first
-            real, unexplained, alone = (
-                np.linalg.norm(left.gaps(*each)) for each in ((exact, theirs), (injected, theirs), (exact, first))
-            )
-            # Two regions whose differences cancel were only cut in the wrong place.
-            if not (2 * unexplained < real and alone < 2 * real):
-                return None
-            left.excuse(4 * left.gaps(exact, theirs) < left.gaps(old, new))
-        except Mismatch:
-            return None
-        return Judgement(Cause.VALUES, left.describe(self._names), None, left) if left else None
+    def _on_original_failure(self, sample: Sample, error: ExecutionError) -> None:
+        """A user's input always counts, so one that is too long for the interpreter goes to the VM."""
+        fuel = self.budgets.before(sample).fuel if sample.is_given and isinstance(error, LimitError) else 0
+        old = run_compiled(self._pair.before.flow, sample.values, fuel) if fuel else None
+        if not old or old.error or not (new := run_compiled(self._pair.after.flow, sample.values, 10 * fuel)):
+            return self._inconclusive(sample, f"the original fails: {first_line(error.message)}")
+        if isinstance(new.error, LimitError):
+            return self._undecided(f"{_STOPPED}: {first_line(new.error.message)}")
+        if new.error:
+            cause, reason = Cause.FAILURE, f"the original returns, but it now fails: {first_line(new.error.message)}"
+        elif found := difference(old.result, new.result, _COMPILED_TOLERANCE, names=self._names):
+            if any(map(float_dtypes, self._pair.diff.flows)):
+                return self._undecided(f"a given input runs too long to tell whether rounding explains that {found}")
+            cause, reason = Cause.VALUES, found
+        else:
+            return self._agree(sample, old.result, new.result)
+        results = old.result, new.result
+        self._report(Finding(sample, cause, reason, results, regions=self._unproved(), is_compiled=True))
 
     def _on_failure(
-        self,
-        sample: Sample,
-        old: Value,
-        error: ExecutionError,
-        values: Values,
-        leads: dict[Region, Judgement],
-        budget: Budget,
+        self, sample: Sample, old: Value, error: ExecutionError, leads: dict[Region, Judgement], budget: Budget
     ) -> None:
         reason, node = first_line(error.message), error.node
         if isinstance(error, LimitError):
-            self._undecided(f"the result of the step was stopped where the original returns: {reason}")
+            self._undecided(f"{_STOPPED}: {reason}")
         elif not isinstance(node, Expr):
             self._report(Finding(sample, Cause.SIGNATURE, f"it now refuses inputs that it took: {reason}", (old, None)))
         elif isinstance(node, Call) and isinstance(node.op, Op) and node.op.definition.effect is Effect.EXTERNAL:
@@ -319,7 +273,7 @@ class DifferentialTest:
         elif outside := self.comparator.outside_domain(sample, budget):
             self._inconclusive(sample, f"it is outside the domain of {name_node(outside)}")
         else:
-            _, leads = self._refined(sample, values, leads, budget) if leads else (values, leads)
+            leads = self._refined(sample, self.values_of(sample), leads, budget) if leads else leads
             regions = [region for region, each in leads.items() if each.cause]
             reason = f"the original returns, but {name_node(node)} now fails: {reason}"
             self._report(Finding(sample, Cause.FAILURE, reason, (old, None), regions=regions))
@@ -333,15 +287,14 @@ class DifferentialTest:
                 return self._inconclusive(finding.sample, answer)
             finding = answer
         faults = self.findings.faults
-        is_plainer = self._seeks_plainer_input() and finding.error >= 4 * faults[0].error
-        faults.insert(0 if is_plainer else len(faults), finding)
+        faults.insert(0 if self._is_plainer(finding.error) else len(faults), finding)
 
     def _is_repeatable(self, finding: Finding) -> bool:
         """An operator that we cannot see into may draw random numbers."""
         operators = (each for each in self._pair.before.flow.exprs if isinstance(each, Op))
         if not any(op.definition.effect is Effect.EXTERNAL for op in operators):
             return True
-        again = self.regions.recorder.probe(finding.sample.values, self.budget(finding.sample))
+        again = self._before.probe(finding.sample.values, self.budgets.before(finding.sample))
         return not again.error and not relative_error(finding.results[0], again.result)
 
     def _agree(self, sample: Sample, old: Value, new: Value) -> None:
@@ -363,7 +316,7 @@ class DifferentialTest:
         self.findings.undecided = self.findings.undecided or reason
 
     def _try_nonfinite(self, sample: Sample) -> None:
-        old, new = (each.probe(sample.values, self.budget(sample)) for each in (self.regions.recorder, self._after))
+        old, new = (each.probe(sample.values, self.budgets.before(sample)) for each in (self._before, self._after))
         if not old.error and (new.error or relative_error(old.result, new.result) > _PLAIN_ERROR):
             self.findings.note("They differ on an input that holds NaN or infinity.")
 

@@ -85,9 +85,7 @@ class _Validation:
                 finding, dict(zip(self._before.convention.inputs, finding.sample.values, strict=True)), oracle
             )
             suspects = self._suspects(verdict) if settings.is_thorough else []
-            return replace(
-                found, partings=[Parting(each, None, None, None, None) for each in suspects], regions=verdict.regions
-            )
+            return replace(found, partings=[Parting(each) for each in suspects], regions=verdict.regions)
         if verdict.kind == "unchecked" and oracle.agreed:
             reason = f"agreed in {oracle.name} on {count_text(oracle.agreed, 'input')}"
             notes = [*verdict.notes, f"The interpreter could not test it: {verdict.reason}."]

@@ -26,6 +26,8 @@ class Finding:
     is_confirmed: bool = False
     regions: list[Region] = field(default_factory=list)
     """Those that are at fault on this input."""
+    is_compiled: bool = False
+    """Whether only the VM ran this input to its end, so that no inner values are known."""
 
     @cached_property
     def error(self) -> float:

@@ -29,6 +29,7 @@ from workbench.ir import Expr
 from workbench.wording import count_text
 
 _MOST_LEADS = 4
+_MOST_SUSPECTS = 3
 
 
 class FunctionCheck:
@@ -99,7 +100,12 @@ class FunctionCheck:
         verdict = replace(verdict, notes=[*verdict.notes, *found.notes], trials=found.agreed + 1, regions=self.regions)
         if not self._settings.is_thorough or finding.cause is Cause.SIGNATURE:
             return verdict
-        budget, draws = self._test.budget(finding.sample).times(11), self._pair.draws
+        if finding.is_compiled:
+            edits = [
+                node for each in finding.regions for node in each.before or [old.source for old, _ in each.outputs]
+            ]
+            return replace(verdict, partings=[Parting(node) for node in edits[-_MOST_SUSPECTS:]])
+        budget, draws = self._test.budgets.before(finding.sample).times(11), self._pair.draws
         whole = CulpritSearch(self._pair.diff, [draws, draws], finding.sample.values, budget)
         faulty = self._test.faulty()
         partings = [
@@ -111,7 +117,7 @@ class FunctionCheck:
     def _partings(self, region: Region, finding: Finding) -> list[Parting]:
         test, (old, new) = self._test.regions.tests[region], region.excerpts
         inputs = test.inputs(self._test.values_of(finding.sample))
-        search = CulpritSearch(region.diff, test.draws, inputs, self._test.budget(finding.sample).times(11))
+        search = CulpritSearch(region.diff, test.draws, inputs, self._test.budgets.before(finding.sample).times(11))
         found = [
             replace(each, node=old.original(each.node), counterpart=new.originals.get(each.counterpart or each.node))
             for each in search.partings()
@@ -120,14 +126,14 @@ class FunctionCheck:
         is_edited = (each.node in region.before or each.node in self._pair.diff.edited[0] for each in found)
         if region.before and not any(is_edited):
             # What the search found is only bypassed, as when two nodes are merged across it. The edit is to blame too.
-            return [*found[:2], Parting(region.before[-1], None, None, None, None)]
+            return [*found[:2], Parting(region.before[-1])]
         if found:
             return found
         # Something was put in, so the fault shows at what reads it.
         flow = self._pair.before.flow
         readers = [user for port, _ in region.outputs for user, _ in flow.users.get(port.source, ())]
         edited = [user for user in readers if any(_reads(self._pair, user, each) for _, each in region.outputs)]
-        return [Parting(node, self._pair.diff.matching.get(node), None, None, None) for node in edited[:1]]
+        return [Parting(node, self._pair.diff.matching.get(node)) for node in edited[:1]]
 
     def _prove_regions(self) -> Proof | None:
         """What the proofs of the regions add up to, if they cover the whole."""
@@ -147,8 +153,9 @@ class FunctionCheck:
             return
         starts = islice(self._generator.typical(), MOST_FAILED_TRIALS)
         if start := next((each for each in starts if self._test.values_of(each)), None):
+            budget = self._test.budgets.before(start)
             for region, proof in self._proofs.refuted[:_MOST_LEADS]:
-                if lead := work_back(self._pair, region, proof, start, self._generator.roles, self._test.budget(start)):
+                if lead := work_back(self._pair, region, proof, start, self._generator.roles, budget):
                     yield lead
 
     def _aim_inputs(self) -> None:

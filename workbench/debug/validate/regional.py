@@ -39,6 +39,12 @@ class RegionTest:
     def _probe(self) -> Probe:
         return Probe(self.region.excerpts[1].module, self.draws[1])
 
+    @cached_property
+    def needs(self) -> set[Expr]:
+        """The nodes and parameters of `before` whose values `judge` reads."""
+        ports = (*self.region.inputs, *(old for old, _ in self.region.outputs))
+        return {port.source for port in ports if not isinstance(port.source, Constant)}
+
     def inputs(self, values: Values) -> list[Value]:
         return [port.pick(values[port.source]) for port in self.region.inputs]
 
@@ -50,9 +56,7 @@ class RegionTest:
             return Judgement(Cause.FAILURE, f"it now fails: {first_line(run.error.message)}")
         olds = [_value_at(old, values) for old, _ in self.region.outputs]
         old = olds[0] if len(olds) == 1 else tuple(olds)
-        judgement = self.comparator.judge(inputs, old, run.result, budget, not self.comparator.ends_in_edits)
-        self.agreed += not judgement.cause and not judgement.is_undefined
-        return judgement
+        return self.comparator.judge(inputs, old, run.result, budget, not self.comparator.ends_in_edits)
 
     def injection(self, values: Values, budget: Budget) -> dict[Expr, "_Shift"]:
         """Tampering that gives `before` this region's fault, and nothing else of the step."""
@@ -97,11 +101,15 @@ class RegionTests:
     def leads(
         self, sample: Sample, values: Values, budget: Budget, skipped: Container[Region]
     ) -> dict[Region, Judgement]:
-        """The regions that do not plainly agree on this input."""
-        judged = (
-            (each, test.judge(sample, values, budget)) for each, test in self.tests.items() if each not in skipped
-        )
-        return {region: judgement for region, judgement in judged if judgement.cause or judgement.is_excused}
+        """The regions that do not plainly agree on this input, given the values of all of `before`'s nodes."""
+        tests = [test for region, test in self.tests.items() if region not in skipped]
+        return self.counted({test.region: test.judge(sample, values, budget) for test in tests})
+
+    def counted(self, judgements: Mapping[Region, Judgement]) -> dict[Region, Judgement]:
+        """Count those that agree. Gives the others, in the order of the program."""
+        for region, each in judgements.items():
+            self.tests[region].agreed += not each.cause and not each.is_undefined
+        return {each: judgements[each] for each in self.tests if each in judgements and judgements[each].is_lead}
 
     def refine(self, values: Values, budget: Budget) -> bool:
         """Drop the cut points that do not hold on these values of all of `before`'s nodes. Whether any did not."""
@@ -124,5 +132,3 @@ class RegionTests:
         ]
         self.partition, self.tests = partition, {test.region: test for test in tests}
         partition.regions = list(self.tests)
-        ports = (port for region in self.tests for port in (*region.inputs, *(old for old, _ in region.outputs)))
-        self.recorder = self._pair.before.recorder({port.source for port in ports}, self._pair.draws)

@@ -38,10 +38,10 @@ class Parting:
     """A culprit's value on the counterexample, beside that of the node that stands for it after the step."""
 
     node: Expr
-    counterpart: Expr | None
-    before: Value | None
-    after: Value | None
-    error: float | None
+    counterpart: Expr | None = None
+    before: Value | None = None
+    after: Value | None = None
+    error: float | None = None
 
     def describe(self) -> list[str]:
         """Both values, or of large ones the element at which they are furthest apart."""

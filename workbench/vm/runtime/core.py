@@ -49,6 +49,7 @@ from workbench.vm.runtime.threads import Workers, python_function
 from workbench.vm.runtime.values import Slot, Values, is_tensor
 
 FUEL = 20_000_000  # A few hundredths of a second.
+_FUEL_PER_EXIT = 10_000
 
 _FRAME = ctypes.sizeof(CallFrame)
 _FIRST_FRAMES, _FIRST_SLOTS = 256, 1024
@@ -145,6 +146,11 @@ class Core:
         except MemoryError:
             raise located(out_of_memory(), self.code.instructions[self.address].node) from None
         return outcome
+
+    @property
+    def fuel_spent(self) -> int:
+        """By the last `advance` with a full tank, counting its return to Python."""
+        return FUEL - int(self.state.fuel) + _FUEL_PER_EXIT
 
     def result(self) -> Value:
         """The run's result. Call it only once, since large tensors are handed over and not copied."""
