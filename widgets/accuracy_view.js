@@ -4,10 +4,10 @@
 /** @import { Child } from "./dom.js" */
 import { curveChart, depthChart, figure, histogramChart } from "./accuracy_charts.js";
 import { defineWidget } from "./base.js";
-import { breakable, button, download, el, fill, menu, tabs } from "./dom.js";
+import { breakable, button, el, fill, menu, tabs } from "./dom.js";
 import { graphPane } from "./graph.js";
 import { clickable, hint, scrollToRow, spinner, textField, unlessAhead } from "./parts.js";
-import { uploadButton } from "./upload.js";
+import { downloadFrom, uploadButton } from "./upload.js";
 
 /**
  * @typedef {object} Row A null error is infinite.
@@ -98,11 +98,6 @@ function actions(ui) {
   };
   const onkeydown = (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && repair();
   const target = textField("Target", { value: figure(ui.get("_overview").healthyError), size: 5, onkeydown });
-  /** @param {string} what */
-  const save = async (what) => {
-    const file = await ui.call("download", { what });
-    if (file) download(file.name, new Blob([Uint8Array.from(atob(file.data), (each) => each.charCodeAt(0))]));
-  };
   const files = /** @type {const} */ ([
     ["model", "The model, with the ticked nodes kept"],
     ["report", "An HTML report"],
@@ -111,7 +106,7 @@ function actions(ui) {
     el("label", { class: "wb-check" }, "Target", target),
     button("Repair", repair, { primary: true, title: "Tick as few nodes as reach the target" }),
     uploadButton(ui, "Data…", "open_data", { accept: ".npz,.npy,.pb", title: "Measure on other samples" }),
-    menu("Save", files, save),
+    menu("Save", files, (what) => downloadFrom(ui, "download", { what })),
   ];
 }
 

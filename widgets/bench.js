@@ -1,10 +1,8 @@
 // The Workbench's bar. The widget of the open tab stands beneath it, in the same box.
 import { defineWidget } from "./base.js";
-import { download, el, fill, menu, select, tabs } from "./dom.js";
+import { el, fill, menu, select, tabs } from "./dom.js";
 import { unlessAhead } from "./parts.js";
-import { uploadButton } from "./upload.js";
-
-const FORMATS = [".relay", ".onnx", ".wbir"];
+import { downloadFrom, uploadButton } from "./upload.js";
 
 export default defineWidget((ui) => {
   const menus = ui.get("menus");
@@ -23,15 +21,11 @@ export default defineWidget((ui) => {
   });
   ui.watch("tab", echo.show);
   ui.watch("state", echo.show);
-  const save = async (/** @type {string} */ suffix) => {
-    const file = await ui.call("download", { suffix });
-    if (file) download(file.name, new Blob([Uint8Array.from(atob(file.data), (each) => each.charCodeAt(0))]));
-  };
   const title = "A program, a model with its weights, a saved trace, or two programs to compare";
   const actions = [
     menu("Examples", menus.examples, (chosen) => ui.call("open_example", { title: chosen })),
     uploadButton(ui, "Upload…", "open_upload", { title }),
-    menu("Download", FORMATS, save),
+    menu("Download", menus.formats, (suffix) => downloadFrom(ui, "download", { suffix })),
   ];
   ui.root.classList.add("wb-bench-bar");
   ui.root.prepend(el("div", { class: "wb-toolbar" }, current, actions));

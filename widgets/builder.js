@@ -71,8 +71,9 @@ function toolbar(ui) {
   });
   /** @param {string} what @param {string} label */
   const begin = (what, label) => button(label, () => ui.call("_begin", { what }));
+  const save = button("Save…", () => ui.call("_begin_saving"));
   const adding = [begin("input", "+ Input"), begin("constant", "+ Constant"), begin("function", "+ Function")];
-  return el("div", { class: "wb-toolbar" }, adding, scope, divider(), undo, redo, status, begin("file", "Save…"), run);
+  return el("div", { class: "wb-toolbar" }, adding, scope, divider(), undo, redo, status, save, run);
 }
 
 /** @param {Ui} ui */

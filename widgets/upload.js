@@ -1,8 +1,19 @@
-// Sending files to a widget that is an UploadingWidget.
+// Files to and from Python. The other side is workbench/widgets/uploads.py.
 /** @import { Ui } from "./base.js" */
-import { button, el } from "./dom.js";
+import { button, download, el } from "./dom.js";
 
 const PIECE_BYTES = 3 * 2 ** 20; // As base64, well within Jupyter's 10 MiB for a message.
+
+/**
+ * Call an action that returns a file, and have the browser save it.
+ * @param {Ui} ui
+ * @param {string} action
+ * @param {Record<string, unknown>} args
+ */
+export async function downloadFrom(ui, action, args) {
+  const file = await ui.call(action, args);
+  if (file) download(file.name, new Blob([Uint8Array.from(atob(file.data), (each) => each.charCodeAt(0))]));
+}
 
 /**
  * A button that asks for files, sends them, and then calls `action` with their `names`.

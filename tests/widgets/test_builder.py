@@ -148,7 +148,7 @@ def test_a_folded_card_of_an_onnx_node_is_wired_from_its_last_call_and_deleted_w
     card = next(each.part for each in drawing.scene.cards if getattr(each.part, "kind", "") == "origin")
     assert not call(builder, "select_in_pane", pane="graph", id=card.id)
     call(builder, "_begin", what="abs")
-    assert builder._adding.args == [card.children[-1].node]
+    assert builder._panel._adding.args == [card.children[-1].node]
     call(builder, "_cancel")
     card = builder.drawings["graph"].graph.place[card.node].parent
     call(builder, "select_in_pane", pane="graph", id=card.id)
@@ -185,7 +185,7 @@ def test_a_draft_is_offered_only_to_the_same_start_and_only_for_work_in_the_brow
 def test_saving_replaces_a_file_only_when_told_to(tmp_path):
     (path := tmp_path / "mine.relay").write_text("precious")
     builder = Builder(wb.const(3))
-    call(builder, "_begin", what="file")
+    call(builder, "_begin_saving")
     assert "exists already" in submit(builder, file=str(path)) and path.read_text() == "precious"
     assert not submit(builder, file=str(path), **{"if it exists": "replace it"})
     assert wb.run(wb.load(path), [], "interpreter") == 3

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from workbench.ir.serialize import decode_json, save_json
 _START_MARK = "// Saved by workbench. A whole file ends with its metadata, or with a closing comment."
 _END_MARK = "// End of the program."
 _METADATA = "#[metadata]"
+SAVED_EXTENSIONS = (".relay", ".onnx", ".wbir")
+"""One for each format that a menu offers."""
 # The last is ONNX Runtime's own, which the reader of ONNX refuses by name.
 _ONNX_EXTENSIONS = (
     ".onnx",
@@ -70,6 +73,23 @@ def save_module(module: IRModule, path: FilePath) -> None:
         write_text(path, text)
     else:
         raise FormatError(f"cannot tell a format from the name {path}; end it in .relay, .txt, .wbir, .json or .onnx")
+
+
+def module_download(module: IRModule, name: str) -> tuple[str, bytes]:
+    """The name and contents of one file that holds the module and all its weights, in the format that `name` names."""
+    if _extension(name) == ".onnx":
+        from workbench.formats.onnx.files import model_download
+
+        return model_download(module, name)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, f"program{_extension(name)}")
+        save_module(module, path)
+        return name, path.read_bytes()
+
+
+def keeps_unused_code(path: FilePath) -> bool:
+    """Whether a module that is saved under this name comes back with its unused lets."""
+    return _extension(path) != ".onnx"
 
 
 def is_onnx_file(path: FilePath) -> bool:

@@ -1,6 +1,5 @@
 """What a lower precision broke, and ticks that put nodes back."""
 
-import base64
 import os
 import tempfile
 import threading
@@ -26,7 +25,7 @@ from workbench.formats.atomic import InputFiles, write_text
 from workbench.ir import Expr
 from workbench.widgets.base import action
 from workbench.widgets.jobs import Jobs
-from workbench.widgets.uploads import UploadingWidget
+from workbench.widgets.uploads import UploadingWidget, download_reply
 
 _GENERATED = "These inputs are generated, and may be nothing like yours. Give it your own under Data…"
 _TELL_SECONDS = 0.25
@@ -66,7 +65,7 @@ class AccuracyView(UploadingWidget):
                 if after is None or data is None:
                     raise WorkbenchError("give an accuracy report, a trace's step, or before, after and data")
                 subject = accuracy(subject, after, data, metric=metric)
-        self._stop, self._lock, self._told = threading.Event(), threading.RLock(), 0.0
+        self._stop, self._told = threading.Event(), 0.0
         self._jobs = Jobs(self, self._show_activity, self.stop)
         super().__init__(height=height)
         self._open(subject, _GENERATED if is_generated else "")
@@ -167,11 +166,11 @@ class AccuracyView(UploadingWidget):
     def download(self, what: str) -> dict[str, str]:
         stem = Path(self.report.after.name or "model").stem
         if what == "report":
-            return {"name": f"{stem}.accuracy.html", "data": base64.b64encode(self._html().encode()).decode()}
+            return download_reply(f"{stem}.accuracy.html", self._html().encode())
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"model{self.report.after.frontend.suffixes[0]}")
             self.repaired().save(path)
-            return {"name": f"{stem}.repaired{path.suffix}", "data": base64.b64encode(path.read_bytes()).decode()}
+            return download_reply(f"{stem}.repaired{path.suffix}", path.read_bytes())
 
     def selected(self, pane: str, expr: Expr | None) -> None:
         if self._picture and (rank := self._picture.rank_of(expr)) is not None:

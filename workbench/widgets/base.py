@@ -94,6 +94,7 @@ class Widget(anywidget.AnyWidget):
         self._seen: dict[str, int] = {}  # The numbers of the drawings on the screen when this action was asked for.
         self._workers: list[threading.Thread] = []
         self._unsent: set[str] = set()
+        self._lock = threading.RLock()  # Background work and the browser's actions both draw.
         super().__init__(**traits)
         self.on_msg(self._receive)
         interrupts.listen()
@@ -104,8 +105,8 @@ class Widget(anywidget.AnyWidget):
 
     def show(self, drawing: Drawing, pane: str = "graph") -> None:
         """Put a drawing in a pane, or bring the pane up to date with it."""
-        self.drawings[pane] = drawing
-        with self.reporting(WorkbenchError), self.hold_sync():
+        with self._lock, self.reporting(WorkbenchError), self.hold_sync():
+            self.drawings[pane] = drawing
             number = self._drawing_numbers.get(pane, 0)
             if self._numbered.get((pane, number)) is not drawing:
                 self._numbered[pane, number + 1] = drawing
@@ -172,12 +173,6 @@ class Widget(anywidget.AnyWidget):
     def selected(self, pane: str, expr: Expr | None) -> None:
         """Called when the user selects a node in a pane, or with None when what is selected is no node."""
 
-    def successor(self, node: Expr | None, drawing: Drawing) -> Expr:
-        """What a node that was clicked in an earlier drawing is in this one."""
-        if node is None or node not in drawing.graph.place:
-            raise WorkbenchError(_OVERTAKEN)
-        return node
-
     def picture(self) -> str:
         """The SVG that a viewer with no kernel shows."""
         return next(iter(self.drawings.values())).svg() if self.drawings else ""
@@ -203,11 +198,13 @@ class Widget(anywidget.AnyWidget):
     def select_in_pane(self, pane: str, id: str | None) -> None:
         if pane not in self.drawings:  # The preview has just given way.
             return
-        drawing, seen = self.drawings[pane], self._seen_drawing(pane) if id else self.drawings[pane]
-        with self.hold_sync():
+        with self._lock, self.hold_sync():
+            drawing, seen = self.drawings[pane], self._seen_drawing(pane) if id else self.drawings[pane]
             seen.select_id(id)
             if seen is not drawing:
-                drawing.select(self.successor(seen.selection, drawing))
+                if seen.selection not in drawing.graph.place:
+                    raise WorkbenchError(_OVERTAKEN)
+                drawing.select(seen.selection)
             self.show(drawing, pane)
             if not self._is_previewing:
                 self.selected(pane, drawing.selection)

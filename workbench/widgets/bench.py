@@ -1,8 +1,6 @@
 """All the widgets around one program."""
 
-import base64
 import os
-import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -15,7 +13,7 @@ from workbench.debug import Step, Trace
 from workbench.debug.frontend import is_foreign
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import InputFiles
-from workbench.formats.files import save_module
+from workbench.formats.files import SAVED_EXTENSIONS, module_download
 from workbench.ir import IRModule, Program, as_module
 from workbench.widgets.accuracy_view import AccuracyView
 from workbench.widgets.base import Widget, action
@@ -25,7 +23,7 @@ from workbench.widgets.partition_view.widget import PartitionView
 from workbench.widgets.pass_stepper import PassStepper
 from workbench.widgets.project import EXAMPLES, Project
 from workbench.widgets.still import display_with_still
-from workbench.widgets.uploads import UploadingWidget
+from workbench.widgets.uploads import UploadingWidget, download_reply
 from workbench.widgets.vm_panel.widget import VMPanel
 
 TABS = ("Graph", "Build", "Passes", "Run", "Backends", "Accuracy")
@@ -123,17 +121,12 @@ class Workbench(ipywidgets.VBox):  # type: ignore[misc]
             self._bar.state = {**self._bar.state, "name": origin.name}
 
     def _file(self, suffix: str) -> tuple[str, bytes]:
-        """The program's name and contents in this format. All but `.onnx` keep the Builder's unused nodes."""
+        """The name and contents of a download, with the Builder's unused nodes if the format can hold them."""
         module, name = self.module, Path(self._project.name).stem + suffix
-        if suffix == ".onnx":
-            from workbench.formats.onnx import model_download
-
-            return model_download(module, name)
-        draft = self._views["Build"].editor.draft if "Build" in self._views else None
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "program").with_suffix(suffix)
-            save_module(draft.saved if draft and draft.all_loose else module, path)
-            return name, path.read_bytes()
+        builder = self._views.get("Build")
+        if builder and builder.editor.draft.all_loose:
+            module = builder.editor.module_for(name)
+        return module_download(module, name)
 
     def _discard(self, *names: str) -> None:
         stale = [self._views.pop(name) for name in names if name in self._views]
@@ -193,7 +186,7 @@ class _Bar(UploadingWidget):
 
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
-        super().__init__(menus={"tabs": TABS, "examples": list(EXAMPLES)})
+        super().__init__(menus={"tabs": TABS, "examples": list(EXAMPLES), "formats": SAVED_EXTENSIONS})
 
     @action(busy="Opening…")
     def choose_tab(self, name: str) -> None:
@@ -218,8 +211,7 @@ class _Bar(UploadingWidget):
     @action(busy="Saving…")
     def download(self, suffix: str) -> dict[str, str]:
         self._bench._take_typed_text()
-        name, contents = self._bench._file(suffix)
-        return {"name": name, "data": base64.b64encode(contents).decode()}
+        return download_reply(*self._bench._file(suffix))
 
 
 def _as_project(program: Program | Trace | str | os.PathLike[str] | None) -> Project:

@@ -62,7 +62,6 @@ class PassStepper(Widget):
         self._levels = [("", Stepping(subject, step))]  # The trace, then rewrites or reduced cases opened from it.
         self._own_passes = {each.name: each for each in (*(subject.passes or ()), *more_passes)}
         self._offered = sorted({*pass_names(), *self._own_passes})
-        self._lock = threading.RLock()
         self._checker: threading.Thread | None = None
         self._is_watched, self._is_paused, self._notice = False, False, ""
         self.reduced: ReducedCase | None = None

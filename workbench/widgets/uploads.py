@@ -1,4 +1,4 @@
-"""Files that the user picks in the browser. They arrive in pieces, since Jupyter bounds the size of a message."""
+"""Files to and from the browser. Uploads arrive in pieces, since Jupyter limits the size of a message."""
 
 import base64
 import shutil
@@ -11,6 +11,11 @@ from pathlib import Path
 from workbench.errors import FormatError, WorkbenchError
 from workbench.limits import limits
 from workbench.widgets.base import Widget, action
+
+
+def download_reply(name: str, contents: bytes) -> dict[str, str]:
+    """What an action returns for the browser's `downloadFrom`."""
+    return {"name": name, "data": base64.b64encode(contents).decode()}
 
 
 class UploadingWidget(Widget):

@@ -6,7 +6,8 @@ from functools import cached_property
 from itertools import count
 from typing import Any
 
-from workbench.errors import WorkbenchError
+from workbench.analysis import infer_types
+from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.ir import Atom, Expr, Function, IRModule, Let, Term, Tuple, Var, free_vars, post_order, substitute
 
 _LOOSE_NAMES = "unused_nodes"  # Among the `attrs` of a saved draft.
@@ -115,6 +116,19 @@ class Draft:
         """Every part of the function, each after its operands."""
         roots = Tuple([*self.variables, *(value for _, value in self.lets), *self.outputs, *self.loose])
         return dict.fromkeys(post_order(roots)[:-1])
+
+    @cached_property
+    def type_error(self) -> TypeCheckError | None:
+        """The first one, among the loose nodes too."""
+        try:
+            infer_types(self.shown)
+        except TypeCheckError as error:
+            return error
+        return None
+
+    def is_in_scope(self, node: Any) -> bool:
+        """Whether it uses only the function's inputs and outermost lets."""
+        return set(free_vars(node)) <= set(self.variables)
 
     def variable_of(self, node: Expr) -> Var | None:
         """The input that `node` is, or the let that names it."""

@@ -1,26 +1,24 @@
-"""A program that is changed one small step at a time, with undo and redo. The Builder is a face for it."""
+"""Editing a program one small step at a time. The Builder is the user interface to it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
 from workbench.analysis import infer_types
 from workbench.draw.python_source import python_source
 from workbench.errors import TypeCheckError, WorkbenchError
+from workbench.formats.atomic import FilePath
+from workbench.formats.files import keeps_unused_code
 from workbench.ir import (
-    Atom,
     Call,
     Constant,
     Expr,
-    Function,
     GlobalVar,
     If,
     IRModule,
     Op,
     Program,
-    TensorType,
     Tuple,
     TupleGetItem,
     Type,
@@ -28,47 +26,30 @@ from workbench.ir import (
     as_module,
     const,
     describe,
-    free_vars,
     get_op,
-    post_order,
     var,
 )
+from workbench.widgets.builder import edits
 from workbench.widgets.builder.draft import Draft
+from workbench.widgets.builder.history import History, Revision
 from workbench.widgets.builder.recipes import arguments, with_arguments
 from workbench.widgets.builder.text import EditedText
 from workbench.widgets.forms import takes_tuple
 
 Shape = Sequence[int | str | None]
 Node = TypeVar("Node", bound=Expr)
-_revision_numbers = count(1)
 
 
-@dataclass(eq=False)
-class Revision:
-    """An entry of the history. Its `origin` and the numbers of its constants last until another program is loaded."""
+class Editor(History):
+    """Edits one function at a time, at first `main`.
 
-    draft: Draft
-    origin: Any = None
-    constants: dict[Constant, int] = field(default_factory=dict)
-    is_edited: bool = False
-    number: int = field(default_factory=_revision_numbers.__next__, init=False)
-
-
-class Editor:
-    """Edits one function at a time, at first `main`. An edit that makes a type error stands, and `error` says where.
-
-    A refused one changes nothing. Nodes are immutable, so an edit gives the node that it made, and the nodes after it
-    are made anew too.
+    An edit that causes a type error is kept, and `error` says where it is. An edit that is refused changes nothing.
+    Nodes are immutable, so an edit returns the node that it made, and rebuilds the nodes that use it.
     """
 
     def __init__(self, program: Program | None = None) -> None:
-        self._history = [Revision(Draft.of(IRModule() if program is None else _with_open_lets(as_module(program))))]
-        self._position = 0
+        super().__init__(Revision(edits.first_draft(IRModule() if program is None else as_module(program))))
         self._text: tuple[Revision, EditedText] | None = None
-
-    @property
-    def revision(self) -> Revision:
-        return self._history[self._position]
 
     @property
     def draft(self) -> Draft:
@@ -82,10 +63,14 @@ class Editor:
         except TypeCheckError:
             return self.draft.module.snapshot()
 
+    def module_for(self, path: FilePath) -> IRModule:
+        """What to save under this name: with the loose nodes, if its format can hold them."""
+        return self.draft.saved if keeps_unused_code(path) else self.module
+
     @property
     def error(self) -> TypeCheckError | None:
         """The first type error, among the loose nodes too. Its `node` is the one at fault."""
-        return _type_error(self.draft)
+        return self.draft.type_error
 
     @property
     def text(self) -> str:
@@ -102,38 +87,12 @@ class Editor:
         """The Python that builds `module`."""
         return python_source(self.draft.module)
 
-    @property
-    def can_undo(self) -> bool:
-        return self._position > 0
-
-    @property
-    def can_redo(self) -> bool:
-        return self._position < len(self._history) - 1
-
-    def undo(self) -> None:
-        """Undo the last edit, if there is one."""
-        self._position -= self.can_undo
-
-    def redo(self) -> None:
-        self._position += self.can_redo
-
-    @contextmanager
-    def one_step(self) -> Iterator[None]:
-        """The edits in a `with` block are undone together, and if it raises none of them stands."""
-        history, position = list(self._history), self._position
-        try:
-            yield
-        finally:
-            edited, self._history, self._position = self.revision, history, position
-        if edited is not self.revision:
-            self._append(edited)
-
     def load(self, program: Program, origin: Any = None) -> None:
         """Take another program. Like any edit, this can be undone."""
-        self._append(Revision(Draft.of(_with_open_lets(as_module(program))), origin))
+        self._append(Revision(edits.first_draft(as_module(program)), origin))
 
     def apply_text(self, text: str, base: Revision | None = None) -> None:
-        """Take the program that `text` writes, as an edit of the text of `base`, or else of `self.text`."""
+        """Replace the program by parsing `text`, which is an edit of `self.text`, or of the text of `base`."""
         base = base or self.revision
         earlier = self.edited_text if base is self.revision else EditedText(base.draft.shown, base.constants)
         draft = Draft.of(earlier.read(text), base.draft.loose_names)
@@ -141,33 +100,21 @@ class Editor:
         self._append(replace(base, draft=draft.opened(self.draft.name) if is_there else draft, is_edited=True))
 
     def open_function(self, name: str) -> None:
-        """Make the next edits in this function. That is no edit itself."""
+        """Make the next edits in this function. This is not a step of undo."""
         self.draft.source[GlobalVar(name)]
         self.revision.draft = self.draft.opened(name)
 
     def add_function(self, name: str, result_type: Type | None = None) -> None:
-        """Add a function with no inputs, and open it. While its result has the declared type, it keeps it."""
-        draft, name = self.draft, self._new_function_name(name)
-        functions = {**draft.source.functions, name: Function([], Tuple([]), result_type)}
-        self._commit(replace(draft, source=draft.source.with_functions(functions)).opened(name))
+        """Add a function with no inputs, and open it. With no `result_type`, its return type is inferred."""
+        self._push(edits.add_function(self.draft, self._new_function_name(name), result_type))
 
     def set_function(self, name: str, result_type: Type | None) -> None:
-        """Rename the open function, in its calls too, and declare its result's type or leave that open."""
-        old, name = self._other_than_main(), self._new_function_name(name, self.draft.name)
-        draft = self.draft.substituted(dict.fromkeys(self._references_to(old), GlobalVar(name)))
-        functions = dict(draft.source.functions)
-        functions[name] = functions.pop(old).replace(ret_type=result_type)
-        self._commit(replace(draft, source=draft.source.with_functions(functions), name=name))
+        """Rename the open function, in its calls too, and set its return type. With None, that is inferred."""
+        self._push(edits.redeclare_function(self.draft, self._new_function_name(name, self.draft.name), result_type))
 
     def delete_function(self) -> None:
-        """Remove the open function, which no other may use, and open `main`."""
-        name, draft = self._other_than_main(), self.draft.opened("main")
-        functions = {each: function for each, function in draft.source.functions.items() if each != name}
-        parked = {each: nodes for each, nodes in draft.parked.items() if each != name}
-        draft = replace(draft, source=draft.source.with_functions(functions), parked=parked)
-        if self._references_to(name, draft):
-            raise WorkbenchError(f"@{name} is still used: delete its calls first")
-        self._commit(draft)
+        """Remove the open function, and open `main`. This is refused while another function calls it."""
+        self._push(edits.delete_function(self.draft))
 
     def free_function_name(self) -> str:
         names = ("f", "g", *(f"f{number}" for number in range(2, len(self.draft.source.functions) + 2)))
@@ -285,22 +232,7 @@ class Editor:
 
         With no argument, its users are removed too.
         """
-        draft, operand = self.draft, self._operand(node)
-        value = draft.value_of(operand)
-        parts = () if isinstance(value, Atom) else arguments(value)
-        gone = {operand} if parts else draft.dependents(operand)
-        if parts and isinstance(value, Call):  # The fields of a call's result go with it.
-            gone |= {each for each in draft.nodes if isinstance(each, TupleGetItem) and each.tuple_value is operand}
-        users = (each for each in draft.nodes if each in gone and isinstance(each, Call | Tuple | If))
-        set_free = parts or [part for each in users for part in arguments(each) if not isinstance(part, Atom)]
-        draft = replace(
-            draft,
-            inputs=tuple(each for each in draft.inputs if each not in gone),
-            lets=tuple(pair for pair in draft.lets if pair[0] not in gone),
-            outputs=tuple(each for each in draft.outputs if parts or each not in gone),
-            loose=tuple(each for each in (*draft.loose, *set_free) if each not in gone and self._is_in_reach(each)),
-        )
-        self._commit(draft.substituted(dict.fromkeys(gone, parts[isinstance(value, If)])) if parts else draft)
+        self._push(edits.delete_node(self.draft, self._operand(node)))
 
     def set_outputs(self, nodes: Sequence[Expr]) -> None:
         """Choose the result: one node, or several as a tuple. The former outputs stay as loose nodes."""
@@ -312,39 +244,14 @@ class Editor:
 
     def is_usable(self, node: Expr) -> bool:
         """Whether a new node may take this one: it is in the open function, and uses no variable of an inner scope."""
-        return node in self.draft.nodes and self._is_in_reach(node)
+        return node in self.draft.nodes and self.draft.is_in_scope(node)
 
     def _add(self, node: Node, inputs: list[Expr]) -> Node:
-        """A new node takes the place of an output that it uses, so that a chain needs no choosing of outputs."""
-        draft = replace(self.draft, loose=(*self.draft.loose, node))
-        outputs: tuple[Expr, ...] = draft.outputs
-        if all(isinstance(draft.value_of(each), Atom) for each in outputs) and len(outputs) <= 1:
-            outputs = (node,)
-        elif used := [at for at, each in enumerate(outputs) if each in inputs]:
-            outputs = tuple(node if at == used[0] else each for at, each in enumerate(outputs) if at not in used[1:])
-        draft, as_output = draft.tidied(), replace(draft, outputs=outputs).tidied()
-        is_declared = draft.source[draft.name].ret_type is not None
-        self._push(draft if is_declared and _type_error(as_output) and not _type_error(draft) else as_output)
+        self._push(edits.add_node(self.draft, node, inputs))
         return node
 
     def _replace(self, old: Expr, new: Expr, set_free: Sequence[Expr] = ()) -> None:
-        # A tensor type that was written on a let, as in a saved text, would contradict a change of shape.
-        changed = self.draft.dependents(old)
-        fixed = [var for var, _ in self.draft.lets if var in changed and isinstance(var.type_annotation, TensorType)]
-        opened = {var: var.replace(type_annotation=None, known_type=None) for var in fixed if var is not old}
-        draft = self.draft.substituted({**opened, old: new})
-        if new not in draft.nodes and draft.source.contents() == self.draft.source.contents():
-            raise _not_here(old)
-        self._commit(replace(draft, loose=(*draft.loose, *set_free)))
-
-    def _other_than_main(self) -> str:
-        if self.draft.name == "main":
-            raise WorkbenchError("@main must stay, under that name")
-        return self.draft.name
-
-    def _references_to(self, name: str, draft: Draft | None = None) -> list[GlobalVar]:
-        terms = (term for each in (draft or self.draft).shown.functions.values() for term in post_order(each))
-        return [term for term in terms if isinstance(term, GlobalVar) and term.name_hint == name]
+        self._push(edits.replace_node(self.draft, old, new, set_free))
 
     def _new_function_name(self, name: str, own: str = "") -> str:
         name = name.strip().removeprefix("@")
@@ -355,13 +262,10 @@ class Editor:
     def _operand(self, node: Expr) -> Expr:
         """How a new node must refer to `node`: by its variable, if it has one."""
         if not isinstance(node, Constant) and node not in self.draft.nodes:
-            raise _not_here(node)
-        if not self._is_in_reach(node):
+            raise edits.unknown_node(node)
+        if not self.draft.is_in_scope(node):
             raise WorkbenchError(f"{describe(node)} uses a variable of an inner scope; edit it in the text")
         return self.draft.variable_of(node) or node
-
-    def _is_in_reach(self, node: Any) -> bool:
-        return set(free_vars(node)) <= set(self.draft.variables)
 
     def _new_name(self, name: str, owner: Var | None = None) -> str:
         name = name.strip().removeprefix("%")
@@ -376,32 +280,3 @@ class Editor:
 
     def _push(self, draft: Draft) -> None:
         self._append(replace(self.revision, draft=draft, is_edited=True))
-
-    def _append(self, revision: Revision) -> None:
-        self._position += 1
-        self._history[self._position :] = [revision]
-
-
-def _type_error(draft: Draft) -> TypeCheckError | None:
-    try:
-        infer_types(draft.shown)
-    except TypeCheckError as error:
-        return error
-    return None
-
-
-def _not_here(node: Expr) -> WorkbenchError:
-    return WorkbenchError(f"{describe(node)} is not in the open function, or an edit has since replaced it")
-
-
-def _with_open_lets(module: IRModule) -> IRModule:
-    """Without the annotations that inference wrote on lets, which would contradict any change of shape."""
-    if not module.is_typed:
-        return module
-    draft = Draft.of(module)
-    inferred = [
-        name
-        for name, value in draft.lets
-        if name.type_annotation == value.known_type and not isinstance(value, Function)
-    ]
-    return draft.substituted({each: each.replace(type_annotation=None) for each in inferred}).saved

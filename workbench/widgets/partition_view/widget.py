@@ -1,6 +1,5 @@
 """The partition view: its ticks, and the regions and transfers that follow from them."""
 
-import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -49,7 +48,6 @@ class PartitionView(Widget):
         self._inputs, self._is_large = InputChoices(module, inputs), is_large(module)
         self._layout: Layout | None = None  # What is drawn.
         self._calls: list[Call] = []  # That of each of its regions.
-        self._lock = threading.RLock()  # The jobs and the browser's actions both draw.
         self._jobs = Jobs(self, self._publish_ticks)
         super().__init__(height=height)
         if self._is_large:  # The browser asks for the regions once it has painted the program.
@@ -96,14 +94,6 @@ class PartitionView(Widget):
     def selected(self, pane: str, expr: Expr | None) -> None:
         holders = (at for at, call in enumerate(self._calls) if expr is call or expr in post_order(call.op))
         self._chosen = next(holders, -1)
-
-    def show(self, drawing: Drawing, pane: str = "graph") -> None:
-        with self._lock:
-            super().show(drawing, pane)
-
-    def select_in_pane(self, pane: str, id: str | None) -> None:
-        with self._lock:
-            super().select_in_pane(pane, id)
 
     @action
     def _select_row(self, index: int, is_region: bool) -> None:

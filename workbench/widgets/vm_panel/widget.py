@@ -1,6 +1,5 @@
-"""The VM panel: its controls, and the state of the run that they move."""
+"""The VM panel: what its controls do, and what it shows of a run."""
 
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -9,33 +8,30 @@ import traitlets
 
 from workbench import vm
 from workbench.draw import Drawing, Mark
-from workbench.draw.graph.labels import seconds_text
-from workbench.errors import ExecutionError, WorkbenchError
+from workbench.errors import WorkbenchError
 from workbench.formats.tensors import read_tensors
 from workbench.interpreter.arguments import Inputs
 from workbench.interpreter.values import Value
 from workbench.ir import Expr, paused_gc
 from workbench.transform import Pass
 from workbench.vm.bytecode import Bytecode
-from workbench.vm.profile import Profile, median_profile
+from workbench.vm.profile import Profile
 from workbench.vm.session import Session
 from workbench.widgets.base import Subject, action, is_large, read_program
 from workbench.widgets.inputs import InputChoices, value_sections
 from workbench.widgets.jobs import Jobs
 from workbench.widgets.uploads import UploadingWidget
-from workbench.widgets.vm_panel.breakpoints import carried_over
+from workbench.widgets.vm_panel.runner import MOVES, Runner
 from workbench.widgets.vm_panel.tables import linked_addresses, listing_rows, profile_table, stack_table
-from workbench.wording import count_text
 
 _COMPILING, _RUNNING, _PROFILING = "Compiling…", "Running…", "Profiling…"
-_MOVES = ("step", "step_over", "step_out", "resume")
 
 
 class VMPanel(UploadingWidget):
     """Run, step through and profile `main` of a module, an expression or a file. `passes` are as for `vm.compile`.
 
-    Inputs that are not given are made up. From Python, `run`, `profile` and `debug` return when they are done.
-    In the browser they can be stopped.
+    Inputs that are not given are generated. From Python, `run`, `profile` and `debug` return when they are done.
+    The buttons run them in the background.
     """
 
     script = "vm_panel.js"
@@ -56,21 +52,12 @@ class VMPanel(UploadingWidget):
     ) -> None:
         self.module = read_program(program).snapshot()
         self.inputs = InputChoices(self.module, inputs)
-        self.breakpoints: set[int] = set()
-        """Addresses in `bytecode`. Change them with `toggle_breakpoint`."""
-        self.session: Session | None = None
-        self.result: Value = None
-        self._passes, self._threads = None if passes is None else list(passes), threads
-        self._is_optimised = self._passes != []
-        self._machines: dict[bool, vm.VirtualMachine] = {}  # With the passes, and without.
-        self._code: Bytecode | None = None
-        self._as_set: tuple[set[int], Bytecode] | None = None  # The breakpoints, in the code that they were set in.
-        self._outcome, self._must_stop = "Ready", False
-        self._edits = self._result_edits = self._profile_edits = 0  # What was computed at another count is stale.
+        self._edits = self._result_edits = self._profile_edits = 0  # A result from an earlier edit is out of date.
         self._frame, self._register = 0, -1
-        self._lock = threading.RLock()  # The jobs and the browser's actions both draw.
         self._jobs = Jobs(self, self._publish, self._halt)
         super().__init__(height=height, _inputs=self.inputs.form())
+        self._runner = Runner(self.module, passes, threads, self._lock)
+        self._is_optimised = self._runner.passes != []
         if is_large(self.module):  # The browser asks for the code once it has painted the program.
             self.show(Drawing(self.module))
         else:
@@ -81,14 +68,29 @@ class VMPanel(UploadingWidget):
     def machine(self) -> vm.VirtualMachine:
         """The `VirtualMachine` that the panel runs. It waits for compilation."""
         self._wait_for_code()
-        return self._machine(self._is_optimised)
+        return self._runner.machine(self._is_optimised)
 
     @property
     def bytecode(self) -> Bytecode:
         """What is listed: the code for the sizes of the chosen inputs."""
         self._wait_for_code()
-        assert self._code is not None
-        return self._code
+        assert self._runner.code is not None
+        return self._runner.code
+
+    @property
+    def breakpoints(self) -> set[int]:
+        """Addresses in `bytecode`. Change them with `toggle_breakpoint`."""
+        return self._runner.breakpoints
+
+    @property
+    def session(self) -> Session | None:
+        """The run that `debug` began, until it ends."""
+        return self._runner.session
+
+    @property
+    def result(self) -> Value:
+        """The result of the last run, or None."""
+        return self._runner.result
 
     def run(self) -> Value:
         """Run `main` on the chosen inputs, and return its result."""
@@ -107,8 +109,10 @@ class VMPanel(UploadingWidget):
 
     def move(self, how: str) -> None:
         """Move the paused run by `"step"`, `"step_over"`, `"step_out"` or `"resume"`."""
-        if self.session is None or how not in _MOVES:
-            raise WorkbenchError("a run that debug has begun moves by step, step_over, step_out or resume")
+        if how not in MOVES:
+            raise WorkbenchError(f"{how!r} is not a move; the moves are {', '.join(MOVES)}")
+        if self.session is None:
+            raise WorkbenchError("there is no paused run; call debug first")
         self._perform(how)
 
     @action
@@ -117,19 +121,17 @@ class VMPanel(UploadingWidget):
         if self._is_running:
             self._halt()
         elif self.session:
-            self._end_session("Stopped")
+            self._runner.end_session("Stopped")
             self._publish()
 
     @action
     def toggle_breakpoint(self, address: int) -> None:
         """Set or clear a breakpoint at an instruction's address."""
-        code = self._code or self.bytecode
+        if self._runner.code is None:
+            self._wait_for_code()
         with self._lock:
             self.require_seen()
-            if address not in range(len(code.instructions)):
-                raise WorkbenchError(f"there is no instruction at {address}")
-            self.breakpoints ^= {address}
-            self._as_set = set(self.breakpoints), code
+            self._runner.toggle_breakpoint(address)
         self._publish()
 
     def left_screen(self) -> None:
@@ -140,10 +142,6 @@ class VMPanel(UploadingWidget):
         if self.comm:
             self._halt()
         super().close()
-
-    def show(self, drawing: Drawing, pane: str = "graph") -> None:
-        with self._lock:
-            super().show(drawing, pane)
 
     def select_in_pane(self, pane: str, id: str | None) -> None:
         with self._lock:
@@ -163,7 +161,7 @@ class VMPanel(UploadingWidget):
     def _select_address(self, address: int) -> None:
         with self._lock:
             self.require_seen()
-            self._select(self._node_at(address))
+            self._select(self._runner.node_at(address))
         self._publish()
 
     @action
@@ -210,19 +208,17 @@ class VMPanel(UploadingWidget):
 
     def _halt(self) -> None:
         self._jobs.drop_waiting(keep=_COMPILING)
-        self._must_stop = True
-        for runner in filter(None, [*self._machines.values(), self.session]):
-            runner.stop()
+        self._runner.stop()
 
     def _edited(self) -> None:
         self._edits += 1
         if not self.session:
-            self._outcome = "Ready"
+            self._runner.outcome = "Ready"
         self._inputs = self.inputs.form()
         self._follow_inputs()
 
     def _values_to_list(self) -> list[Value] | None:
-        """None where the code does not depend on them, or they do not fit."""
+        """The inputs to compile for. None if the code does not depend on their sizes, or if they are invalid."""
         with self.reporting(WorkbenchError):
             return self.inputs.values() if self.inputs.sizes else None
         return None
@@ -230,29 +226,19 @@ class VMPanel(UploadingWidget):
     def _wait_for_code(self) -> None:
         if not self._is_running:
             self._jobs.wait()
-        if self._code is None:
+        if self._runner.code is None:
             self._jobs.perform(_COMPILING, partial(self._compile, self._is_optimised, self._values_to_list()))
-
-    def _machine(self, is_optimised: bool) -> vm.VirtualMachine:
-        if is_optimised not in self._machines:
-            passes = (self._passes or None) if is_optimised else []
-            self._machines[is_optimised] = vm.VirtualMachine(vm.compile(self.module, passes), self._threads)
-        return self._machines[is_optimised]
 
     @paused_gc()
     def _compile(self, is_optimised: bool, values: list[Value] | None) -> vm.VirtualMachine:
-        machine = self._machine(is_optimised)
+        machine = self._runner.machine(is_optimised)
         code = machine.executable.program if values is None else machine.executable.program_for("main", values)
-        if code is self._code:
-            return machine
-        self._end_session("Ready")
-        rows, drawing = listing_rows(code), Drawing(code.module)
-        with self._lock, self.hold_sync():
-            kept = carried_over(*self._as_set, code) if self._as_set else set()
-            if len(kept) < len(self.breakpoints):
-                self._outcome = f"Ready; this code has a place for {len(kept)} of {len(self.breakpoints)} breakpoints"
-            self._code, self.breakpoints, self._listing, self._profile = code, kept, rows, {}
-            self.show(drawing)
+        if code is not self._runner.code:
+            rows, drawing = listing_rows(code), Drawing(code.module)
+            with self._lock, self.hold_sync():
+                self._runner.switch_to(code)
+                self._listing, self._profile = rows, {}
+                self.show(drawing)
         return machine
 
     def _perform(self, command: str) -> Any:
@@ -261,89 +247,47 @@ class VMPanel(UploadingWidget):
         return self._jobs.perform(*self._job(command))
 
     def _job(self, command: str) -> tuple[str, Callable[[], Any]]:
-        """It takes the inputs and the passes as they are now, whatever is changed before its turn comes."""
-        values = [] if command in _MOVES else self.inputs.values()
-        edits, is_optimised, self._must_stop = self._edits, self._is_optimised, self._must_stop and self._is_running
+        """The job uses the inputs and the passes as they are now, even if they change before it starts."""
+        runner, edits, is_optimised = self._runner, self._edits, self._is_optimised
+        values = [] if command in MOVES else self.inputs.values()
+        runner.must_stop = runner.must_stop and self._is_running
 
         def work() -> Any:
-            if command in _MOVES:
-                return self._move(command)
-            self._end_session("Stopped")
-            self.result, self._result_edits = None, edits
+            if command in MOVES:
+                return runner.move(command)
+            runner.end_session("Stopped")
+            runner.result, self._result_edits = None, edits
             machine = self._compile(is_optimised, values)
-            return {"run": self._run, "profile": self._run_profiled, "debug": self._debug}[command](machine, values)
+            return {"run": runner.run, "profile": self._run_profiled, "debug": runner.debug}[command](machine, values)
 
         return _PROFILING if command == "profile" else _RUNNING, partial(self._attempt, work)
 
     def _attempt(self, work: Callable[[], Any]) -> Any:
+        """Do `work`, and select the node at which the run paused or failed."""
+        runner = self._runner
         try:
             return work()
         except KeyboardInterrupt:
-            self._outcome = "Stopped"
+            runner.outcome = "Stopped"
             raise
         except WorkbenchError as error:
-            self._outcome = "Stopped" if self._must_stop else "Failed"
-            if not self._must_stop:
+            runner.outcome = "Stopped" if runner.must_stop else "Failed"
+            if not runner.must_stop:
                 self._select(getattr(error, "node", None))
                 raise
         finally:
-            self._must_stop = False
-
-    def _heed_stop(self) -> None:
-        """The machine hears Stop only while it runs."""
-        if self._must_stop:
-            raise ExecutionError("the run was stopped")
-
-    def _run(self, machine: vm.VirtualMachine, values: list[Value]) -> None:
-        self._heed_stop()
-        self.result, self._outcome = machine.invoke("main", *values), "Finished"
+            runner.must_stop, self._frame, self._register = False, 0, -1
+            if (session := runner.session) and not session.error:
+                self._select(runner.node_at(session.address))
 
     def _run_profiled(self, machine: vm.VirtualMachine, values: list[Value]) -> Profile:
-        def sample() -> Profile:
-            self._heed_stop()
-            return machine.profile("main", *values)
-
-        profile = median_profile(sample)
-        self.result, self._outcome = profile.result, f"Finished in {seconds_text(profile.seconds)}"
+        profile = self._runner.profile(machine, values)
         with self._lock:
-            assert self._code is not None
+            assert self._runner.code is not None
             drawing = self.drawings["graph"]
             drawing.times, drawing.color_by = profile.seconds_by_node(), "time"
-            self._profile, self._profile_edits = profile_table(profile, self._code), self._result_edits
+            self._profile, self._profile_edits = profile_table(profile, self._runner.code), self._result_edits
         return profile
-
-    def _debug(self, machine: vm.VirtualMachine, values: list[Value]) -> Session:
-        session = self.session = machine.debug("main", *values)
-        session.breakpoints = self.breakpoints
-        if self.breakpoints and session.address not in self.breakpoints and not self._must_stop:
-            session.resume()
-        self._follow_session(session)
-        return session
-
-    def _move(self, how: str) -> None:
-        if (session := self.session) and not self._must_stop:  # An earlier click may have ended the run.
-            getattr(session, how)()
-            self._follow_session(session)
-
-    def _follow_session(self, session: Session) -> None:
-        self._frame, self._register = 0, -1
-        if session.state == "finished":
-            self.result = session.result
-            return self._end_session("Finished")
-        self._select(self._node_at(session.address))
-        if session.error:
-            raise session.error
-        self._outcome = f"Paused at {session.address}, {count_text(session.depth, 'frame')}"
-
-    def _end_session(self, outcome: str) -> None:
-        with self._lock:
-            session, self.session, self._outcome = self.session, None, outcome
-        if session:
-            session.close()
-
-    def _node_at(self, address: int) -> Expr:
-        assert self._code is not None
-        return self._code.instructions[address].node
 
     def _select(self, node: Expr | None) -> None:
         with self._lock:
@@ -353,23 +297,23 @@ class VMPanel(UploadingWidget):
     def _publish(self) -> None:
         with self._lock, self.hold_sync():
             drawing, activities, is_running = self.drawings["graph"], self._jobs.activities, self._is_running
-            session = None if is_running else self.session
-            drawing.marks = {self._node_at(each): Mark("red", "breakpoint") for each in self.breakpoints}
+            runner, session = self._runner, None if is_running else self.session
+            drawing.marks = {runner.node_at(each): Mark("red", "breakpoint") for each in self.breakpoints}
             if session:
                 badge = "failed" if session.error else "next"
-                drawing.marks[self._node_at(session.address)] = Mark("amber", badge, ring=True)
+                drawing.marks[runner.node_at(session.address)] = Mark("amber", badge, ring=True)
             if drawing.times and self._profile_edits != self._edits:
                 drawing.times, drawing.color_by = {}, "kind"
             self.show(drawing)
             names = self.module.attrs.get("output_names") or ()
             self._status = {
-                "text": activities[0] if activities else self._outcome,
+                "text": activities[0] if activities else runner.outcome,
                 "isBusy": bool(activities),
                 "isRunning": is_running,
                 "canStep": bool(self.session and not self.session.error),
                 "isOptimised": self._is_optimised,
                 "breakpoints": sorted(self.breakpoints),
-                "linked": linked_addresses(self._code, drawing.selection) if self._code else [],
+                "linked": linked_addresses(runner.code, drawing.selection) if runner.code else [],
                 "stack": stack_table(session, self._frame, self._register) if session else None,
                 "result": None if self.result is None or is_running else value_sections(self.result, names),
                 "isResultStale": self._result_edits != self._edits,
