@@ -36,7 +36,7 @@ def listen() -> None:
 
     The kernel sets one handler for each cell or click, and puts another back afterwards. So both get a relay.
     """
-    shell = get_ipython()  # type: ignore[no-untyped-call]
+    shell: Any = get_ipython()
     if not hasattr(shell, "kernel") or threading.current_thread() is not threading.main_thread():
         return
     _install_relay()
