@@ -12,8 +12,9 @@ import workbench as wb
 from tests.debug.backends import Dies, FusesWrongly, Refuses
 from tests.debug.programs import model
 from workbench import extras
-from workbench.backends import Interpreter, OnnxRuntime
+from workbench.backends import Hybrid, Interpreter, OnnxRuntime, Restricted
 from workbench.cli import main
+from workbench.debug.tracing import storage
 
 PROGRAM = wb.parse("def @main(%x: Tensor[(4, 8), float32]) { exp(tanh(tanh(abs(%x) * %x) + %x) * %x) }")
 RECIPROCAL = "(int64[4] x, int64[4] u) => (int64[4] y) <int64 one = {1}> { n = Neg(x) a = Div(one, n) y = Mul(a, u) }"
@@ -41,8 +42,20 @@ def test_a_fault_of_fusion_is_cut_down_to_its_two_nodes(tmp_path):
     assert (done.returncode, done.stderr) == (1, "") and "differs" in done.stdout
 
 
-def test_a_runtime_that_dies_is_a_verdict():
-    verdict = wb.compare_backends(wb.parse("def @main(%x: float32) { exp(-%x) }"), "interpreter", Dies())
+def test_the_last_culprit_has_its_values_on_the_counterexample():
+    verdict = wb.compare_backends(PROGRAM, "interpreter", FusesWrongly())
+    (x,), (product, tanh) = verdict.counterexample.values(), verdict.partings
+    np.testing.assert_allclose(tanh.before, np.tanh(abs(x) * x), rtol=1e-6)
+    np.testing.assert_allclose(tanh.after, 1 / (1 + np.exp(-abs(x) * x)), rtol=1e-5)
+    assert product.after is None and verdict.node_errors == {tanh.node: tanh.error}
+    assert "was" in repr(verdict).partition("at tanh")[2]
+
+
+@pytest.mark.parametrize(
+    "suspect", [Dies(), Restricted(Dies(), lambda call: True), Hybrid([Restricted(Dies(), "exp"), Interpreter()])]
+)
+def test_a_runtime_that_dies_is_a_verdict(suspect):
+    verdict = wb.compare_backends(wb.parse("def @main(%x: float32) { exp(-%x) }"), "interpreter", suspect)
     assert (verdict.kind, [node.op_name for node in verdict.culprits]) == ("crashed", ["exp"])
 
 
@@ -55,6 +68,11 @@ def test_failing_to_load_is_a_fault_only_if_every_call_is_supported(dtype, kind)
 
 def test_what_a_backend_does_not_support_is_unchecked():
     verdict = wb.compare_backends(wb.parse("def @main(%x: float32) { cos(%x) }"), "interpreter", FusesWrongly())
+    assert verdict.kind == "unchecked" and "cos" in verdict.reason
+
+
+def test_a_restriction_holds_for_a_runtime_in_another_process():
+    verdict = wb.compare_backends(wb.parse("def @main(%x: float32) { cos(%x) }"), "vm", Restricted(Dies(), "add"))
     assert verdict.kind == "unchecked" and "cos" in verdict.reason
 
 
@@ -85,6 +103,21 @@ def test_a_saved_comparison_never_passes_for_two_equal_programs(tmp_path):
     assert wb.load_trace(tmp_path / "a.wbir").steps[0].verdict.kind == "unchecked"
     wb.compare_backends(PROGRAM, "interpreter", FusesWrongly()).step.trace.save(tmp_path / "b.wbir")
     assert wb.load_trace(tmp_path / "b.wbir").steps[0].verdict.kind == "differs"
+
+
+def test_a_saved_comparison_keeps_the_options_that_are_safe(tmp_path, faulty_onnxruntime, monkeypatch):
+    def saved(reference):
+        wb.compare_backends(model(RECIPROCAL), reference, "onnxruntime").step.trace.save(tmp_path / "a.wbir")
+        return tmp_path / "a.wbir"
+
+    trace = wb.load_trace(saved(OnnxRuntime(optimize=False)))
+    assert trace.first_bad.verdict.kind == "differs" and len(wb.reduce(trace).model.graph.node) == 2
+    with monkeypatch.context() as patch:  # As if someone else had written the file.
+        patch.setattr(storage, "_are_safe", lambda options, maker: True)
+        path = saved(OnnxRuntime(optimize=False, provider_options={"path": "library.so"}))
+    trace = wb.load_trace(path)
+    assert trace.steps[0].verdict.kind == "unchecked" and "may not set" in trace.steps[0].verdict.reason
+    assert wb.compare_backends(trace.snapshots[0], OnnxRuntime(optimize=False), "onnxruntime").kind == "differs"
 
 
 @pytest.mark.parametrize("reference", ["interpreter", "onnxruntime{optimize=false}"])

@@ -17,6 +17,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
 from workbench.debug.frontends.onnx.standalone import lending
+from workbench.debug.runtimes import running
 from workbench.formats.onnx import external
 from workbench.interpreter import probes, reuse, shelf
 from workbench.numerics.mapping import mapped_file
@@ -150,6 +151,22 @@ def test_an_optimiser_does_the_same_as_to_a_loaded_model(path, tool):
     assert not all(step.is_noop for step in lent.steps)
     assert wb.analysis.alpha_equal(lent.modules[-1], loaded.modules[-1])
     assert files_of(lent.snapshots[-1]) == ["net.data"] * LAYERS
+
+
+@pytest.mark.parametrize("runtime", ["onnxruntime", "openvino"])
+def test_a_compared_runtime_maps_the_users_weight_file(path, runtime, monkeypatch):
+    pytest.importorskip(runtime)
+    sent, pickled = [], running._pickled
+    monkeypatch.setattr(running, "_pickled", lambda value: sent.append(pickled(value)) or sent[-1])
+    assert wb.compare_backends(path, "interpreter", runtime, X).kind == "tested"
+    assert sent and not any(stack().graph.initializer[0].raw_data in each for each in sent)
+
+
+def test_openvino_takes_weights_that_fit_in_no_message(path, monkeypatch):
+    pytest.importorskip("openvino")
+    monkeypatch.setattr("workbench.formats.onnx.weights.LARGEST_INLINE", 0)
+    module = wb.load(path)
+    np.testing.assert_allclose(wb.backends.OpenVINO().compile(module)(X["x"]), wb.run(module, X), atol=1e-5)
 
 
 def test_weights_with_no_file_travel_by_one_that_goes_with_the_trace(path, scratch):

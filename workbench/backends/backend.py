@@ -25,6 +25,8 @@ class Backend:
     """The formats, such as `"ONNX"`, whose programs `load` takes whole."""
     isolate: bool = False
     """Whether a comparison runs it in another process, where a segfault is only a verdict. It must then pickle."""
+    saved_options: tuple[str, ...] = ()
+    """The options that a saved trace may hold. Anyone may have written that file, so none may name a path or code."""
     _classes: ClassVar[dict[str, type["Backend"]]] = {}
 
     def __init_subclass__(cls) -> None:
@@ -61,6 +63,14 @@ class Backend:
 
 def create(name: str, **options: Any) -> Backend:
     """A new backend of the class that has this `name`, one of ours, a user's own, or another package's."""
+    maker = backend_class(name)
+    try:
+        return maker(**options)
+    except TypeError as error:
+        raise WorkbenchError(f"cannot create the backend {name}: {error}") from error
+
+
+def backend_class(name: str) -> type[Backend]:
     for file in pkgutil.iter_modules(sys.modules["workbench.backends"].__path__, "workbench.backends."):
         importlib.import_module(file.name)  # So that a new backend is one new file.
     if name not in (known := {*Backend._classes, *plugin_names("backends")}):
@@ -68,10 +78,7 @@ def create(name: str, **options: Any) -> Backend:
     maker = Backend._classes.get(name) or load_plugin("backends", name)
     if not (isinstance(maker, type) and issubclass(maker, Backend)):
         raise WorkbenchError(f"the entry point {name} in workbench.backends is no subclass of Backend")
-    try:
-        return maker(**options)
-    except TypeError as error:
-        raise WorkbenchError(f"cannot create the backend {name}: {error}") from error
+    return maker
 
 
 def as_backend(backend: Backend | str) -> Backend:
@@ -89,13 +96,13 @@ class Restricted(Backend):
         self.backend = as_backend(backend)
         self.name, self.formats = self.backend.name, self.backend.formats
         if callable(allowed):
-            self._allows = allowed
+            self.allows = allowed
         else:
             names = {get_op(name).name for name in ([allowed] if isinstance(allowed, str) else allowed)}
-            self._allows, self.isolate = partial(_is_among, names), self.backend.isolate
+            self.allows, self.isolate = partial(_is_among, names), self.backend.isolate
 
     def supports(self, call: Call) -> bool:
-        return bool(self._allows(call)) and self.backend.supports(call)
+        return bool(self.allows(call)) and self.backend.supports(call)
 
     def compile(self, module: IRModule) -> Callable[..., Any]:
         return self.backend.compile(module)

@@ -8,6 +8,7 @@ import numpy as np
 from workbench.analysis import infer_types
 from workbench.backends.backend import Backend
 from workbench.errors import ExecutionError, WorkbenchError
+from workbench.formats.atomic import FilePath
 from workbench.interpreter.arguments import bind_arguments
 from workbench.interpreter.values import flattened
 from workbench.ir import Call, Constant, Function, IRModule, OpaqueType, Var, leaf_types, nest, without_values
@@ -26,8 +27,8 @@ class OnnxBackend(Backend):
     def __init__(self) -> None:
         self._supported: dict[object, bool] = {}
 
-    def open_session(self, source: Any) -> Session:
-        """On a ModelProto, or on the export of a module."""
+    def open_session(self, source: Any, model_file: FilePath | None) -> Session:
+        """On the export of a module, or on a ModelProto whose external data, if any, lies beside `model_file`."""
         raise NotImplementedError
 
     def supports(self, call: Call) -> bool:
@@ -60,8 +61,8 @@ class OnnxBackend(Backend):
 
         return run
 
-    def load(self, program: Any) -> Callable[..., Any]:
-        session = self._session(program)
+    def load(self, program: Any, model_file: FilePath | None = None) -> Callable[..., Any]:
+        session = self._session(program, model_file)
 
         def run(*args: Any) -> Any:
             results = session(args)
@@ -69,10 +70,10 @@ class OnnxBackend(Backend):
 
         return run
 
-    def _session(self, source: Any) -> Session:
-        """Its errors are ours. A runtime's own share no base class."""
+    def _session(self, source: Any, model_file: FilePath | None = None) -> Session:
+        """As `open_session`, with the runtime's errors turned into ours. Its own have no common base class."""
         try:
-            session = self.open_session(source)
+            session = self.open_session(source, model_file)
         except WorkbenchError:
             raise
         except Exception as error:

@@ -1,6 +1,7 @@
 """Several backends as one."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from workbench.analysis import infer_types
@@ -8,6 +9,7 @@ from workbench.analysis.call_graph import reachable_functions
 from workbench.backends.backend import Backend
 from workbench.backends.execute import CompiledHybrid
 from workbench.backends.layout import Layout
+from workbench.backends.native import VM, Interpreter
 from workbench.backends.partition import PartitionRegions
 from workbench.backends.placement import PlaceOperators, Policy
 from workbench.ir import Call, GlobalVar, IRModule, Program, as_module, paused_gc
@@ -27,6 +29,9 @@ class Hybrid(Backend):
     ) -> None:
         self._placement = PlaceOperators(backends, pins, policy)
         self._compiled: WeakKeyDictionary[IRModule, tuple[object, CompiledHybrid]] = WeakKeyDictionary()
+        # A policy or another backend may be defined in a notebook, where no other process can find it.
+        can_travel = all(each.isolate or type(each) in (VM, Interpreter) for each in self.backends) and not policy
+        self.isolate = can_travel and any(each.isolate for each in self.backends)
 
     @property
     def backends(self) -> list[Backend]:
@@ -62,3 +67,9 @@ class Hybrid(Backend):
             compiled = CompiledHybrid(self.partition(module), self._placement.backends)
             self._compiled[module] = module.contents(), compiled
         return compiled
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _compiled=WeakKeyDictionary())

@@ -15,6 +15,7 @@ class VM(Backend):
     """The numba VM. `passes` are as for `vm.compile`."""
 
     name = "vm"
+    saved_options = ("threads",)
 
     def __init__(self, threads: int = 1, passes: Sequence[Pass] | None = None) -> None:
         self.threads, self.passes = threads, passes

@@ -2,8 +2,11 @@
 
 import importlib
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
+from contextlib import chdir
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,7 @@ import numpy as np
 from workbench.backends.exported import OnnxBackend, Session
 from workbench.errors import WorkbenchError
 from workbench.extras import import_extra
+from workbench.formats.atomic import FilePath
 from workbench.ir import Call, leaf_types
 
 _PRECISIONS = {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}
@@ -25,6 +29,7 @@ class OpenVINO(OnnxBackend):
     """
 
     name, title = "openvino", "OpenVINO"
+    saved_options = ("device", "precision", "threads")
 
     def __init__(
         self,
@@ -59,13 +64,9 @@ class OpenVINO(OnnxBackend):
         types = leaf_types(each.checked_type for each in (call, *call.args))
         return all(getattr(each, "dtype", None) in _DTYPES for each in types) and super().supports(call)
 
-    def open_session(self, source: Any) -> Session:
-        from workbench.formats.onnx.exporter import split_model
-
-        if not (split := split_model(source, keep_defaults=False)).fits_one_file:
-            raise WorkbenchError("a model of over 2 GiB cannot be handed to OpenVINO")
-        model = split.inlined()
-        compiled = _core().compile_model(_core().read_model(model.SerializeToString()), self.device, self.properties)
+    def open_session(self, source: Any, model_file: FilePath | None) -> Session:
+        model, read = _read(source, model_file)
+        compiled = _core().compile_model(read, self.device, self.properties)
         defaults = {each.name for each in model.graph.initializer}
         names = [each.name for each in model.graph.input if each.name not in defaults]
         # It drops an input that nothing reads.
@@ -75,6 +76,25 @@ class OpenVINO(OnnxBackend):
             return compiled.create_infer_request().infer([np.array(inputs[at]) for at in places]).to_tuple()  # type: ignore[no-any-return]
 
         return run
+
+
+def _read(source: Any, model_file: FilePath | None) -> tuple[Any, Any]:
+    """The ONNX model, perhaps without its weights, and OpenVINO's reading of the whole."""
+    from workbench.formats.onnx.exporter import split_model
+    from workbench.formats.onnx.weights import SplitModel
+
+    split = split_model(source, model_file)
+    inline = {at: each for at, each in split.weights.items() if not isinstance(each, np.ndarray)}
+    if model_file and SplitModel(split.skeleton, inline).fits_one_file:
+        # For a model that is given as bytes, it maps external data from the working folder. It follows no links.
+        with chdir(Path(model_file).parent):
+            return source, _core().read_model(source.SerializeToString())
+    if split.fits_one_file:
+        return split.skeleton, _core().read_model(split.inlined().SerializeToString())
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # The mapping outlives the file's name.
+        with Path(scratch, "weights").open("wb") as file:
+            Path(scratch, "model.onnx").write_bytes(split.write_data(file, "weights").SerializeToString())
+        return split.skeleton, _core().read_model(Path(scratch, "model.onnx"))
 
 
 @cache

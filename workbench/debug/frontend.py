@@ -21,6 +21,7 @@ from workbench.ir.node import Node
 from workbench.transform import Pass
 
 if TYPE_CHECKING:
+    from workbench.backends import Backend
     from workbench.debug.accuracy.pairing import Pairing
     from workbench.debug.reduction.repro import Script, ScriptWriter
     from workbench.debug.reduction.search import Case, Search
@@ -179,6 +180,10 @@ class Frontend:
     def run(self, snapshot: "Snapshot", inputs: Mapping[str, Value] | None) -> NativeRun:
         """Run it in the format's own runtime, with optimisations off. With no inputs, only load the program."""
         return NativeRun(Outcome.NO_RUNTIME)
+
+    def load_on(self, backend: "Backend", snapshot: "Snapshot") -> Callable[..., Any]:
+        """The user's own program, loaded by a backend that has this format among its `formats`."""
+        return backend.load(self.restore(snapshot))
 
     def computes_in(self, dtype: str) -> bool:
         """Whether `run` really computes in this dtype, and so may overrule what the interpreter finds in it."""

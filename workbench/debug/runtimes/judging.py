@@ -42,7 +42,7 @@ def judge_backends(before: Snapshot, after: Snapshot, settings: Settings) -> Ver
             runners.append(failure)  # It is a fault only if the program has a meaning on some input.
         except WorkbenchError as error:
             return Verdict("unchecked", f"{name} cannot be tried: {first_line(str(error))}")
-    return _Comparison(before, after, settings, *runners).verdict()
+    return _BackendComparison(before, after, settings, *runners).verdict()
 
 
 def backend_names(before: Snapshot, after: Snapshot) -> tuple[str, str]:
@@ -50,7 +50,7 @@ def backend_names(before: Snapshot, after: Snapshot) -> tuple[str, str]:
     return (old, new) if old != new else (f"the reference {old}", f"the suspect {new}")
 
 
-class _Comparison:
+class _BackendComparison:
     def __init__(
         self, before: Snapshot, after: Snapshot, settings: Settings, reference: Any, suspect: Runner | RunFailure
     ) -> None:

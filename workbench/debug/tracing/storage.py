@@ -1,17 +1,19 @@
 """A trace as registered nodes, for a `.wbir` archive. Verdicts are not stored: they are worked out again."""
 
+import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from workbench.backends.backend import Backend, backend_class
 from workbench.debug.frontend import Artefact, find_frontend
 from workbench.debug.reduction.introspection import changed_options
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.event import Event, Failure
 from workbench.debug.validate.settings import Settings
-from workbench.errors import FormatError, TypeCheckError
+from workbench.errors import FormatError, TypeCheckError, WorkbenchError
 from workbench.formats import save_archive
 from workbench.interpreter.values import ConstructorValue, Value, fold_value
 from workbench.ir import Call, Constant, Constructor, Expr, IRModule, Op, Term, Tuple, post_order
@@ -25,6 +27,8 @@ class SavedSnapshot(Node):
     type_error: str | None = None
     read_error: str | None = None
     backend: str | None = None
+    backend_options: str | None = None
+    """As JSON."""
 
 
 @node("workbench.Failure")
@@ -83,7 +87,11 @@ def save_trace(
         raise FormatError(f"{path}: a trace is saved as a .wbir file")
     saved = {
         each: SavedSnapshot(
-            each.module, each.artefact, str(each.type_error or "") or None, each.read_error, _backend_name(each)
+            each.module,
+            each.artefact,
+            str(each.type_error or "") or None,
+            each.read_error,
+            *_saved_backend(each.backend),
         )
         for each in snapshots
     }
@@ -104,14 +112,33 @@ def save_trace(
     save_archive(trace, path, copy_weights=copy_weights)
 
 
-def _backend_name(snapshot: Snapshot) -> str | None:
-    """An archive holds no code and no options, so only a backend that its name makes again keeps that name."""
-    backend = snapshot.backend
+def _saved_backend(backend: Backend | str | None) -> tuple[str | None, str | None]:
+    """Its name and its options. If they would not make the same backend again, the name is one that no backend has."""
     if backend is None or isinstance(backend, str):
-        return backend
-    is_plain = type(backend)._classes.get(backend.name) is type(backend)
-    is_plain = is_plain and changed_options(type(backend), vars(backend)) == {}
-    return backend.name if is_plain else f"{backend.name} (with settings that a saved trace does not hold)"
+        return backend, None
+    is_named = Backend._classes.get(backend.name) is type(backend)
+    options = changed_options(type(backend), vars(backend)) if is_named else None
+    if options is None or not _are_safe(options, type(backend)):
+        return f"{backend.name} (with settings that a saved trace does not hold)", None
+    return backend.name, json.dumps(options) if options else None
+
+
+def _opened_backend(saved: SavedSnapshot) -> Backend | str | None:
+    if saved.backend is None or saved.backend_options is None:
+        return saved.backend
+    try:
+        maker, options = backend_class(saved.backend), json.loads(saved.backend_options)
+        if not _are_safe(options, maker):
+            raise WorkbenchError("a saved trace may not set them")
+        return maker(**options)
+    except (WorkbenchError, ValueError, TypeError) as error:  # The trace still opens, and its step is unchecked.
+        return f"{saved.backend} with the options {saved.backend_options} ({error})"
+
+
+def _are_safe(options: Any, maker: type[Backend]) -> bool:
+    return isinstance(options, dict) and all(
+        name in maker.saved_options and isinstance(value, str | int | float | None) for name, value in options.items()
+    )
 
 
 def _converted(failure: Failure | SavedFailure | None, twin: type[Any]) -> Any:
@@ -150,7 +177,7 @@ def _open_snapshot(saved: SavedSnapshot) -> Snapshot:
     if saved.model:
         find_frontend(saved.model.frontend).check_stored(saved.model)
     snapshot = Snapshot.of_module(saved.module)
-    snapshot.artefact, snapshot.read_error, snapshot.backend = saved.model, saved.read_error, saved.backend
+    snapshot.artefact, snapshot.read_error, snapshot.backend = saved.model, saved.read_error, _opened_backend(saved)
     snapshot.is_stand_in = bool(saved.read_error or (saved.type_error and not snapshot.type_error))
     if saved.type_error and not snapshot.type_error:
         snapshot.type_error = TypeCheckError(saved.type_error)

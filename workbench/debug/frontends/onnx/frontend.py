@@ -2,13 +2,16 @@
 
 import copy
 import importlib.util
+import math
 import sys
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from workbench.analysis import infer_types
+from workbench.backends import Backend
+from workbench.backends.exported import OnnxBackend
 from workbench.child_process import ChildError
 from workbench.debug.frontend import Artefact, Convention, Cutter, Frontend, NativeRun, Outcome, Subject
 from workbench.debug.frontends.onnx.optimizers import onnxoptimizer, onnxruntime, onnxscript, onnxslim
@@ -145,6 +148,14 @@ class OnnxFrontend(Frontend):
         if (outcome := _OUTCOMES[reply[0]]) is not Outcome.RETURNS:
             return NativeRun(outcome, reason=reply[1])
         return NativeRun(outcome, reply[1][0] if len(reply[1]) == 1 else reply[1])
+
+    def load_on(self, backend: Backend, snapshot: Snapshot) -> Callable[..., Any]:
+        from workbench.debug.frontends.onnx.references import folder_of
+
+        if not isinstance(backend, OnnxBackend) or type(backend).load is not OnnxBackend.load:
+            return super().load_on(backend, snapshot)  # A user's own `load` expects every weight inside the model.
+        model = stored_model(snapshot).with_references(math.inf)
+        return backend.load(model, folder_of(model))
 
     def computes_in(self, dtype: str) -> bool:
         return element_type(dtype).bits >= 32  # Its CPU provider widens the others.

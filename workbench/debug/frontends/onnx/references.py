@@ -17,7 +17,6 @@ from workbench.formats.onnx.graphs import stored_tensors
 from workbench.ir import Array, Constant, IRModule
 from workbench.numerics.mapping import MappedFile, in_temporary_file, mapped_file
 
-_LARGEST_SENT = 2**24  # Bytes of weights. More are written to a file once, and not copied for each call of the worker.
 _spilled: "WeakKeyDictionary[Constant, Array]" = WeakKeyDictionary()
 
 
@@ -39,12 +38,11 @@ def received(data: bytes) -> Received:
     return Received(model, files)
 
 
-def places_of(weights: Sequence[Constant], for_worker: bool) -> list[lending.Place | None]:
+def places_of(weights: Sequence[Constant], largest_loose: float) -> list[lending.Place | None]:
     """Where another program finds each weight. None for those that are to travel inside the model."""
     places = {each: _place(each.data) for each in weights}
     loose = [each for each, place in places.items() if not place]
-    largest = min(lending.LARGEST_LOOSE, _LARGEST_SENT) if for_worker else lending.LARGEST_LOOSE
-    if sum(each.data.nbytes for each in loose) > largest:
+    if sum(each.data.nbytes for each in loose) > largest_loose:
         if new := [each for each in loose if not _place(_spilled.get(each))]:
             copies = in_temporary_file([(each.data, each.digest[2]) for each in new], lending.SPILLED)
             _spilled.update(zip(new, copies, strict=True))

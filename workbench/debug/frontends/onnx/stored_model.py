@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from workbench.debug.snapshot import Snapshot
 
+_LARGEST_SENT = 2**24  # Bytes of weights. More are written to a file once, and not copied for each call of the worker.
+
 
 @node("workbench.StoredModel")
 class StoredModel(Artefact):
@@ -75,12 +77,18 @@ class StoredModel(Artefact):
 
         `for_worker` is for a model that no user's code sees. Far smaller weights then go by file.
         """
+        from workbench.debug.frontends.onnx.standalone.lending import LARGEST_LOOSE
+
+        return self.with_references(min(LARGEST_LOOSE, _LARGEST_SENT) if for_worker else LARGEST_LOOSE)
+
+    def with_references(self, largest_loose: float) -> "ModelProto":
+        """Weights that lie in no file stay inside the model, unless together they have more bytes than this."""
         from workbench.debug.frontends.onnx.references import places_of
         from workbench.debug.frontends.onnx.standalone.lending import lend
 
         model, weights = self.outline(), dict(zip(self.positions, self.weights, strict=True))
         lendable = [each for each in weights if each < len(model.graph.initializer) and each not in self.listed]
-        places = places_of([weights[each] for each in lendable], for_worker)
+        places = places_of([weights[each] for each in lendable], largest_loose)
         for position, place in zip(lendable, places, strict=True):
             if place:
                 lend(model.graph.initializer[position], place)

@@ -45,13 +45,21 @@ def optimise(key: str, data: bytes | None, name: str, options: dict[str, Any], k
         return result
 
     spills: list[str] = []
-    changed: bytes = lending["through"](call, _given[key], as_loaded=not is_runtime, on_spill=spills.append)
+    try:
+        changed: bytes = lending["through"](call, _given[key], as_loaded=not is_runtime, on_spill=spills.append)
+    except Exception as error:
+        raise _root_cause(error) from None
     digest = _digest(changed, spills)
     if digest not in known:
         return digest, changed, idle
     for path in spills:
         os.unlink(path)
     return digest, None, idle
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """onnxscript wraps every error in one that names only its pass manager."""
+    return _root_cause(error.__cause__) if error.__cause__ else error
 
 
 def _digest(model: bytes, spills: list[str]) -> bytes:
