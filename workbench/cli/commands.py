@@ -23,6 +23,7 @@ from workbench.debug.tracing.loading import holds_trace
 from workbench.debug.validate.settings import settings_for
 from workbench.errors import PassError, WorkbenchError
 from workbench.formats.atomic import InputFiles, check_not_input, write_text
+from workbench.formats.files import WRITERS
 from workbench.formats.tensors import sample_paths, write_tensors
 from workbench.interpreter.values import show_value
 from workbench.ir import IRModule
@@ -30,7 +31,7 @@ from workbench.numerics.comparison import tensors_in
 from workbench.wording import count_text, first_line
 
 GOOD, BAD, UNUSABLE, UNCHECKED, OUR_FAULT, INTERRUPTED = 0, 1, 2, 3, 70, 130
-_PICTURES, _PROGRAMS = (".svg", ".png", ".dot"), (".relay", ".txt", ".onnx", ".wbir", ".json")
+_PICTURES, _PROGRAMS = (".svg", ".png", ".dot"), tuple(WRITERS)
 
 
 class _Commands(click.Group):

@@ -1,86 +1,92 @@
-"""Opening and saving a module in the format that its file's extension names."""
+"""The table of file formats, and opening and saving a module in the one that its file's extension names."""
 
-import json
 import os
+import pkgutil
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from workbench.analysis import specialize
 from workbench.errors import FormatError, WorkbenchError
-from workbench.formats.archive import load_archive, save_archive
-from workbench.formats.atomic import FilePath, write_text
+from workbench.formats.atomic import FilePath
 from workbench.formats.reading import read_text
-from workbench.formats.text import parse
-from workbench.formats.torch import PT2_EXTENSION, load_pt2
-from workbench.formats.tvm_json import read_tvm_json
-from workbench.ir import Expr, IRModule, as_module
-from workbench.ir.serialize import decode_json, save_json
+from workbench.ir import IRModule
 
-# Text that is truncated between two definitions, or before its metadata, still parses. These marks reveal that.
-_START_MARK = "// Saved by workbench. A whole file ends with its metadata, or with a closing comment."
-_END_MARK = "// End of the program."
-_METADATA = "#[metadata]"
+Dims = Mapping[str, int] | None
+Shapes = Mapping[str, Sequence[int]] | None
+
+
+@dataclass(frozen=True)
+class FileFormat:
+    """Each function is named as `module:function` under `workbench.formats`, so that it is imported only when used."""
+
+    extensions: tuple[str, ...]
+    load: str
+    """`load(path, dims, shapes)` gives the module."""
+    saved_as: tuple[str, ...] = ()
+    """The extensions that it can write."""
+    save: str = ""
+    """`save(module, path)` writes one."""
+    download: str = ""
+    """`download(module, name)` gives a file's name and bytes. Only a format that may write several files needs it."""
+    json_mark: str = ""
+    """A regular expression that identifies a `.json` file as being of this format."""
+    keeps_unused_code: bool = True
+
+
+# The last extension is ONNX Runtime's own, which the reader refuses by name.
+_ONNX_EXTENSIONS = ".onnx .pb .onnxtxt .onnxtext .textproto .txtpb .pbtxt .prototxt .onnxjson .ort"
+ONNX_FILES = FileFormat(
+    tuple(_ONNX_EXTENSIONS.split()),
+    "onnx.files:load_onnx",
+    (".onnx",),
+    "onnx.files:write_model",
+    download="onnx.files:model_download",
+    json_mark=r'"opset(_i|I)mport"\s*:',
+    keeps_unused_code=False,
+)
+# The first also takes every extension that no other has.
+_FORMATS = (
+    FileFormat((".relay", ".txt"), "relay_files:load_text", (".relay", ".txt"), "relay_files:save_text"),
+    FileFormat((".wbir",), "relay_files:load_wbir", (".wbir",), "archive:save_archive"),
+    FileFormat((".json",), "relay_files:load_json", (".json",), "relay_files:save_json"),
+    ONNX_FILES,
+    FileFormat((".pt2",), "torch:load_pt2"),
+)
+WRITERS = {extension: each for each in _FORMATS for extension in each.saved_as}
+"""The format that each extension is saved in."""
 SAVED_EXTENSIONS = (".relay", ".onnx", ".wbir")
 """One for each format that a menu offers."""
-# The last is ONNX Runtime's own, which the reader of ONNX refuses by name.
-_ONNX_EXTENSIONS = (
-    ".onnx",
-    ".pb",
-    ".onnxtxt",
-    ".onnxtext",
-    ".textproto",
-    ".txtpb",
-    ".pbtxt",
-    ".prototxt",
-    ".onnxjson",
-    ".ort",
-)
 
 
-def load_module(
-    path: FilePath, dims: Mapping[str, int] | None = None, shapes: Mapping[str, Sequence[int]] | None = None
-) -> IRModule:
-    """Open an ONNX model, `.pt2`, `.wbir`, `.json` from TVM's or our `save_json`, or else Relay text."""
+def format_of(path: FilePath) -> FileFormat:
+    """The format of an existing file. Several formats use `.json`, so such a file is read to tell which."""
     extension = _extension(path)
-    if is_onnx_file(path):
-        from workbench.formats.onnx.files import load_onnx
+    if extension == ".json":
+        text = read_text(path)
+        if marked := [each for each in _FORMATS if each.json_mark and re.search(each.json_mark, text)]:
+            return marked[0]
+    return next((each for each in _FORMATS if extension in each.extensions), _FORMATS[0])
 
-        return load_onnx(path, dims, shapes)
-    if extension == PT2_EXTENSION:
-        return load_pt2(path, dims, shapes)
-    if extension == ".wbir":
-        found = load_archive(path, programs_only=True)
-    else:
-        found = _load_json(path) if extension == ".json" else _load_text(path)
-    if not isinstance(found, IRModule | Expr):
-        raise FormatError(f"{path} holds a {type(found).__name__}, not a module")
-    return specialize(as_module(found), dims, shapes) if dims or shapes else as_module(found)
+
+def load_module(path: FilePath, dims: Dims = None, shapes: Shapes = None) -> IRModule:
+    """Open a file of any format in the table."""
+    module: IRModule = format_function(format_of(path).load)(path, dims, shapes)
+    return module
 
 
 def save_module(module: IRModule, path: FilePath) -> None:
-    """Write `.relay` or `.txt`, `.wbir`, `.json` or `.onnx`. A failure leaves the old file whole."""
-    extension = _extension(path)
-    if extension == ".onnx":
-        from workbench.formats.onnx.files import write_model
-
-        write_model(module, path)
-    elif extension == ".wbir":
-        save_archive(module, path)
-    elif extension in (".relay", ".txt", ".json"):
-        text = save_json(module) if extension == ".json" else _marked_text(module)
-        write_text(path, text)
-    else:
-        raise FormatError(f"cannot tell a format from the name {path}; end it in .relay, .txt, .wbir, .json or .onnx")
+    """Write a file in the format that its extension names. A failure leaves the old file whole."""
+    format_function(_writer(path).save)(module, path)
 
 
 def module_download(module: IRModule, name: str) -> tuple[str, bytes]:
     """The name and contents of one file that holds the module and all its weights, in the format that `name` names."""
-    if _extension(name) == ".onnx":
-        from workbench.formats.onnx.files import model_download
-
-        return model_download(module, name)
+    if download := _writer(name).download:
+        named: tuple[str, bytes] = format_function(download)(module, name)
+        return named
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"program{_extension(name)}")
         save_module(module, path)
@@ -89,14 +95,19 @@ def module_download(module: IRModule, name: str) -> tuple[str, bytes]:
 
 def keeps_unused_code(path: FilePath) -> bool:
     """Whether a module that is saved under this name comes back with its unused lets."""
-    return _extension(path) != ".onnx"
+    return WRITERS.get(_extension(path), _FORMATS[0]).keeps_unused_code
 
 
-def is_onnx_file(path: FilePath) -> bool:
-    """Whether it is in one of the encodings that `onnx.save` writes. TVM and we write `.json` too."""
-    if _extension(path) == ".json":
-        return bool(re.search(r'"opset(_i|I)mport"\s*:', read_text(path)))
-    return _extension(path) in _ONNX_EXTENSIONS
+def format_function(name: str) -> Any:
+    """Import a function that a table of formats names."""
+    return pkgutil.resolve_name(f"workbench.formats.{name}")
+
+
+def _writer(path: FilePath) -> FileFormat:
+    if _extension(path) not in WRITERS:
+        *first, last = WRITERS
+        raise FormatError(f"cannot tell a format from the name {path}; end it in {', '.join(first)} or {last}")
+    return WRITERS[_extension(path)]
 
 
 def _extension(path: FilePath) -> str:
@@ -105,36 +116,3 @@ def _extension(path: FilePath) -> str:
     if "\0" in str(path) or "\n" in str(path):
         raise FormatError(f"{str(path)[:40]!r} is not the name of a file; parse reads a program from text")
     return Path(path).suffix.lower()
-
-
-def _marked_text(module: IRModule) -> str:
-    version, _, rest = module.astext().partition("\n")
-    return f"{version}\n{_START_MARK}\n{rest}" + ("" if f"\n{_METADATA}\n" in rest else f"{_END_MARK}\n")
-
-
-def _load_text(path: FilePath) -> IRModule:
-    text = read_text(path)
-    has_end = _END_MARK in text or f"\n{_METADATA}" in text
-    if _START_MARK in text[:200] and not has_end:
-        raise FormatError(
-            f"{path} is cut short: the metadata or closing comment that it was saved with is gone. "
-            "If you removed that yourself, remove the comment on line 2 as well"
-        )
-    module = parse(text, os.fspath(path))
-    if not (module.functions or module.type_definitions or has_end):
-        raise FormatError(f"{path} is empty or cut short: it defines nothing")
-    return module
-
-
-def _load_json(path: FilePath) -> object:
-    text = read_text(path)
-    try:
-        document = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{path} is damaged, cut short, or not JSON: {error}") from error
-    try:
-        if isinstance(document, dict) and "b64ndarrays" in document:
-            return read_tvm_json(document)
-        return decode_json(document)
-    except FormatError as error:
-        raise FormatError(f"{path}: {error}") from error

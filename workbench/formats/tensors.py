@@ -10,12 +10,17 @@ import numpy as np
 
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.atomic import FilePath, atomic_write
+from workbench.formats.files import format_function
 from workbench.formats.reading import open_checked
 from workbench.ir import Array
 from workbench.limits import limits
 from workbench.numerics.dtypes import widened
 
-_ONNX_INPUT = re.compile(r"input_(\d+)\.pb")
+# For each extension: its reader, and the names of the files in a folder that are inputs. The last reads any other.
+_TENSOR_FORMATS = {
+    ".pb": ("onnx.data_sets:read_input", r"input_\d+\.pb"),
+    ".npy": ("tensors:read_numpy", r"(?i).*\.npy"),
+}
 
 
 def read_tensors(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
@@ -25,7 +30,8 @@ def read_tensors(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
     `input_N.pb` is the input that it names, or else the Nth. A folder holds `input_N.pb` or `.npy` files.
     """
     if not (folder := _folder(path)):
-        return _read_onnx(path, names) if Path(path).suffix.lower() == ".pb" else _read_numpy(path, names)
+        reader, _ = _TENSOR_FORMATS.get(Path(path).suffix.lower(), _TENSOR_FORMATS[".npy"])
+        return dict(format_function(reader)(path, names))
     arrays: dict[str, Array] = {}
     for file in _tensor_files(folder):
         [(name, array)] = read_tensors(file, names).items()
@@ -60,8 +66,8 @@ def _listing(folder: Path) -> list[Path]:
 
 def _tensor_files(folder: Path) -> list[Path]:
     files = _listing(folder)
-    in_onnx = [each for each in files if _ONNX_INPUT.fullmatch(each.name)]
-    return in_onnx or [each for each in files if each.suffix.lower() == ".npy"]
+    by_format = ([each for each in files if re.fullmatch(names, each.name)] for _, names in _TENSOR_FORMATS.values())
+    return next(filter(None, by_format), [])
 
 
 def _samples_in(folder: Path) -> list[Path]:
@@ -70,30 +76,8 @@ def _samples_in(folder: Path) -> list[Path]:
     ]
 
 
-def _read_onnx(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
-    from onnx import TensorProto, numpy_helper
-
-    with open_checked(path) as file:
-        try:
-            tensor = TensorProto.FromString(file.read())
-            if tensor.data_location == TensorProto.EXTERNAL:
-                raise FormatError(f"{path} keeps its data in another file; save the tensor with its data inside")
-            array = numpy_helper.to_array(tensor)
-        except (WorkbenchError, MemoryError):
-            raise
-        except Exception as error:  # The errors of protobuf and onnx share no base class.
-            raise FormatError(f"{path} is not an ONNX tensor, or is damaged") from error
-    if tensor.name in names:
-        return {tensor.name: array}
-    if re.fullmatch(r"output_\d+", Path(path).stem):
-        raise FormatError(f"{path} is an expected output, not an input")
-    if numbered := _ONNX_INPUT.fullmatch(Path(path).name):
-        position = int(numbered[1])
-        return {names[position] if position < len(names) else tensor.name or Path(path).stem: array}
-    return {names[0] if len(names) == 1 else Path(path).stem: array}
-
-
-def _read_numpy(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
+def read_numpy(path: FilePath, names: Sequence[str]) -> dict[str, Array]:
+    """The arrays of a `.npz` file, or the one of a `.npy`."""
     with open_checked(path) as file:
         try:
             loaded = np.load(file, allow_pickle=False)

@@ -24,7 +24,7 @@ from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.verdict import Verdict
 from workbench.debug.weights import WeightPool
 from workbench.formats.atomic import FilePath, atomic_write
-from workbench.formats.files import is_onnx_file
+from workbench.formats.files import ONNX_FILES, format_of
 from workbench.inputs.literals import Literal
 from workbench.interpreter.values import Value
 from workbench.ir import Expr, IRModule, leaf_types
@@ -49,7 +49,7 @@ class OnnxFrontend(Frontend):
 
     def recognises(self, subject: Subject) -> bool:
         if isinstance(subject, Path):
-            return is_onnx_file(subject)
+            return format_of(subject) is ONNX_FILES
         return "onnx" in sys.modules and isinstance(subject, sys.modules["onnx"].ModelProto)
 
     def open(self, subject: Subject, pool: WeightPool, previous: Snapshot | None) -> Snapshot:
