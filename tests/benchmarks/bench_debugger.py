@@ -1,6 +1,6 @@
 """What the debugger costs: every verdict on ResNet-50, a hunt from file to reduced case, and a very large graph.
 
-`python -m tests.benchmarks.bench_debugger [resnet] [hunt] [large]`
+`python -m tests.benchmarks.bench_debugger [resnet] [executors] [hunt] [large]`
 """
 
 import resource
@@ -15,6 +15,7 @@ import onnx
 
 import workbench as wb
 from tests.debug.programs import residual_net
+from workbench.interpreter import Interpreter
 
 
 @contextmanager
@@ -33,6 +34,23 @@ def resnet():
             print(f"  {step.name}: {step.verdict.kind}, {step.verdict.reason}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
     print(f"{'  peak memory (aim: 1 GB)':<58}{peak:7.2f} GiB")
+
+
+def executors():
+    """A verdict runs each whole program once for each set of sizes, so an executor's start-up counts."""
+    import onnxruntime  # After the workbench, which turns its telemetry off.
+
+    module = wb.analysis.infer_types(wb.testing.with_weights(wb.testing.resnet.get_net(num_layers=50)))
+    inputs, model = wb.testing.random_inputs(module), wb.to_onnx(module).SerializeToString()
+    with timed("ResNet-50 to its first result: the interpreter"):
+        Interpreter(module).run(inputs)
+    with timed("  the VM, with no passes"):
+        wb.vm.VirtualMachine(wb.vm.compile(module, passes=[])).invoke("main", *inputs)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    with timed("  ONNX Runtime, with no optimisations"):
+        session = onnxruntime.InferenceSession(model, options)
+        session.run(None, {session.get_inputs()[0].name: inputs[0]})
 
 
 def hunt():
@@ -55,7 +73,7 @@ def large():
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (resnet, hunt, large)}
+    parts = {each.__name__: each for each in (resnet, executors, hunt, large)}
     if len(sys.argv) == 2:
         parts[sys.argv[1]]()
     else:  # Each in a process of its own, so that its peak memory and its start-up are its own.

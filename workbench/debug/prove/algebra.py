@@ -12,11 +12,11 @@ import numpy as np
 
 from workbench.debug.prove.layouts import Move, Shape, by_axis, size_of
 from workbench.debug.prove.tables import Table
-from workbench.debug.prove.terms import Term, Terms, holds
+from workbench.debug.prove.terms import TensorTerm, Terms, holds
 from workbench.ir import Dim
 from workbench.numerics.dtypes import element_type, is_float
 
-Monomial = tuple[tuple[Term, int], ...]
+Monomial = tuple[tuple[TensorTerm, int], ...]
 Polynomial = dict[Monomial, Table]
 REAL = "float64"
 _MOST_MONOMIALS = 48
@@ -35,15 +35,15 @@ class Algebra(Terms):
     def __init__(self, dtype: str) -> None:
         super().__init__()
         self.dtype, self.precision = dtype, element_type(dtype)
-        self._rectified: dict[Hashable, list[tuple[Term, Term]]] = defaultdict(list)
+        self._rectified: dict[Hashable, list[tuple[TensorTerm, TensorTerm]]] = defaultdict(list)
 
-    def _have_same_tables(self, first: Term, second: Term) -> bool:
+    def _have_same_tables(self, first: TensorTerm, second: TensorTerm) -> bool:
         if not is_float(first.dtype):
             return super()._have_same_tables(first, second)
         slack = int(first.kind != "constant")  # A threshold is exact, where a factor may have been folded.
         return all(a.is_close(b, self.precision, slack) for a, b in zip(first.tables, second.tables, strict=True))
 
-    def settled(self, term: Term) -> Term:
+    def settled(self, term: TensorTerm) -> TensorTerm:
         if term.settled is None and term.kind == "sum":
             polynomial = self.absorbed(self.expanded(term), term.size)
             tidy = self.collected(polynomial, term.size)
@@ -59,17 +59,17 @@ class Algebra(Terms):
 
     # Polynomials
 
-    def expanded(self, term: Term) -> Polynomial:
+    def expanded(self, term: TensorTerm) -> Polynomial:
         if term.kind == "sum":
             return dict(zip(term.head, term.tables, strict=True))
         if term.kind == "constant" and not term.is_partial:
             return {(): term.tables[0]}
         return self._as_factor(term)
 
-    def _as_factor(self, term: Term, power: int = 1) -> Polynomial:
+    def _as_factor(self, term: TensorTerm, power: int = 1) -> Polynomial:
         return {((self.settled(term), power),): Table.filled(term.size, 1.0)}
 
-    def collected(self, polynomial: Polynomial, size: Dim) -> Term:
+    def collected(self, polynomial: Polynomial, size: Dim) -> TensorTerm:
         kept = {monomial: table for monomial, table in polynomial.items() if table.data.any()}
         self.note_dropped(factor for monomial in polynomial.keys() - kept.keys() for factor in monomial)
         if not kept or list(kept) == [()]:
@@ -82,14 +82,14 @@ class Algebra(Terms):
         has_divisor = any(_may_be_undefined(*each) for monomial in monomials for each in monomial)
         return self.loose("sum", monomials, factors, REAL, size, tables, has_divisor)
 
-    def note_dropped(self, factors: Iterable[tuple[Term, int]]) -> None:
+    def note_dropped(self, factors: Iterable[tuple[TensorTerm, int]]) -> None:
         """`0 * sqrt(x)` is 0 only where the root is defined. `after` may assume that only if `before` did."""
         for factor, power in factors:
             if _may_be_undefined(factor, power):
                 self.obligations.add(("defined", factor))
                 self.assumptions.add(DEFINED)
 
-    def total(self, terms: Sequence[Term], size: Dim) -> Term:
+    def total(self, terms: Sequence[TensorTerm], size: Dim) -> TensorTerm:
         result: Polynomial = {}
         for term in terms:
             parts = self.expanded(term)
@@ -97,7 +97,7 @@ class Algebra(Terms):
                 result[monomial] = result[monomial].plus(table) if monomial in result else table
         return self.collected(result, size)
 
-    def times(self, left: Term, right: Term) -> Term:
+    def times(self, left: TensorTerm, right: TensorTerm) -> TensorTerm:
         first, second = self.expanded(left), self.expanded(right)
         if len(first) * len(second) > _MOST_MONOMIALS and min(len(first), len(second)) > 1:
             first, second = self._as_factor(left), self._as_factor(right)
@@ -116,19 +116,19 @@ class Algebra(Terms):
             powers[factor] = powers.get(factor, 0) + power
         return tuple(sorted(((each, power) for each, power in powers.items() if power), key=lambda it: it[0].serial))
 
-    def scaled(self, term: Term, factor: float | Table) -> Term:
+    def scaled(self, term: TensorTerm, factor: float | Table) -> TensorTerm:
         return self.times(
             term, self.constant(factor if isinstance(factor, Table) else Table.filled(term.size, factor), REAL)
         )
 
-    def inverse(self, term: Term) -> Term:
+    def inverse(self, term: TensorTerm) -> TensorTerm:
         polynomial = self.expanded(term)
         [(monomial, table), *others] = polynomial.items()
         if others or not table.data.all():
             return self.collected(self._as_factor(term, -1), term.size)
         return self.collected({tuple((factor, -power) for factor, power in monomial): table.inverse()}, term.size)
 
-    def power(self, term: Term, exponent: int) -> Term:
+    def power(self, term: TensorTerm, exponent: int) -> TensorTerm:
         if exponent < 0:
             return self.power(self.inverse(term), -exponent)
         if exponent > _HIGHEST_POWER and len(self.expanded(term)) > 1:
@@ -138,12 +138,12 @@ class Algebra(Terms):
         half = self.power(term, exponent // 2)
         return self.times(self.times(half, half), term) if exponent % 2 else self.times(half, half)
 
-    def monomial(self, factors: Iterable[tuple[Term, int]], table: Table) -> Term:
+    def monomial(self, factors: Iterable[tuple[TensorTerm, int]], table: Table) -> TensorTerm:
         return reduce(self.times, (self.power(*each) for each in factors), self.constant(table, REAL))
 
     # Pointwise operators
 
-    def pointwise(self, name: str, args: Sequence[Term], dtypes: Sequence[str]) -> Term:
+    def pointwise(self, name: str, args: Sequence[TensorTerm], dtypes: Sequence[str]) -> TensorTerm:
         is_infinite = any(each.kind == "constant" and each.is_partial for each in args)
         if name == "cast" and is_float(dtypes[1]) and args[0].kind != "constant":
             real = args[0] if is_float(dtypes[0]) else self.make("pointwise", name, args, REAL, args[0].size)
@@ -154,11 +154,13 @@ class Algebra(Terms):
             return found
         return super().pointwise(name, args, dtypes)
 
-    def _simplified(self, name: str, args: Sequence[Term], dtypes: Sequence[str]) -> Term | None:
+    def _simplified(self, name: str, args: Sequence[TensorTerm], dtypes: Sequence[str]) -> TensorTerm | None:
         # A term no longer says which float it was cast to, and so whether that lost anything.
         return None if name == "cast" and args[0].dtype == REAL else super()._simplified(name, args, dtypes)
 
-    def _arithmetic(self, name: str, args: Sequence[Term], dtypes: Sequence[str], is_infinite: bool) -> Term | None:
+    def _arithmetic(
+        self, name: str, args: Sequence[TensorTerm], dtypes: Sequence[str], is_infinite: bool
+    ) -> TensorTerm | None:
         first, last, size = args[0], args[-1], args[0].size
         is_constant = all(each.kind == "constant" for each in args)
         if name in ("maximum", "minimum") and not is_constant:
@@ -188,7 +190,7 @@ class Algebra(Terms):
                 return self._exponential(first)
         return None
 
-    def _exponential(self, exponent: Term) -> Term:
+    def _exponential(self, exponent: TensorTerm) -> TensorTerm:
         """`exp(a - b)` is `exp(a) / exp(b)`, which is how a softmax loses the maximum that it takes off."""
         polynomial, size = self.expanded(exponent), exponent.size
         whole = {each: int(table.number) for each, table in polynomial.items() if each and table.number in (1, -1)}
@@ -198,7 +200,7 @@ class Algebra(Terms):
         factors = ((self.make("pointwise", "exp", [part], REAL, size), sign) for part, sign in parts)
         return self.monomial(factors, Table.filled(size, 1.0))
 
-    def _clamp(self, term: Term, low: float, high: float) -> Term:
+    def _clamp(self, term: TensorTerm, low: float, high: float) -> TensorTerm:
         if term.kind == "pointwise" and term.head[0] == "clamp":
             low, high = (min(max(bound, low), high) for bound in term.head[1:])
             term = term.args[0]
@@ -210,7 +212,7 @@ class Algebra(Terms):
         )
         return self._as_earlier_rectifier(clamped) if (low, high) == _RECTIFIER else clamped
 
-    def _as_earlier_rectifier(self, rectified: Term) -> Term:
+    def _as_earlier_rectifier(self, rectified: TensorTerm) -> TensorTerm:
         """`relu(s * x)` is `s * relu(x)` if `s` is positive."""
         term = rectified.args[0]
         earlier = self._rectified[frozenset(map(self.outline, self.expanded(term))), term.size]
@@ -227,14 +229,14 @@ class Algebra(Terms):
         """The same for two that may be multiples of each other."""
         return monomial
 
-    def magnitude(self, term: Term) -> Table | None:
+    def magnitude(self, term: TensorTerm) -> Table | None:
         """A positive number for each element, which grows in proportion to the term."""
         table = next((table for monomial, table in self.expanded(term).items() if monomial), None)
         return Table(table.shape, abs(table.data), table.roundings) if table and table.data.all() else None
 
     # Moves and means
 
-    def _pushed(self, term: Term, move: Move) -> Term | None:
+    def _pushed(self, term: TensorTerm, move: Move) -> TensorTerm | None:
         if term.kind == "sum":
             parts = []
             for monomial, table in self.expanded(term).items():
@@ -251,7 +253,7 @@ class Algebra(Terms):
             return self.mean(self.move(term.args[0], move.of_rows(term.head[1])), move.size, term.head[1])
         return super()._pushed(term, move)
 
-    def narrowed(self, term: Term, shape: Shape, kept: Sequence[int]) -> Term | None:
+    def narrowed(self, term: TensorTerm, shape: Shape, kept: Sequence[int]) -> TensorTerm | None:
         """The term over the axes in `kept` alone, if it is the same all along the others."""
         smaller = [shape[axis] if axis in kept else 1 for axis in range(len(shape))]
         first = Move.transposing(shape, kept)
@@ -262,7 +264,9 @@ class Algebra(Terms):
         part = self.move(term, first)
         return part if self.are_equal(self.move(part, Move.broadcasting(smaller, shape)), term) else None
 
-    def factors(self, monomial: Monomial, place: Callable[[Term], Term | None]) -> tuple[Monomial, Monomial]:
+    def factors(
+        self, monomial: Monomial, place: Callable[[TensorTerm], TensorTerm | None]
+    ) -> tuple[Monomial, Monomial]:
         """Those that `place` has another form for, in that form, and the rest."""
         placed = [(place(factor), factor, power) for factor, power in monomial]
         return (
@@ -270,7 +274,7 @@ class Algebra(Terms):
             tuple((factor, power) for new, factor, power in placed if not new),
         )
 
-    def mean(self, term: Term, rows: Dim, width: Dim) -> Term:
+    def mean(self, term: TensorTerm, rows: Dim, width: Dim) -> TensorTerm:
         """Of each row. What is the same all along a row is taken out."""
         if not isinstance(width, int):
             self.assumptions.add(NOT_EMPTY)
@@ -293,12 +297,12 @@ class Algebra(Terms):
 _EXPONENTS = frozenset([0.5, -0.5, *range(1, _HIGHEST_POWER + 1), *range(-_HIGHEST_POWER, 0)])
 
 
-def sole_factor(monomials: Sequence[Monomial]) -> Term | None:
+def sole_factor(monomials: Sequence[Monomial]) -> TensorTerm | None:
     match monomials:
         case [[(factor, 1)]]:
             return factor
     return None
 
 
-def _may_be_undefined(factor: Term, power: int) -> bool:
+def _may_be_undefined(factor: TensorTerm, power: int) -> bool:
     return factor.is_partial or (power < 0 and not factor.is_call("exp"))

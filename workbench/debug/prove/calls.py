@@ -13,9 +13,9 @@ from workbench.analysis.effects import may_fail
 from workbench.debug.prove.algebra import NOT_EMPTY
 from workbench.debug.prove.layouts import Move, NoProof, size_of
 from workbench.debug.prove.real_rules import REAL_RULES
-from workbench.debug.prove.rules import RULES, Site, Tensor
+from workbench.debug.prove.rules import RULES, OperatorCall, TypedTerm
 from workbench.debug.prove.tables import Table
-from workbench.debug.prove.terms import Term, Terms, evaluate, holds, roundings_after
+from workbench.debug.prove.terms import TensorTerm, Terms, evaluate, holds, roundings_after
 from workbench.ir import (
     ANY,
     Array,
@@ -48,19 +48,19 @@ from workbench.op.relations import broadcast_dims
 from workbench.op.result_type import contents_key, result_type
 
 Symbolic = Any
-"""A `Tensor`, or a tuple of such values."""
+"""A `TypedTerm`, or a tuple of such values."""
 _NUMBERS = (*DTYPES, "bfloat16")
 _DIVISIONS = ("divide", "floor_divide", "mod", "floor_mod")
 _MOST_EVALUATED = 2**26  # Elements.
 _LARGEST_FACTOR = 2**16  # In a formula for a size. With more, it could overflow at ordinary sizes.
 
 
-def leaves(value: Symbolic) -> list[Tensor]:
-    return [value] if isinstance(value, Tensor) else [leaf for each in value for leaf in leaves(each)]
+def leaves(value: Symbolic) -> list[TypedTerm]:
+    return [value] if isinstance(value, TypedTerm) else [leaf for each in value for leaf in leaves(each)]
 
 
 def type_of(value: Symbolic) -> Any:
-    return value.type if isinstance(value, Tensor) else TupleType([type_of(each) for each in value])
+    return value.type if isinstance(value, TypedTerm) else TupleType([type_of(each) for each in value])
 
 
 def _is_plain(type_: Type) -> bool:
@@ -79,22 +79,22 @@ class CallReader:
                 case ("at most", size, limit):
                     self._equal_sizes[dim_min(size, limit)] = size
 
-    def constant(self, array: Array, roundings: float = 0) -> Tensor:
+    def constant(self, array: Array, roundings: float = 0) -> TypedTerm:
         type_ = TensorType.of(array, with_value=True)
         if not _is_plain(type_) or not array.size:
-            return Tensor(
+            return TypedTerm(
                 self.terms.make("opaque", ("data", Constant(array).digest), (), type_.dtype, array.size), type_
             )
-        return Tensor(self.terms.constant(Table.of(array, roundings), type_.dtype), type_)
+        return TypedTerm(self.terms.constant(Table.of(array, roundings), type_.dtype), type_)
 
     def opaque(
-        self, head: Hashable, args: Sequence[Term], type_: Type, trusts_names: bool, is_partial: bool = False
+        self, head: Hashable, args: Sequence[TensorTerm], type_: Type, trusts_names: bool, is_partial: bool = False
     ) -> Symbolic:
         """A value of which nothing is known but its type, and that it is a function of `args`."""
         terms = self.terms
         whole = terms.make("opaque", head, args, "", 0, is_partial=is_partial)
 
-        def leaf(index: int, its_type: Any) -> Tensor:
+        def leaf(index: int, its_type: Any) -> TypedTerm:
             size: Dim = terms.unknown_size((whole, index))
             if isinstance(its_type, TensorType) and its_type.shape is not None:
                 dims = [
@@ -106,7 +106,7 @@ class CallReader:
                 its_type = TensorType(dims, its_type.dtype, value=its_type.value if trusts_names else None)
                 size = size_of(its_type.dims)
             dtype = getattr(its_type, "dtype", "")
-            return Tensor(terms.make("opaque", (*head, index), args, dtype, size, is_partial=is_partial), its_type)  # type: ignore[misc]
+            return TypedTerm(terms.make("opaque", (*head, index), args, dtype, size, is_partial=is_partial), its_type)  # type: ignore[misc]
 
         return nest(type_, (leaf(*each) for each in enumerate(leaf_types([type_]))))
 
@@ -121,7 +121,7 @@ class CallReader:
             raise NoProof(f"{op.name} does not take the region's inputs: {error}") from None
         if op.name == "dyn.reshape" and not self._trusts_shape(attrs, *args):
             result = TensorType(None if result.shape is None else [ANY] * result.rank, result.dtype)
-        site = Site(self.terms, op.name, attrs, result)
+        site = OperatorCall(self.terms, op.name, attrs, result)
         found = None
         if op.definition.is_built_in:
             found = (
@@ -134,7 +134,7 @@ class CallReader:
             return TensorType([self._equal_sizes.get(dim, dim) for dim in result.dims], result.dtype)
         return result
 
-    def _trusts_shape(self, attrs: Attrs, data: Tensor, shape: Tensor) -> bool:
+    def _trusts_shape(self, attrs: Attrs, data: TypedTerm, shape: TypedTerm) -> bool:
         """A size that turns out to be 0 or less is a code, which inference overlooks."""
         if (codes := shape.type.value) is None or data.type.shape is None:
             return False
@@ -150,18 +150,18 @@ class CallReader:
 
     def _with_contents(self, value: Symbolic, result: Any) -> Symbolic:
         """A small tensor is known by its contents, be they numbers or formulas of sizes."""
-        if not isinstance(value, Tensor) or not _is_plain(value.type):
+        if not isinstance(value, TypedTerm) or not _is_plain(value.type):
             return value
         dtype, contents = value.type.dtype, getattr(result, "value", None)
         if value.term.table is not None and value.type.is_static and value.type.size <= MAX_TRACKED_ELEMENTS:
-            return Tensor(value.term, TensorType.of(self._array(value), with_value=True))
+            return TypedTerm(value.term, TensorType.of(self._array(value), with_value=True))
         if contents is None or is_float(dtype) or not all(_is_exact(each, dtype) for each in contents):
-            return Tensor(value.term, TensorType(value.shape, dtype))
+            return TypedTerm(value.term, TensorType(value.shape, dtype))
         if all(isinstance(each, int) for each in contents):
             return self.constant(np.array(contents, dtype).reshape(value.type.concrete_shape))
-        return Tensor(self.terms.sizes(tuple(contents), dtype), TensorType(value.shape, dtype, value=contents))
+        return TypedTerm(self.terms.sizes(tuple(contents), dtype), TensorType(value.shape, dtype, value=contents))
 
-    def _array(self, tensor: Tensor) -> Array:
+    def _array(self, tensor: TypedTerm) -> Array:
         shape, dtype = tensor.type.concrete_shape, tensor.type.dtype
         if tensor.term.size == 0:
             return np.zeros(shape, dtype)
@@ -170,7 +170,7 @@ class CallReader:
         with np.errstate(all="ignore"):
             return np.broadcast_to(table.data, shape).astype(dtype, order="C")
 
-    def _evaluated(self, op: Op, site: Site, args: Sequence[Symbolic]) -> Symbolic:
+    def _evaluated(self, op: Op, site: OperatorCall, args: Sequence[Symbolic]) -> Symbolic:
         """An operator on constants, unless a rule would keep their repeats or their roundings better."""
         given = leaves(tuple(args))
         if not all(_is_plain(each.type) and each.type.is_static for each in given) or not op.definition.is_foldable:
@@ -206,12 +206,14 @@ class CallReader:
 
         return wrapped(result)
 
-    def _by_rule(self, op: Op, site: Site, args: Sequence[Symbolic]) -> Symbolic:
+    def _by_rule(self, op: Op, site: OperatorCall, args: Sequence[Symbolic]) -> Symbolic:
         given, results = leaves(tuple(args)), leaf_types([site.result])
         if not all(_is_plain(each) for each in (*results, *(each.type for each in given))):
             return None
         if op.name == "shape_of":
-            return Tensor(self.terms.sizes(given[0].shape, site.result.dtype), site.result) if given[0].shape else None
+            return (
+                TypedTerm(self.terms.sizes(given[0].shape, site.result.dtype), site.result) if given[0].shape else None
+            )
         empties = [each for each in (given[:1] if op.name.startswith("dyn.") else given) if each.term.size == 0]
         if any(0 in each.dims for each in results) or (empties and op.name != "concatenate"):  # type: ignore[attr-defined]
             return None
@@ -230,9 +232,9 @@ class CallReader:
         terms = found if isinstance(found, list) else [found]
         if any(term.size != size_of(each.dims) for term, each in zip(terms, results, strict=True)):  # type: ignore[attr-defined]
             raise NoProof(f"the size of the result of {op.name} is not the one that its type gives")
-        return nest(site.result, map(Tensor, terms, results))
+        return nest(site.result, map(TypedTerm, terms, results))
 
-    def _pointwise(self, site: Site, args: Sequence[Tensor], dtypes: list[str]) -> Tensor:
+    def _pointwise(self, site: OperatorCall, args: Sequence[TypedTerm], dtypes: list[str]) -> TypedTerm:
         terms, rank = self.terms, site.result.rank
         shapes = [(1,) * (rank - len(each.shape)) + each.shape for each in args]
         shape = tuple(self._common_size(set(sizes) - {1}) for sizes in zip(*shapes, strict=True))
@@ -253,7 +255,7 @@ class CallReader:
         divisor = operands[-1].table
         if site.name in _DIVISIONS and not is_float(dtypes[0]) and (divisor is None or not divisor.data.all()):
             terms.obligations.add(("is not zero", terms.settled(operands[1])))
-        return Tensor(terms.pointwise(site.name, operands, dtypes), TensorType(shape, dtypes[-1]))
+        return TypedTerm(terms.pointwise(site.name, operands, dtypes), TensorType(shape, dtypes[-1]))
 
     def _common_size(self, sizes: set[Dim]) -> Dim:
         if len(sizes) <= 1:
@@ -263,7 +265,7 @@ class CallReader:
         common = broadcast_dims(*sizes) if len(sizes) == 2 else ANY
         return self.terms.unknown_size(key) if common == ANY else common
 
-    def _by_definition(self, op: Op, site: Site, args: Sequence[Symbolic]) -> Symbolic:
+    def _by_definition(self, op: Op, site: OperatorCall, args: Sequence[Symbolic]) -> Symbolic:
         inputs = {Var("input", known_type=type_of(each)): each for each in args}
         is_real = self.terms.is_real and all(
             _is_plain(each.type) and is_float(each.type.dtype) for each in leaves(tuple(args))
@@ -291,7 +293,7 @@ class CallReader:
                 values[node] = self.read(node.op, node.attrs, [values[each] for each in node.args])
         return values[root]
 
-    def _unknown(self, op: Op, site: Site, args: Sequence[Symbolic]) -> Symbolic:
+    def _unknown(self, op: Op, site: OperatorCall, args: Sequence[Symbolic]) -> Symbolic:
         types, given = tuple(map(type_of, args)), [each.term for each in leaves(tuple(args))]
         head = op, site.attrs, types, tuple(map(contents_key, types))
         found = self.opaque(head, given, site.result, op.definition.is_built_in, bool(op.definition.domain))

@@ -101,14 +101,14 @@ class Move(NamedTuple):
         return Move((*self.shape, width), (*self.axes, (len(self.shape), width, 1)), (*self.starts, 0))
 
 
-class Layout(NamedTuple):
+class IndexMap(NamedTuple):
     """Element `i` comes from `offset` plus each digit of `i`, in the sizes of `runs`, times its stride."""
 
     runs: tuple[Run, ...]
     offset: Dim = 0
 
     @classmethod
-    def of(cls, runs: Iterable[Run], offset: Dim = 0) -> "Layout":
+    def of(cls, runs: Iterable[Run], offset: Dim = 0) -> "IndexMap":
         """In its one shortest form."""
         merged: list[Run] = []
         for size, stride in runs:
@@ -119,7 +119,7 @@ class Layout(NamedTuple):
         return cls(tuple(merged), known(offset))
 
     @classmethod
-    def whole(cls, size: Dim) -> "Layout":
+    def whole(cls, size: Dim) -> "IndexMap":
         return cls.of([(size, 1)])
 
 
@@ -147,7 +147,7 @@ def by_axis(runs: tuple[Run, ...], shape: Shape) -> tuple[tuple[Run, ...], ...] 
 
 
 @lru_cache(maxsize=4096)
-def moved(layout: Layout, move: Move) -> Layout | None:
+def moved(layout: IndexMap, move: Move) -> IndexMap | None:
     """None if no one layout does both."""
     if (groups := by_axis(layout.runs, move.shape)) is None:
         return None
@@ -165,4 +165,4 @@ def moved(layout: Layout, move: Move) -> Layout | None:
             runs += groups[axis]
         else:
             return None
-    return Layout.of(runs, offset)
+    return IndexMap.of(runs, offset)

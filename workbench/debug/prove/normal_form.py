@@ -52,7 +52,7 @@ class NoNormalForm(Exception):
     """The program holds something that no proof can be made about."""
 
 
-class Terms:
+class TermTable:
     """A table of terms. Each has a head, and parts that are terms."""
 
     def __init__(self) -> None:
@@ -102,7 +102,7 @@ class Guarded:
     inner: list["Guarded"] = field(default_factory=list)
 
 
-class _Group(NamedTuple):
+class _FunctionGroup(NamedTuple):
     function: Function
     schedule: Schedule
     captured: dict[Expr, int]
@@ -116,10 +116,10 @@ class Normaliser:
     """`assumed` is added to the effects of each call whose callee may be any function."""
 
     def __init__(self, module: IRModule, effects: Effects, assumed: Effect) -> None:
-        self.terms = Terms()
+        self.terms = TermTable()
         self.globals_used: set[str] = set()
         self.module, self._effects, self._assumed = module, effects, assumed
-        self._groups: dict[int, _Group] = {}
+        self._groups: dict[int, _FunctionGroup] = {}
         self._schedules: dict[Function, Schedule] = {}
         self._serials = count()
         self._allowance = 0
@@ -191,12 +191,12 @@ class Normaliser:
     def _closure(self, function: Function, schedule: Schedule, values: dict[Expr, int], guarded: Guarded) -> _Frame:
         captures = schedule.captures(function)
         if is_group(function) and schedule.recursive_var.get(function) not in captures:
-            return self._group(_Group(function, schedule, {each: values[each] for each in captures})), -1
+            return self._group(_FunctionGroup(function, schedule, {each: values[each] for each in captures})), -1
         guarded.inner.append(Guarded(FunctionScope(guarded.scope), is_function=True))
         outcome: _Outcome = yield self._function(function, schedule, values, guarded.inner[-1])
         return outcome
 
-    def _group(self, group: _Group) -> int:
+    def _group(self, group: _FunctionGroup) -> int:
         """A group is inlined where it is called. If it is used in any other way, its term equals no other."""
         term = self.terms.make(object())
         self._groups[term] = group
@@ -299,6 +299,6 @@ class Normaliser:
             raise NoNormalForm
         function = self.module.functions[atom.name_hint]
         if is_group(function):
-            return self._group(_Group(function, self._schedule(function), {}))
+            return self._group(_FunctionGroup(function, self._schedule(function), {}))
         self.globals_used.add(atom.name_hint)
         return self.terms.make(("global", atom.name_hint))

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.debug.prove.algebra import REAL, Algebra, Monomial, Polynomial, sole_factor
 from workbench.debug.prove.layouts import Move, Shape, quotient, size_of
 from workbench.debug.prove.tables import Table, aligned
-from workbench.debug.prove.terms import Term
+from workbench.debug.prove.terms import TensorTerm
 from workbench.ir import Dim
 
 _MOST_PRODUCTS = 64
@@ -45,14 +45,14 @@ class Contraction(NamedTuple):
 class LinearAlgebra(Algebra):
     """A term of the kind `product` has a monomial for each operand, and a table that multiplies the second."""
 
-    def product(self, how: Contraction, left: Term, right: Term) -> Term:
+    def product(self, how: Contraction, left: TensorTerm, right: TensorTerm) -> TensorTerm:
         lefts, rights = self.expanded(left), self.expanded(right)
         if len(lefts) * len(rights) > _MOST_PRODUCTS:
             lefts, rights = self._as_factor(left), self._as_factor(right)
         parts = [self._of_monomials(how, *a, *b) for a in lefts.items() for b in rights.items()]
         return self.total(parts, size_of(how.shape(_RESULT)))
 
-    def _carried(self, how: Contraction, term: Term, source: int, target: int) -> Term | None:
+    def _carried(self, how: Contraction, term: TensorTerm, source: int, target: int) -> TensorTerm | None:
         """A factor of one operand as a factor of another, or of the result, if it varies only along axes of both."""
         ours, theirs = how.letters[source], how.letters[target]
         shared = [letter for letter in ours if letter in theirs]
@@ -61,7 +61,9 @@ class LinearAlgebra(Algebra):
         axes = ((shared.index(letter) if letter in shared else None, how.size(letter)) for letter in theirs)
         return self.move(part, Move.arranging([how.size(letter) for letter in shared], axes))
 
-    def _of_monomials(self, how: Contraction, left: Monomial, scale: Table, right: Monomial, weight: Table) -> Term:
+    def _of_monomials(
+        self, how: Contraction, left: Monomial, scale: Table, right: Monomial, weight: Table
+    ) -> TensorTerm:
         def one(place: int) -> Table:
             return Table.filled(size_of(how.shape(place)), 1.0)
 
@@ -76,7 +78,7 @@ class LinearAlgebra(Algebra):
         operands = self.monomial([*left, *crossed], scale), self.monomial(right, one(_RIGHT))
         return self.times(outside, self._weighted(how, *operands, weight))
 
-    def _weighted(self, how: Contraction, left: Term, right: Term, weight: Table) -> Term:
+    def _weighted(self, how: Contraction, left: TensorTerm, right: TensorTerm, weight: Table) -> TensorTerm:
         size, table = size_of(how.shape(_RESULT)), weight.shaped(how.shape(_RIGHT))
         if not weight.data.any():
             self.note_dropped([(left, 1), (right, 1)])
@@ -100,7 +102,7 @@ class LinearAlgebra(Algebra):
             return self.total([self._part(how, left, whole, "k", cut) for cut in cuts], size)
         return self.make("product", how, [left, right], REAL, size, [weight])
 
-    def _of_ones(self, how: Contraction, weight: Table) -> Term | None:
+    def _of_ones(self, how: Contraction, weight: Table) -> TensorTerm | None:
         """What a bias before a layer comes to after it."""
         summed = tuple(axis for axis, letter in enumerate(how.letters[_RIGHT]) if letter not in how.letters[_RESULT])
         if not isinstance(count := size_of(tuple(weight.shape[axis] for axis in summed)), int):
@@ -111,7 +113,7 @@ class LinearAlgebra(Algebra):
         found = self._carried(how, spread, _RIGHT, _RESULT)
         return found and self.scaled(found, float(count))
 
-    def _of_two_layers(self, how: Contraction, left: Term, weight: Table) -> Term | None:
+    def _of_two_layers(self, how: Contraction, left: TensorTerm, weight: Table) -> TensorTerm | None:
         """`(x @ a) @ b` is `x @ (a @ b)`."""
         if how.window or left.kind != "product" or left.head.window or left.args[1].number != 1:
             return None
@@ -124,7 +126,7 @@ class LinearAlgebra(Algebra):
             return None
         return self._weighted(inner.resized("n", how.size("n")), left.args[0], left.args[1], first.matmul(second))
 
-    def _joined_depths(self, how: Contraction, left: Term) -> list[int] | None:
+    def _joined_depths(self, how: Contraction, left: TensorTerm) -> list[int] | None:
         """How much of the summed axis each part takes, if that is where `left` is joined."""
         axis, shape = how.letters[_LEFT].index("k"), how.shape(_LEFT)
         if left.head != size_of(shape[:axis]):
@@ -133,7 +135,9 @@ class LinearAlgebra(Algebra):
         widths = [each for each in found if isinstance(each, int)]
         return widths if len(widths) == len(found) else None
 
-    def _part(self, how: Contraction, left: Term, right: Term, letter: str, cut: tuple[Dim, Dim, int]) -> Term:
+    def _part(
+        self, how: Contraction, left: TensorTerm, right: TensorTerm, letter: str, cut: tuple[Dim, Dim, int]
+    ) -> TensorTerm:
         """The product over a slice of one axis."""
         operands = [
             self.move(each, Move.slicing(how.shape(place), letters.index(letter), *cut)) if letter in letters else each
@@ -141,7 +145,7 @@ class LinearAlgebra(Algebra):
         ]
         return self.product(how.resized(letter, cut[1]), *operands)
 
-    def _pushed(self, term: Term, move: Move) -> Term | None:
+    def _pushed(self, term: TensorTerm, move: Move) -> TensorTerm | None:
         if term.kind == "product" and move.cut:
             how: Contraction = term.head
             shape = how.shape(_RESULT)
@@ -155,7 +159,7 @@ class LinearAlgebra(Algebra):
     def absorbed(self, polynomial: Polynomial, size: Dim) -> Polynomial:
         """Products that differ only in their weights become one."""
         kept: Polynomial = {}
-        groups: dict[Hashable, list[tuple[Term, Table]]] = defaultdict(list)
+        groups: dict[Hashable, list[tuple[TensorTerm, Table]]] = defaultdict(list)
         for monomial, table in polynomial.items():
             factor = sole_factor([monomial])
             if factor and _product_in(factor) and (weight := self._scaled_weight(factor, table)):
@@ -174,12 +178,12 @@ class LinearAlgebra(Algebra):
             )
         return self.expanded(self.total(parts, size)) if groups else polynomial
 
-    def _seen_as(self, factor: Term, term: Term) -> Term:
+    def _seen_as(self, factor: TensorTerm, term: TensorTerm) -> TensorTerm:
         for move in factor.moves if factor.kind == "view" else ():
             term = self.move(term, move)
         return term
 
-    def _scaled_weight(self, factor: Term, scale: Table) -> Table | None:
+    def _scaled_weight(self, factor: TensorTerm, scale: Table) -> Table | None:
         """None unless each of the weight's outputs has one scale."""
         product = _product_in(factor)
         assert product is not None
@@ -206,7 +210,7 @@ class LinearAlgebra(Algebra):
             return product.head, product.args, factor.head
         return monomial
 
-    def magnitude(self, term: Term) -> Table | None:
+    def magnitude(self, term: TensorTerm) -> Table | None:
         for monomial, scale in self.expanded(term).items():
             if (factor := sole_factor([monomial])) and (product := _product_in(factor)):
                 how, weight = product.head, product.tables[0].shaped(product.head.shape(_RIGHT))
@@ -218,6 +222,6 @@ class LinearAlgebra(Algebra):
         return super().magnitude(term)
 
 
-def _product_in(factor: Term) -> Term | None:
+def _product_in(factor: TensorTerm) -> TensorTerm | None:
     term = factor.args[0] if factor.kind == "view" else factor
     return term if term.kind == "product" else None

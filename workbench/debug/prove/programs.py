@@ -7,8 +7,8 @@ from workbench.analysis.dataflow import is_group, pattern_shape
 from workbench.analysis.narrowing import Narrowing
 from workbench.debug.prove.calls import CallReader, Symbolic, leaves, type_of
 from workbench.debug.prove.layouts import Move, NoProof
-from workbench.debug.prove.rules import Tensor
-from workbench.debug.prove.terms import Term
+from workbench.debug.prove.rules import TypedTerm
+from workbench.debug.prove.terms import TensorTerm
 from workbench.ir import (
     Binding,
     Block,
@@ -46,9 +46,9 @@ class ProgramReader:
         if Narrowing(module).has_checks:
             raise NoProof("it has an annotation that is checked as it runs")
         self._module, self._calls, self._terms = module, calls, calls.terms
-        self._entered: dict[str, Tensor] = {}
+        self._entered: dict[str, TypedTerm] = {}
         """The global functions being read, each with what stands for it within itself."""
-        self._groups: dict[Term, tuple[Function, Schedule, Values]] = {}
+        self._groups: dict[TensorTerm, tuple[Function, Schedule, Values]] = {}
         self._level = self._depth = self._steps = 0
 
     def run(self, args: Sequence[Symbolic]) -> tuple[Symbolic, set[Hashable]]:
@@ -97,9 +97,9 @@ class ProgramReader:
         del self._entered[expr.name_hint]
         return found
 
-    def _named(self, head: tuple[Hashable, ...], args: Sequence[Term] = ()) -> Tensor:
+    def _named(self, head: tuple[Hashable, ...], args: Sequence[TensorTerm] = ()) -> TypedTerm:
         """A value that is no tensor."""
-        return Tensor(self._terms.make("opaque", head, args, "", 0), None)
+        return TypedTerm(self._terms.make("opaque", head, args, "", 0), None)
 
     def _step(self, step: Expr, inputs: list[Symbolic], schedule: Schedule, values: Values) -> Symbolic:
         match step:
@@ -111,7 +111,7 @@ class ProgramReader:
                 return inputs[0]
             case Tuple():
                 return tuple(inputs)
-            case TupleGetItem() if not isinstance(inputs[0], Tensor):
+            case TupleGetItem() if not isinstance(inputs[0], TypedTerm):
                 return inputs[0][step.index]
             case Function():
                 return self._function(step, schedule, values, may_inline=True)
@@ -119,7 +119,7 @@ class ProgramReader:
                 return self._branches(step, inputs[0], schedule, values)
         raise NoProof("it uses references")
 
-    def _call(self, call: Call, callee: Term, args: Sequence[Symbolic]) -> Symbolic:
+    def _call(self, call: Call, callee: TensorTerm, args: Sequence[Symbolic]) -> Symbolic:
         if callee in self._groups:
             function, schedule, captured = self._groups[callee]
             return self._block(
@@ -130,7 +130,7 @@ class ProgramReader:
             self._terms.obligations.add(("returns", head, callee, *map(self._terms.settled, parts)))
         return self._calls.opaque(("call", head), [callee, *parts], call.checked_type, trusts_names=False)
 
-    def _function(self, function: Function, schedule: Schedule, values: Values, may_inline: bool) -> Tensor:
+    def _function(self, function: Function, schedule: Schedule, values: Values, may_inline: bool) -> TypedTerm:
         """A parameter is named by how deep its function lies, so two that differ only in names are one term."""
         itself = schedule.recursive_var.get(function)
         if may_inline and is_group(function) and itself not in schedule.captures(function):
@@ -177,23 +177,23 @@ class ProgramReader:
         head, parts = _flattened((subject, *results))
         return self._calls.opaque(("choice", cases, head), parts, step.checked_type, trusts_names=False)
 
-    def _selected(self, condition: Term, first: Symbolic, second: Symbolic) -> Symbolic:
-        if not isinstance(first, Tensor):
+    def _selected(self, condition: TensorTerm, first: Symbolic, second: Symbolic) -> Symbolic:
+        if not isinstance(first, TypedTerm):
             return tuple(self._selected(condition, *pair) for pair in zip(first, second, strict=True))
         type_: Any = type(first.type)(first.shape, first.type.dtype)
         if first.term.size == 0:
             return first
         spread = self._terms.move(condition, Move.broadcasting((), (first.term.size,)))
-        return Tensor(
+        return TypedTerm(
             self._terms.pointwise("where", [spread, first.term, second.term], ["bool", *[type_.dtype] * 3]), type_
         )
 
 
-def _flattened(value: Symbolic) -> tuple[Hashable, list[Term]]:
+def _flattened(value: Symbolic) -> tuple[Hashable, list[TensorTerm]]:
     """What its terms leave unsaid, which is their shapes and the tuples that they are in, and the terms."""
 
     def frame(part: Symbolic) -> Hashable:
-        if isinstance(part, Tensor):
+        if isinstance(part, TypedTerm):
             return getattr(part.type, "dtype", ""), getattr(part.type, "shape", None)
         return tuple, *map(frame, part)
 

@@ -5,8 +5,8 @@ from typing import Any
 from workbench.debug.prove.algebra import REAL
 from workbench.debug.prove.layouts import Move, quotient, size_of
 from workbench.debug.prove.products import Contraction, LinearAlgebra
-from workbench.debug.prove.rules import Rule, Site, Tensor, reads, stretched, transposed
-from workbench.debug.prove.terms import Term
+from workbench.debug.prove.rules import OperatorCall, Rule, TypedTerm, reads, stretched, transposed
+from workbench.debug.prove.terms import TensorTerm
 from workbench.ir import Dim, TensorType
 from workbench.op.dynamic import known_axes, reduction_attrs
 from workbench.op.reductions import reduced_axes
@@ -16,13 +16,13 @@ from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis
 REAL_RULES: dict[str, Rule] = {}
 
 
-def _algebra(site: Site) -> LinearAlgebra:
+def _algebra(site: OperatorCall) -> LinearAlgebra:
     assert isinstance(site.terms, LinearAlgebra)
     return site.terms
 
 
 @reads("sum", "mean", "dyn.reduce", table=REAL_RULES)
-def _reduce(site: Site, data: Tensor, given: Tensor | None = None) -> Term | None:
+def _reduce(site: OperatorCall, data: TypedTerm, given: TypedTerm | None = None) -> TensorTerm | None:
     terms, attrs, rank = _algebra(site), site.attrs, len(data.shape)
     if given is None:
         kind, axes = site.name, reduced_axes(attrs.axis, attrs.exclude, rank)
@@ -42,10 +42,10 @@ def _reduce(site: Site, data: Tensor, given: Tensor | None = None) -> Term | Non
 
 
 @reads("nn.dense", "nn.matmul", "nn.batch_matmul", "matmul", table=REAL_RULES)
-def _matmul(site: Site, left: Tensor, right: Tensor) -> Term | None:
+def _matmul(site: OperatorCall, left: TypedTerm, right: TypedTerm) -> TensorTerm | None:
     terms = _algebra(site)
 
-    def oriented(tensor: Tensor, is_transposed: bool) -> Tensor:
+    def oriented(tensor: TypedTerm, is_transposed: bool) -> TypedTerm:
         rank = len(tensor.shape)
         return transposed(terms, tensor, [*range(rank - 2), rank - 1, rank - 2]) if is_transposed else tensor
 
@@ -67,7 +67,7 @@ def _matmul(site: Site, left: Tensor, right: Tensor) -> Term | None:
 
 
 @reads(*(f"nn.conv{rank}d{suffix}" for rank in (1, 2, 3) for suffix in ("", "_transpose")), table=REAL_RULES)
-def _convolution(site: Site, data: Tensor, weight: Tensor) -> Term | None:
+def _convolution(site: OperatorCall, data: TypedTerm, weight: TypedTerm) -> TensorTerm | None:
     terms, attrs, is_transposed = _algebra(site), site.attrs, site.name.endswith("_transpose")
     letters, groups = SPATIAL_LETTERS[len(data.shape) - 2], attrs.groups
     data = transposed(terms, data, layout_order(attrs.data_layout, "NC" + letters))
@@ -94,21 +94,21 @@ def _convolution(site: Site, data: Tensor, weight: Tensor) -> Term | None:
     sizes = (("b", shape[0]), ("g", groups), ("k", depth), ("n", outputs), *((a, size_of(b)) for a, b in spatial))
     is_padded = is_transposed or any(map(any, padding))
     how = Contraction(("bgkS", "gknW" if is_transposed else "gnkW", "bgnT"), sizes, geometry, is_padded)
-    result = Tensor(terms.product(how, data.term, weight.term), TensorType(shape, site.result.dtype))
+    result = TypedTerm(terms.product(how, data.term, weight.term), TensorType(shape, site.result.dtype))
     return transposed(terms, result, layout_order("NC" + letters, layout)).term
 
 
-def _sized(terms: LinearAlgebra, data: Tensor, axis: int, size: int) -> Tensor:
+def _sized(terms: LinearAlgebra, data: TypedTerm, axis: int, size: int) -> TypedTerm:
     """`data`, for an operator that fails unless `axis` has this size."""
     if data.shape[axis] == size:
         return data
     terms.obligations.add(("equal", data.shape[axis], size))
     shape = tuple(with_dim(data.shape, axis, size))
     term = terms.make("opaque", ("sized", data.shape, shape), [data.term], REAL, size_of(shape))
-    return Tensor(term, TensorType(shape, data.type.dtype))
+    return TypedTerm(term, TensorType(shape, data.type.dtype))
 
 
-def _without_zeros(terms: LinearAlgebra, data: Tensor, padding: list[tuple[int, int]]) -> Tensor:
+def _without_zeros(terms: LinearAlgebra, data: TypedTerm, padding: list[tuple[int, int]]) -> TypedTerm:
     """`data` less the zeros that were joined to its image, which are added to `padding`."""
     term, shape = data.term, list(data.shape)
     for axis in range(2, len(shape)):
@@ -124,4 +124,4 @@ def _without_zeros(terms: LinearAlgebra, data: Tensor, padding: list[tuple[int, 
                 del parts[end]
         term, shape[axis] = terms.join(outer, parts), shape[axis] - sum(added)
         padding[axis - 2] = padding[axis - 2][0] + added[0], padding[axis - 2][1] + added[1]
-    return Tensor(term, TensorType(shape, data.type.dtype))
+    return TypedTerm(term, TensorType(shape, data.type.dtype))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.debug.prove.layouts import Move, Shape, size_of
-from workbench.debug.prove.terms import Term, Terms
+from workbench.debug.prove.terms import TensorTerm, Terms
 from workbench.ir import Attrs, Dim, TensorType, dim_max, dim_min, is_nonnegative
 from workbench.op.elementwise import convert
 from workbench.op.indexing import slice_bounds
@@ -20,10 +20,10 @@ from workbench.op.window import layout_order
 _PAST_ANY_END = 2**31 - 1
 
 
-class Tensor(NamedTuple):
+class TypedTerm(NamedTuple):
     """A value of the program. Its type has a name for each size, where inference has `?`."""
 
-    term: Term
+    term: TensorTerm
     type: Any
 
     @property
@@ -32,7 +32,7 @@ class Tensor(NamedTuple):
         return shape
 
 
-class Site(NamedTuple):
+class OperatorCall(NamedTuple):
     """One call. `result` is the type that its relation gives."""
 
     terms: Terms
@@ -53,26 +53,26 @@ def reads(*names: str, table: dict[str, Rule] = RULES) -> Callable[[Rule], Rule]
     return add
 
 
-def stretched(terms: Terms, term: Term, shape: Sequence[Dim], target: Sequence[Dim]) -> Term | None:
+def stretched(terms: Terms, term: TensorTerm, shape: Sequence[Dim], target: Sequence[Dim]) -> TensorTerm | None:
     """Broadcast, if it is sure to fit."""
     fits = len(shape) <= len(target) and all(a in (1, b) for a, b in zip(shape[::-1], target[::-1], strict=False))
     return terms.move(term, Move.broadcasting(shape, target)) if fits else None
 
 
-def transposed(terms: Terms, data: Tensor, order: Sequence[int]) -> Tensor:
+def transposed(terms: Terms, data: TypedTerm, order: Sequence[int]) -> TypedTerm:
     shape = [data.shape[axis] for axis in order]
-    return Tensor(terms.move(data.term, Move.transposing(data.shape, order)), TensorType(shape, data.type.dtype))
+    return TypedTerm(terms.move(data.term, Move.transposing(data.shape, order)), TensorType(shape, data.type.dtype))
 
 
 # Pointwise operators that have attributes, or operands of which only the type counts
 
 
 @reads("cast", "cast_like")
-def _cast(site: Site, data: Tensor, like: Tensor | None = None) -> Term:
+def _cast(site: OperatorCall, data: TypedTerm, like: TypedTerm | None = None) -> TensorTerm:
     return site.terms.pointwise("cast", [data.term], [data.type.dtype, site.result.dtype])
 
 
-def _bounded(site: Site, data: Tensor, *bounds: tuple[str, float]) -> Term:
+def _bounded(site: OperatorCall, data: TypedTerm, *bounds: tuple[str, float]) -> TensorTerm:
     term, dtype = data.term, data.type.dtype
     for name, bound in bounds:
         term = site.terms.pointwise(
@@ -82,19 +82,19 @@ def _bounded(site: Site, data: Tensor, *bounds: tuple[str, float]) -> Term:
 
 
 @reads("nn.relu")
-def _relu(site: Site, data: Tensor) -> Term:
+def _relu(site: OperatorCall, data: TypedTerm) -> TensorTerm:
     return _bounded(site, data, ("maximum", 0.0))
 
 
 @reads("clip")
-def _clip(site: Site, data: Tensor) -> Term | None:
+def _clip(site: OperatorCall, data: TypedTerm) -> TensorTerm | None:
     if np.dtype(data.type.dtype).kind not in "fiu":
         return None
     return _bounded(site, data, ("minimum", site.attrs.a_max), ("maximum", site.attrs.a_min))
 
 
 @reads("nn.bias_add")
-def _bias_add(site: Site, data: Tensor, bias: Tensor) -> Term | None:
+def _bias_add(site: OperatorCall, data: TypedTerm, bias: TypedTerm) -> TensorTerm | None:
     axis = site.attrs.axis % len(data.shape)
     spread = stretched(site.terms, bias.term, bias.shape + (1,) * (len(data.shape) - 1 - axis), data.shape)
     if spread is None or bias.shape != (data.shape[axis],) or data.type.dtype == "bool":
@@ -103,17 +103,17 @@ def _bias_add(site: Site, data: Tensor, bias: Tensor) -> Term | None:
 
 
 @reads("nn.dropout")
-def _dropout(site: Site, data: Tensor) -> list[Term]:
+def _dropout(site: OperatorCall, data: TypedTerm) -> list[TensorTerm]:
     return [data.term, site.terms.filled(data.term.size, 1, data.type.dtype)]
 
 
 @reads("zeros", "ones", "zeros_like", "ones_like")
-def _zeros_or_ones(site: Site, like: Tensor | None = None) -> Term:
+def _zeros_or_ones(site: OperatorCall, like: TypedTerm | None = None) -> TensorTerm:
     return site.terms.filled(site.result.size, int(site.name.startswith("ones")), site.result.dtype)
 
 
 @reads("full", "full_like", "dyn.full")
-def _full(site: Site, *args: Tensor) -> Term | None:
+def _full(site: OperatorCall, *args: TypedTerm) -> TensorTerm | None:
     fill = args[site.name == "full_like"]
     if site.name == "dyn.full" and not all(map(is_nonnegative, site.result.dims)):
         return None
@@ -125,7 +125,7 @@ def _full(site: Site, *args: Tensor) -> Term | None:
 
 @reads("copy", "reshape", "dyn.reshape", "reshape_like", "nn.batch_flatten", "expand_dims", "squeeze")
 @reads("dyn.squeeze", "dyn.unsqueeze")
-def _reshape(site: Site, data: Tensor, *rest: Tensor) -> Term | None:
+def _reshape(site: OperatorCall, data: TypedTerm, *rest: TypedTerm) -> TensorTerm | None:
     if site.name in ("dyn.squeeze", "dyn.unsqueeze") and known_ints(rest[0].type) is None:
         return None
     if "squeeze" in site.name and [dim for dim in data.shape if dim != 1] != [d for d in site.result.dims if d != 1]:
@@ -143,12 +143,12 @@ def _split_dims(shape: Shape, codes: Sequence[Dim]) -> Shape:
 
 
 @reads("transpose")
-def _transpose(site: Site, data: Tensor) -> Term:
+def _transpose(site: OperatorCall, data: TypedTerm) -> TensorTerm:
     return transposed(site.terms, data, permutation(site.attrs.axes, len(data.shape))).term
 
 
 @reads("broadcast_to", "broadcast_to_like", "dyn.broadcast_to", "dyn.expand")
-def _broadcast(site: Site, data: Tensor, target: Tensor | None = None) -> Term | None:
+def _broadcast(site: OperatorCall, data: TypedTerm, target: TypedTerm | None = None) -> TensorTerm | None:
     asked = (
         site.attrs.shape if target is None else target.shape if "like" in site.name else listed_dims(target.type, "")
     )
@@ -161,7 +161,7 @@ def _broadcast(site: Site, data: Tensor, target: Tensor | None = None) -> Term |
 
 
 @reads("tile", "dyn.tile")
-def _tile(site: Site, data: Tensor, counts: Tensor | None = None) -> Term | None:
+def _tile(site: OperatorCall, data: TypedTerm, counts: TypedTerm | None = None) -> TensorTerm | None:
     reps = list(site.attrs.reps if counts is None else listed_dims(counts.type, "reps"))
     rank = site.result.rank
     shape, reps = (1,) * (rank - len(data.shape)) + data.shape, [1] * (rank - len(reps)) + reps
@@ -169,18 +169,18 @@ def _tile(site: Site, data: Tensor, counts: Tensor | None = None) -> Term | None
     return site.terms.move(data.term, Move.arranging(shape, axes)) if all(map(is_nonnegative, reps)) else None
 
 
-def _repeated(site: Site, data: Tensor, counts: dict[int, int]) -> Term:
+def _repeated(site: OperatorCall, data: TypedTerm, counts: dict[int, int]) -> TensorTerm:
     axes = [each for axis, size in enumerate(data.shape) for each in ((axis, size), (None, counts.get(axis, 1)))]
     return site.terms.move(data.term, Move.arranging(data.shape, axes))
 
 
 @reads("repeat")
-def _repeat(site: Site, data: Tensor) -> Term | None:
+def _repeat(site: OperatorCall, data: TypedTerm) -> TensorTerm | None:
     axis, count = (site.attrs.axis or 0) % len(data.shape), site.attrs.repeats
     return _repeated(site, data, {axis: count}) if count > 0 else None
 
 
-def _enlarged(site: Site, data: Tensor, axes: Sequence[int], scales: Sequence[float]) -> Term | None:
+def _enlarged(site: OperatorCall, data: TypedTerm, axes: Sequence[int], scales: Sequence[float]) -> TensorTerm | None:
     """To the nearest element below. Only a power of two gives its positions exactly, at every size."""
     if not all(scale in (1, 2, 4, 8, 16) for scale in scales):
         return None
@@ -188,7 +188,7 @@ def _enlarged(site: Site, data: Tensor, axes: Sequence[int], scales: Sequence[fl
 
 
 @reads("nn.upsampling")
-def _upsampling(site: Site, data: Tensor) -> Term | None:
+def _upsampling(site: OperatorCall, data: TypedTerm) -> TensorTerm | None:
     attrs = site.attrs
     if attrs.method != "nearest_neighbor" or attrs.align_corners:
         return None
@@ -196,7 +196,7 @@ def _upsampling(site: Site, data: Tensor) -> Term | None:
 
 
 @reads("dyn.image.resize")
-def _resize(site: Site, data: Tensor, target: Tensor, roi: Tensor) -> Term | None:
+def _resize(site: OperatorCall, data: TypedTerm, target: TypedTerm, roi: TypedTerm) -> TensorTerm | None:
     attrs, rank = site.attrs, len(data.shape)
     if (attrs.mode, attrs.coordinate_transformation_mode, attrs.nearest_mode) != ("nearest", "asymmetric", "floor"):
         return None
@@ -206,13 +206,13 @@ def _resize(site: Site, data: Tensor, target: Tensor, roi: Tensor) -> Term | Non
 
 
 @reads("reverse")
-def _reverse(site: Site, data: Tensor) -> Term:
+def _reverse(site: OperatorCall, data: TypedTerm) -> TensorTerm:
     axis = (site.attrs.axis or 0) % len(data.shape)
     return site.terms.move(data.term, Move.slicing(data.shape, axis, data.shape[axis] - 1, data.shape[axis], -1))
 
 
 @reads("layout_transform")
-def _layout_transform(site: Site, data: Tensor) -> Term | None:
+def _layout_transform(site: OperatorCall, data: TypedTerm) -> TensorTerm | None:
     source, target = (
         [letter for letter, _ in layout_axes(each)] for each in (site.attrs.src_layout, site.attrs.dst_layout)
     )
@@ -225,7 +225,7 @@ def _layout_transform(site: Site, data: Tensor) -> Term | None:
 
 
 @reads("nn.depth_to_space", "nn.space_to_depth")
-def _blocks(site: Site, data: Tensor) -> Term | None:
+def _blocks(site: OperatorCall, data: TypedTerm) -> TensorTerm | None:
     attrs, block, is_depth_last = site.attrs, site.attrs.block_size, site.attrs.mode == "DCR"
     if attrs.layout != "NCHW":
         return None
@@ -243,7 +243,7 @@ def _blocks(site: Site, data: Tensor) -> Term | None:
 
 
 @reads("strided_slice", "dyn.strided_slice")
-def _slice(site: Site, data: Tensor, *bounds: Tensor) -> Term | None:
+def _slice(site: OperatorCall, data: TypedTerm, *bounds: TypedTerm) -> TensorTerm | None:
     attrs, term, shape = site.attrs, data.term, list(data.shape)
     if any(each.type.value is None for each in bounds):
         return None
@@ -268,7 +268,7 @@ def _start(begin: Dim, step: int, length: Dim) -> Dim | None:
 
 
 @reads("split")
-def _split(site: Site, data: Tensor) -> list[Term] | None:
+def _split(site: OperatorCall, data: TypedTerm) -> list[TensorTerm] | None:
     axis = site.attrs.axis % len(data.shape)
     lengths = [each.dims[axis] for each in site.result.fields]
     if sum(lengths) != data.shape[axis] or not all(map(is_nonnegative, lengths)):
@@ -280,7 +280,7 @@ def _split(site: Site, data: Tensor) -> list[Term] | None:
 
 
 @reads("take")
-def _take(site: Site, data: Tensor, indices: Tensor) -> Term | None:
+def _take(site: OperatorCall, data: TypedTerm, indices: TypedTerm) -> TensorTerm | None:
     """Of evenly spaced indices, which is a slice."""
     attrs, count = site.attrs, indices.term.size
     shape = (data.term.size,) if attrs.axis is None else data.shape
@@ -303,13 +303,13 @@ def _take(site: Site, data: Tensor, indices: Tensor) -> Term | None:
     return site.terms.move(data.term, Move.slicing(shape, axis, places[0], count, step))
 
 
-def _counts_up(term: Term) -> bool:
+def _counts_up(term: TensorTerm) -> bool:
     is_range = term.kind == "opaque" and getattr(term.head[0], "name", None) == "arange"
     return is_range and (term.args[0].number, term.args[2].number, term.dtype) == (0, 1, "int64")
 
 
 @reads("concatenate", "stack")
-def _concatenate(site: Site, parts: tuple[Tensor, ...]) -> Term | None:
+def _concatenate(site: OperatorCall, parts: tuple[TypedTerm, ...]) -> TensorTerm | None:
     dims, axis = site.result.dims, site.attrs.axis % site.result.rank
     rest = axis + (site.name == "concatenate")
     if any((each.shape[:axis], each.shape[rest:]) != (dims[:axis], dims[axis + 1 :]) for each in parts):
@@ -318,7 +318,7 @@ def _concatenate(site: Site, parts: tuple[Tensor, ...]) -> Term | None:
 
 
 @reads("nn.pad", "dyn.nn.pad")
-def _pad(site: Site, data: Tensor, *rest: Tensor) -> Term | None:
+def _pad(site: OperatorCall, data: TypedTerm, *rest: TypedTerm) -> TensorTerm | None:
     """As joins, with the first axis outermost."""
     flat = known_ints(rest[0].type) if len(rest) > 1 else [each for pair in site.attrs.pad_width for each in pair]
     if flat is None or site.attrs.pad_mode != "constant" or min(flat, default=0) < 0:
@@ -335,7 +335,7 @@ def _pad(site: Site, data: Tensor, *rest: Tensor) -> Term | None:
 
 
 @reads(*(f"nn.{kind}_pool{rank}d" for kind in ("max", "avg") for rank in (1, 2, 3)), "nn.global_max_pool2d")
-def _pool(site: Site, data: Tensor) -> Term | None:
+def _pool(site: OperatorCall, data: TypedTerm) -> TensorTerm | None:
     """Each channel is pooled on its own."""
     if not site.attrs.layout.startswith("NC") or site.attrs.out_layout not in ("", site.attrs.layout):
         return None

@@ -14,7 +14,7 @@ import numpy as np
 
 from workbench.debug.prove.layouts import NoProof
 from workbench.debug.prove.tables import Table, aligned
-from workbench.debug.prove.terms import Term, Terms
+from workbench.debug.prove.terms import TensorTerm, Terms
 from workbench.ir import INTEGER_DTYPES
 from workbench.numerics.dtypes import element_type, is_float
 
@@ -121,13 +121,13 @@ def solve(script: str, limit: int, nudged: tuple[str, ...] = ()) -> Answer:
 class Query:
     """Whether `new` can differ from `old`, or be undefined, in an element where `old` is defined."""
 
-    def __init__(self, terms: Terms, old: Term, new: Term) -> None:
+    def __init__(self, terms: Terms, old: TensorTerm, new: TensorTerm) -> None:
         self._terms = terms
         self._lines = ["(declare-sort Thing 0)"]
-        self._names: dict[Term, tuple[str, str]] = {}
+        self._names: dict[TensorTerm, tuple[str, str]] = {}
         self._functions: dict[Hashable, str] = {}
-        self._constants: dict[Term, str] = {}
-        self.variables: dict[Term, str] = {}
+        self._constants: dict[TensorTerm, str] = {}
+        self.variables: dict[TensorTerm, str] = {}
         self.theories: set[str] = set()
         self._is_nonlinear = False
         self._old, self._old_is_defined = self._read(old)
@@ -184,14 +184,14 @@ class Query:
         size = f"(/ {abs(numerator)}.0 {denominator}.0)"
         return f"(- {size})" if numerator < 0 else size
 
-    def _read(self, term: Term) -> tuple[str, str]:
+    def _read(self, term: TensorTerm) -> tuple[str, str]:
         """Its value, and whether it is defined."""
         term = term if term.kind == "sum" else self._terms.settled(term)
         if term not in self._names:
             self._names[term] = self._translated(term, self._sort(term.dtype))
         return self._names[term]
 
-    def _translated(self, term: Term, sort: str) -> tuple[str, str]:
+    def _translated(self, term: TensorTerm, sort: str) -> tuple[str, str]:
         if term.kind == "constant" and sort != "Thing":
             if term.is_partial:
                 raise NoProof("it computes with an infinity or a NaN, which is no real number")
@@ -214,7 +214,7 @@ class Query:
             "Bool", f"(and true {' '.join(conditions)})"
         ) if conditions else "true"
 
-    def _sum(self, term: Term, values: Sequence[str], defined: list[str]) -> str:
+    def _sum(self, term: TensorTerm, values: Sequence[str], defined: list[str]) -> str:
         self.theories.add("reals")
         names, addends = dict(zip(term.args, values, strict=True)), []
         for monomial, table in zip(term.head, term.tables, strict=True):
@@ -227,7 +227,7 @@ class Query:
             addends.append(f"(/ {addend} (* 1.0 {' '.join(below)}))" if below else addend)
         return f"(+ 0.0 {' '.join(addends)})"
 
-    def _operation(self, term: Term, values: Sequence[str], defined: list[str]) -> str:
+    def _operation(self, term: TensorTerm, values: Sequence[str], defined: list[str]) -> str:
         name, dtype = term.head, term.args[0].dtype
         sort = self._sort(dtype)
         self.theories.update({"Real": ["reals"], "Bool": [], "Thing": []}.get(sort, ["bit-vectors"]))
@@ -255,7 +255,7 @@ class Query:
             defined.append(self._applied(term, "Bool", values))
         return value
 
-    def _applied(self, term: Term, sort: str, values: Sequence[str]) -> str:
+    def _applied(self, term: TensorTerm, sort: str, values: Sequence[str]) -> str:
         key = term.head, sort, term.dtype, *(each.dtype for each in term.args)
         if key not in self._functions:
             self._functions[key] = name = f"f{len(self._functions)}"

@@ -20,7 +20,7 @@ from workbench.debug.prove.normal_form import (
     NoNormalForm,
     Normaliser,
     Param,
-    Terms,
+    TermTable,
 )
 from workbench.ir import Effect, Function, IRModule, TensorType, Type, TypeVar, leaf_types, paused_gc, post_order
 
@@ -77,7 +77,7 @@ def _is_proved(before: IRModule, after: IRModule, effects: tuple[Effects, Effect
 def _refines(old: Normaliser, new: Normaliser, name: str) -> bool:
     if not accepts(*([param.checked_type for param in each.module[name].params] for each in (new, old))):
         return False
-    shared = Terms()
+    shared = TermTable()
     old_guarded, new_guarded = old.normalise(name), new.normalise(name)
     old_names, new_names = _Renamer(old.terms, shared), _Renamer(new.terms, shared)
     if old_names.canonical(old_guarded.guard) != new_names.canonical(new_guarded.guard):
@@ -92,7 +92,7 @@ class _Renamer:
     use within the function that allocates it.
     """
 
-    def __init__(self, terms: Terms, shared: Terms) -> None:
+    def __init__(self, terms: TermTable, shared: TermTable) -> None:
         self._terms, self._shared = terms, shared
         self._canonical: dict[int, int] = {}
         self._heights: dict[int, int] = {}
@@ -155,7 +155,7 @@ class _Facts:
     where it was made.
     """
 
-    def __init__(self, root: Guarded, names: _Renamer, shared: Terms) -> None:
+    def __init__(self, root: Guarded, names: _Renamer, shared: TermTable) -> None:
         self._shared = shared
         self._conditions: dict[int, set[int]] = defaultdict(set)
         instances: dict[int, list[set[tuple[int, int]]]] = defaultdict(list)

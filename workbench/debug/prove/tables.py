@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debug.prove.layouts import Layout, Move, NoProof, Shape, by_axis, size_of
+from workbench.debug.prove.layouts import IndexMap, Move, NoProof, Shape, by_axis, size_of
 from workbench.ir import Array, Dim
 from workbench.numerics.dtypes import ElementType
 
@@ -46,10 +46,10 @@ class Table:
         return self.data.item() if self.data.size == 1 else None
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> IndexMap:
         held = self.data.shape
         strides = (math.prod(held[axis + 1 :]) if held[axis] != 1 else 0 for axis in range(len(held)))
-        return Layout.of(zip(self.shape, strides, strict=True))
+        return IndexMap.of(zip(self.shape, strides, strict=True))
 
     def shaped(self, shape: Shape) -> "Table | None":
         """None if that would take writing out a repeat of unknown or great length."""

@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.debug.prove.layouts import Layout, Move, NoProof, known, moved, quotient
+from workbench.debug.prove.layouts import IndexMap, Move, NoProof, known, moved, quotient
 from workbench.debug.prove.tables import Table, aligned
 from workbench.errors import ExecutionError
 from workbench.interpreter.operators import apply_op
@@ -45,11 +45,11 @@ _MOST_TERMS = 200_000
 
 
 @dataclass(eq=False)
-class Term:
+class TensorTerm:
     kind: TermKind
     head: Any
     """What else tells it from others, such as the operator or the layout."""
-    args: tuple["Term", ...]
+    args: tuple["TensorTerm", ...]
     dtype: str
     size: Dim
     tables: tuple[Table, ...]
@@ -59,7 +59,7 @@ class Term:
     """Whether it may be NaN or infinite though the inputs are not, and nothing overflows."""
     moves: tuple[Move, ...] = ()
     """Of a view: one way to make it from its argument."""
-    settled: "Term | None" = None
+    settled: "TensorTerm | None" = None
 
     @property
     def table(self) -> Table | None:
@@ -84,8 +84,8 @@ class Terms:
         self.obligations: set[Hashable] = set()
         """What must hold for the side being read not to fail. The other side may rely on it."""
         self.assumptions: set[str] = set()
-        self._alike: dict[Hashable, list[Term]] = defaultdict(list)
-        self._moved: dict[tuple[Term, Move], Term] = {}
+        self._alike: dict[Hashable, list[TensorTerm]] = defaultdict(list)
+        self._moved: dict[tuple[TensorTerm, Move], TensorTerm] = {}
         self._sizes: dict[Hashable, SymbolicDim] = {}
         self._serials = count()
 
@@ -97,24 +97,24 @@ class Terms:
         self,
         kind: TermKind,
         head: Any,
-        args: Sequence[Term],
+        args: Sequence[TensorTerm],
         dtype: str,
         size: Dim,
         tables: Sequence[Table] = (),
         is_partial: bool = False,
-    ) -> Term:
+    ) -> TensorTerm:
         """A term that is not yet merged with its equals."""
         if (serial := next(self._serials)) > _MOST_TERMS:
             raise NoProof("its normal form is too large")
         height = 1 + max((each.height for each in args), default=0) if kind in ("pointwise", "sum", "rows") else 0
         is_partial = is_partial or any(each.is_partial for each in args)
         dtype = "float64" if self.is_real and is_float(dtype) else dtype
-        return Term(kind, head, tuple(args), dtype, known(size), tuple(tables), serial, height, is_partial)
+        return TensorTerm(kind, head, tuple(args), dtype, known(size), tuple(tables), serial, height, is_partial)
 
-    def make(self, kind: TermKind, head: Any, args: Sequence[Term], *rest: Any, **options: Any) -> Term:
+    def make(self, kind: TermKind, head: Any, args: Sequence[TensorTerm], *rest: Any, **options: Any) -> TensorTerm:
         return self.settled(self.loose(kind, head, [self.settled(each) for each in args], *rest, **options))
 
-    def settled(self, term: Term) -> Term:
+    def settled(self, term: TensorTerm) -> TensorTerm:
         """The one term that stands for all that equal this."""
         if term.settled is None:
             alike = self._alike[term.kind, term.head, term.args, term.dtype, term.size]
@@ -123,25 +123,25 @@ class Terms:
                 alike.append(term)
         return term.settled
 
-    def _have_same_tables(self, first: Term, second: Term) -> bool:
+    def _have_same_tables(self, first: TensorTerm, second: TensorTerm) -> bool:
         return all(map(Table.is_identical, first.tables, second.tables))
 
-    def are_equal(self, first: Term, second: Term) -> bool:
+    def are_equal(self, first: TensorTerm, second: TensorTerm) -> bool:
         return self.settled(first) is self.settled(second)
 
-    def constant(self, table: Table, dtype: str) -> Term:
+    def constant(self, table: Table, dtype: str) -> TensorTerm:
         return self.loose("constant", None, (), dtype, table.size, [table], is_float(dtype) and not table.is_finite)
 
-    def filled(self, size: Dim, value: Any, dtype: str) -> Term:
+    def filled(self, size: Dim, value: Any, dtype: str) -> TensorTerm:
         return self.constant(Table.filled(size, np.asarray(value).astype(dtype)), dtype)
 
-    def sizes(self, formulas: tuple[Dim, ...], dtype: str) -> Term:
+    def sizes(self, formulas: tuple[Dim, ...], dtype: str) -> TensorTerm:
         """A small integer tensor with these elements."""
         return self.make("opaque", ("sizes", formulas), (), dtype, len(formulas))
 
     # Pointwise operators
 
-    def pointwise(self, name: str, args: Sequence[Term], dtypes: Sequence[str]) -> Term:
+    def pointwise(self, name: str, args: Sequence[TensorTerm], dtypes: Sequence[str]) -> TensorTerm:
         """On operands of one size. `dtypes` are theirs in the program, and then the result's."""
         tables = [each.table for each in args if each.table is not None]
         if len(tables) == len(args) and (fitted := aligned(tables)):
@@ -158,7 +158,7 @@ class Terms:
         """Whether this pointwise operator is undefined at some real numbers."""
         return is_float(dtype) and name in _PARTIAL
 
-    def _evaluated(self, op: Op, tables: Sequence[Table], dtypes: Sequence[str]) -> Term:
+    def _evaluated(self, op: Op, tables: Sequence[Table], dtypes: Sequence[str]) -> TensorTerm:
         attrs = {"dtype": dtypes[-1]} if op.name == "cast" else {}
         with np.errstate(all="ignore"):
             arrays = [table.data.astype(dtype, copy=False) for table, dtype in zip(tables, dtypes, strict=False)]
@@ -166,7 +166,7 @@ class Terms:
         is_exact = op.name in ("where", "maximum", "minimum", "abs") or (op.name == "cast" and holds(*dtypes[::-1]))
         return self.constant(Table(tables[0].shape, result, roundings_after(tables, dtypes[-1], is_exact)), dtypes[-1])
 
-    def _simplified(self, name: str, args: Sequence[Term], dtypes: Sequence[str]) -> Term | None:
+    def _simplified(self, name: str, args: Sequence[TensorTerm], dtypes: Sequence[str]) -> TensorTerm | None:
         first, last = args[0], args[-1]
         match name:
             case "multiply" | "divide" if last.number == 1:
@@ -192,15 +192,15 @@ class Terms:
 
     # Moved data
 
-    def move(self, term: Term, move: Move) -> Term:
-        if moved(Layout.whole(term.size), move) == Layout.whole(term.size):
+    def move(self, term: TensorTerm, move: Move) -> TensorTerm:
+        if moved(IndexMap.whole(term.size), move) == IndexMap.whole(term.size):
             return term
         if (term, move) not in self._moved:
             pushed = self._pushed(term, move) if term.height <= _DEEPEST_PUSH else None
             self._moved[term, move] = pushed or self._view(self.settled(term), move)
         return self._moved[term, move]
 
-    def _pushed(self, term: Term, move: Move) -> Term | None:
+    def _pushed(self, term: TensorTerm, move: Move) -> TensorTerm | None:
         """The move, made on the operands."""
         if term.kind == "constant":
             return self.constant(table, term.dtype) if (table := term.tables[0].moved(move)) else None
@@ -216,20 +216,20 @@ class Terms:
                 return self.make("rows", term.head, [self.move(term.args[0], source)], term.dtype, move.size)
         return None
 
-    def _view(self, term: Term, move: Move) -> Term:
+    def _view(self, term: TensorTerm, move: Move) -> TensorTerm:
         if term.kind == "view" and (layout := moved(term.head, move)):
             base, moves = term.args[0], (*term.moves, move)
-        elif layout := moved(Layout.whole(term.size), move):
+        elif layout := moved(IndexMap.whole(term.size), move):
             base, moves = term, (move,)
         else:
             raise NoProof("a size does not divide as its shape says")
-        if layout == Layout.whole(base.size):
+        if layout == IndexMap.whole(base.size):
             return base
         view = self.make("view", layout, [base], term.dtype, move.size)
         view.moves = view.moves or moves
         return view
 
-    def join(self, outer: Dim, parts: Sequence[Term]) -> Term:
+    def join(self, outer: Dim, parts: Sequence[TensorTerm]) -> TensorTerm:
         """Each part is `outer` rows, and a row of the result is one of each."""
         parts = [
             each for part in parts for each in (part.args if (part.kind, part.head) == ("join", outer) else [part])
@@ -244,16 +244,16 @@ class Terms:
                 return whole
         return self.make("join", outer, parts, parts[0].dtype, size)
 
-    def _spans(self, outer: Dim, parts: Sequence[Term]) -> list[tuple[Term, tuple[Dim, Dim]]]:
+    def _spans(self, outer: Dim, parts: Sequence[TensorTerm]) -> list[tuple[TensorTerm, tuple[Dim, Dim]]]:
         """Each part, with its start and its width in a row."""
-        found: list[tuple[Term, tuple[Dim, Dim]]] = []
+        found: list[tuple[TensorTerm, tuple[Dim, Dim]]] = []
         for part in parts:
             if (width := quotient(part.size, outer)) is None:
                 raise NoProof("a size does not divide as its shape says")
             found.append((part, (known(found[-1][1][0] + found[-1][1][1]) if found else 0, width)))
         return found
 
-    def _part_of_join(self, term: Term, start: Dim, width: Dim) -> Term | None:
+    def _part_of_join(self, term: TensorTerm, start: Dim, width: Dim) -> TensorTerm | None:
         pieces, stop = [], start + width
         for part, (low, length) in self._spans(term.head, term.args):
             high = low + length

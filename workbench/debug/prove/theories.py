@@ -10,9 +10,9 @@ from workbench.debug.prove.calls import CallReader, leaves
 from workbench.debug.prove.layouts import NoProof
 from workbench.debug.prove.products import LinearAlgebra
 from workbench.debug.prove.programs import ProgramReader
-from workbench.debug.prove.rules import Tensor
+from workbench.debug.prove.rules import TypedTerm
 from workbench.debug.prove.smt import Query
-from workbench.debug.prove.terms import Term, Terms
+from workbench.debug.prove.terms import TensorTerm, Terms
 from workbench.interpreter.probes import Budget, Probe
 from workbench.interpreter.values import Value
 from workbench.ir import Array, IRModule, TensorType, dim_names, leaf_types, nest, substitute_dim
@@ -91,7 +91,7 @@ class _Attempt:
         assumptions = f", if {' and '.join(sorted(terms.assumptions))}" if terms.assumptions else ""
         return Proof("equivalent" if terms.is_real else "proved", theory + assumptions)
 
-    def _by_solver(self, old: Term, new: Term) -> Proof | None:
+    def _by_solver(self, old: TensorTerm, new: TensorTerm) -> Proof | None:
         """None if they are equal."""
         query = Query(self._terms, old, new)
         is_logical = any(not is_float(each.dtype) for each in query.variables) or query.theories
@@ -137,17 +137,17 @@ def shows_difference(modules: Sequence[IRModule], values: Sequence[Value]) -> bo
     return not old.error and bool(new.error or relative_error(old.result, new.result) > _PLAIN_ERROR)
 
 
-def _frame(tensor: Tensor) -> object:
+def _frame(tensor: TypedTerm) -> object:
     return getattr(tensor.type, "dtype", ""), getattr(tensor.type, "shape", None)
 
 
-def _mismatch(old: Term, new: Term) -> str:
+def _mismatch(old: TensorTerm, new: TensorTerm) -> str:
     if (old.kind, old.head, old.args) == (new.kind, new.head, new.args):
         return "their constants differ by more than rounding"
     return "the two sides have different normal forms"
 
 
-def _ones(inputs: Sequence[Tensor]) -> list[Array] | None:
+def _ones(inputs: Sequence[TypedTerm]) -> list[Array] | None:
     """A small array for each input. None if there is none to be had."""
     if not all(getattr(each.type, "dtype", "") in ELEMENT_TYPES and each.type.shape is not None for each in inputs):
         return None

@@ -12,7 +12,7 @@ from workbench.debug.frontend import NativeRun, Outcome
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.comparator import coarsest_unit, float_dtypes
 from workbench.debug.validate.findings import Finding
-from workbench.debug.validate.signature import Pairing
+from workbench.debug.validate.signature import SignaturePairing
 from workbench.debug.validate.verdict import Cause, Verdict
 from workbench.debug.validate.writes import run_natively
 from workbench.inputs import InputGenerator, NoInputs, Sample
@@ -34,7 +34,7 @@ class Oracle:
 
     before: Snapshot
     after: Snapshot
-    pairing: Pairing
+    pairing: SignaturePairing
     agreed: int = 0
     """On how many inputs `find_fault` saw the runtime give the same results."""
 

@@ -31,7 +31,7 @@ class IncompatibleSignature(Exception):
     """Its text says how."""
 
 
-class Pairing(NamedTuple):
+class SignaturePairing(NamedTuple):
     """Which of `after`'s inputs and outputs stand for each of `before`'s."""
 
     inputs: Sequence[int | None]
@@ -59,12 +59,12 @@ class Alignment(NamedTuple):
     notes: list[str]
 
 
-def pair_up(old: Convention, new: Convention) -> Pairing:
+def pair_up(old: Convention, new: Convention) -> SignaturePairing:
     """By name where both are called that way. An input that is no longer used may then go."""
     if not (old.is_by_name and new.is_by_name):
         if len(old.inputs) != len(new.inputs):
             raise IncompatibleSignature(f"@main takes {len(new.inputs)} inputs, not {len(old.inputs)}")
-        return Pairing(range(len(old.inputs)), None, 0, [])
+        return SignaturePairing(range(len(old.inputs)), None, 0, [])
     for name in (name for name in new.inputs if name not in old.inputs):
         raise IncompatibleSignature(f"it needs an input named {name}, which the original does not")
     for name in (name for name in old.defaults if name not in new.defaults):
@@ -76,10 +76,12 @@ def pair_up(old: Convention, new: Convention) -> Pairing:
     outputs = [new.outputs.index(name) for name in old.outputs]
     notes += ["The outputs are in another order, and are paired by name."] if outputs != sorted(outputs) else []
     inputs = [new.inputs.index(name) if name in new.inputs else None for name in old.inputs]
-    return Pairing(inputs, None if list(old.outputs) == list(new.outputs) else outputs, len(new.outputs), notes)
+    return SignaturePairing(
+        inputs, None if list(old.outputs) == list(new.outputs) else outputs, len(new.outputs), notes
+    )
 
 
-def align(before: IRModule, after: IRModule, pairing: Pairing | None = None) -> Alignment:
+def align(before: IRModule, after: IRModule, pairing: SignaturePairing | None = None) -> Alignment:
     """Of typed modules. With no `pairing`, parameters and results correspond by position."""
     for name, definition in before.type_definitions.items():
         if not alpha_equal(definition, after.type_definitions.get(name, definition)):
@@ -107,7 +109,7 @@ def align(before: IRModule, after: IRModule, pairing: Pairing | None = None) -> 
     return Alignment(after, [substitute_dims(each, fixed) for each in met], not accepts(theirs, ours), notes)
 
 
-def _rearranged(old: Function, new: Function, pairing: Pairing) -> Function:
+def _rearranged(old: Function, new: Function, pairing: SignaturePairing) -> Function:
     params = [
         param.replace() if index is None else new.params[index]
         for param, index in zip(old.params, pairing.inputs, strict=True)
