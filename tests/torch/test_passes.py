@@ -214,3 +214,13 @@ def test_every_widget_takes_the_program(program, tmp_path, monkeypatch):
     bench = wb.widgets.Workbench(program)
     np.testing.assert_allclose(wb.run(bench.module, [X.numpy()]), blocks()(X).detach(), rtol=1e-5)
     bench.close()
+
+
+def test_fx_passes_are_fuzzed_on_random_programs():
+    def drops_alpha(module):
+        for node in module.graph.find_nodes(op="call_function", target=aten.add.Tensor):
+            node.kwargs = {}
+
+    assert not wb.fuzz([wb.fx_pass(lambda module: module.graph.eliminate_dead_code())], count=4)
+    [case] = wb.fuzz([wb.fx_pass(drops_alpha)], count=6)
+    assert case.summary == "1 node, 1 pass: drops_alpha changes the result"

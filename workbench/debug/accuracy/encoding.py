@@ -8,6 +8,14 @@ from workbench.ir import Array
 from workbench.numerics.dtypes import element_type, is_float
 
 
+def is_narrower(dtype: str, than: str) -> bool:
+    """Whether a cast from one float type to the other loses anything."""
+    if not (is_float(dtype) and is_float(than)):
+        return False
+    new, old = element_type(dtype), element_type(than)
+    return new.epsilon > old.epsilon or new.highest < old.highest
+
+
 @dataclass(frozen=True, eq=False)
 class Encoding:
     """A narrow float, or codes that stand for `(code - zero_point) * scale`."""

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from workbench.debug.accuracy.encoding import Encoding
 from workbench.debug.snapshot import Snapshot
-from workbench.ir import Expr
+from workbench.ir import Expr, IRModule, Let, Tuple
 
 
 class Port(NamedTuple):
@@ -70,3 +70,11 @@ class Pairing:
             return sum({key: size for each in weights for key, size in each.items()}.values())
 
         return size(set(kept)) - size(())
+
+
+def results_of(module: IRModule) -> list[Expr]:
+    """Of an imported program, whose lets only keep unused nodes."""
+    body = module["main"].body
+    while isinstance(body, Let):
+        body = body.body
+    return list(body.fields) if isinstance(body, Tuple) else [body]

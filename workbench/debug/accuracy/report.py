@@ -300,7 +300,9 @@ class AccuracyReport:
         def run(inputs: Mapping[str, Value]) -> Results:
             given = [retyped[x].encode(inputs[x]) if x in retyped else inputs[x] for x in convention.inputs]
             results = self._as_results(interpreter.call(interpreter.function("main"), given))
-            found = dict(zip(convention.outputs, results, strict=True))
+            found = dict(
+                zip(convention.outputs if convention.is_by_name else self._pairing.outputs, results, strict=True)
+            )
             wanted = zip(self._pairing.outputs, sample.expected, strict=True)
             return tuple(retyped[x].decode(found[x], old.dtype) if x in retyped else found[x] for x, old in wanted)
 

@@ -70,7 +70,7 @@ def find_target(name: str) -> Any:
     if not isinstance(found, private.OpOverloadPacket) or overload not in (None, *found.overloads()):
         raise FormatError(
             f"it calls {name}, which this PyTorch does not have. If that is a custom operator, import the module "
-            "that defines it first; a command does so with --setup"
+            "that defines it first; a command does so with --import"
         )
     if not any(private.is_dispatched(getattr(found, each)) for each in ([overload] if overload else found.overloads())):
         raise refusal

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from workbench.debug.frontend import Convention, Cutter, Frontend, NativeRun, Outcome, Subject, Write
 from workbench.debug.frontends.torch.inductor import inductor
@@ -22,6 +22,9 @@ from workbench.formats.torch import PT2_EXTENSION
 from workbench.interpreter.values import Value
 from workbench.ir import Expr, IRModule
 from workbench.transform import Pass
+
+if TYPE_CHECKING:
+    from workbench.debug.accuracy.pairing import Pairing
 
 
 class TorchFrontend(Frontend):
@@ -101,6 +104,18 @@ class TorchFrontend(Frontend):
         from workbench.debug.frontends.torch.versions import run_eagerly
 
         return run_eagerly(stored, stored.program, inputs, is_understood=not snapshot.is_stand_in)
+
+    def pair_precisions(self, before: Snapshot, after: Snapshot) -> "Pairing":
+        program_of(before)
+        from workbench.debug.frontends.torch.precision.pairing import FxPairing
+
+        return FxPairing(before, after)
+
+    def random_program(self, seed: int) -> Subject:
+        import_extra("torch", "torch")
+        from workbench.debug.frontends.torch.programs import random_program
+
+        return random_program(seed)
 
     def count_nodes(self, snapshot: Snapshot) -> int:
         if (program := stored_graph(snapshot).program) is None:

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 
 from onnx import NodeProto
 
-from workbench.debug.accuracy.encoding import Encoding
-from workbench.debug.frontends.onnx.precision.encodings import Scaling, is_narrower, scaled_encoding, scaling_of
+from workbench.debug.accuracy.encoding import Encoding, is_narrower
+from workbench.debug.frontends.onnx.precision.encodings import Scaling, scaled_encoding, scaling_of
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, operation, outputs_of
 from workbench.errors import WorkbenchError
 from workbench.numerics.dtypes import element_type, is_float

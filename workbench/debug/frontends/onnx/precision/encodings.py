@@ -10,7 +10,7 @@ from onnx import NodeProto
 
 from workbench.debug.accuracy.encoding import Encoding
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, attributes_of
-from workbench.numerics.dtypes import element_type, is_float, is_integer
+from workbench.numerics.dtypes import is_float, is_integer
 from workbench.op.low_bit import unpacked_codes
 
 _LINEAR = ("QuantizeLinear", "DequantizeLinear")
@@ -33,14 +33,6 @@ class Scaling(NamedTuple):
     def attributes(self) -> dict[str, int]:
         stated = attributes_of(self.node) if self.node.op_type in _LINEAR else {}
         return {name: stated[name] for name in ("axis", "block_size") if name in stated}
-
-
-def is_narrower(dtype: str, than: str) -> bool:
-    """Whether a cast from one float type to the other loses anything."""
-    if not (is_float(dtype) and is_float(than)):
-        return False
-    new, old = element_type(dtype), element_type(than)
-    return new.epsilon > old.epsilon or new.highest < old.highest
 
 
 def scaling_of(graph: IndexedGraph, codes: str) -> Scaling | None:

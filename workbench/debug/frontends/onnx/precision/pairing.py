@@ -6,10 +6,10 @@ from itertools import chain
 
 from onnx import ModelProto, inliner, version_converter
 
-from workbench.debug.accuracy.encoding import Encoding
-from workbench.debug.accuracy.pairing import Exclusions, Pairing, Part, Port
+from workbench.debug.accuracy.encoding import Encoding, is_narrower
+from workbench.debug.accuracy.pairing import Exclusions, Pairing, Part, Port, results_of
 from workbench.debug.frontends.onnx.precision.carriers import Carriers
-from workbench.debug.frontends.onnx.precision.encodings import is_narrower, weight_encoding
+from workbench.debug.frontends.onnx.precision.encodings import weight_encoding
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, outputs_of
 from workbench.debug.frontends.onnx.precision.groups import Group, find_groups
 from workbench.debug.frontends.onnx.precision.splicing import SplicedModel, side_by_side, splice
@@ -18,7 +18,7 @@ from workbench.debug.snapshot import Snapshot
 from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.formats.onnx import node_names
 from workbench.formats.onnx.functions import opsets_of
-from workbench.ir import Constant, Expr, Let, Tuple, paused_gc, post_order
+from workbench.ir import Constant, Expr, paused_gc, post_order
 from workbench.numerics.dtypes import is_float
 from workbench.wording import first_line
 
@@ -135,9 +135,6 @@ def _dtypes_in(snapshot: Snapshot) -> dict[str, str]:
 
 def _imported_outputs(model: SplicedModel) -> list[Expr]:
     try:
-        body = model.imported()["main"].body
+        return results_of(model.imported())
     except TypeCheckError as error:
         raise WorkbenchError(f"the models use the same names for different values: {error.message}") from error
-    while isinstance(body, Let):
-        body = body.body
-    return list(body.fields) if isinstance(body, Tuple) else [body]
