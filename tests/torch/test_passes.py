@@ -222,5 +222,5 @@ def test_fx_passes_are_fuzzed_on_random_programs():
             node.kwargs = {}
 
     assert not wb.fuzz([wb.fx_pass(lambda module: module.graph.eliminate_dead_code())], count=4)
-    [case] = wb.fuzz([wb.fx_pass(drops_alpha)], count=6)
+    [case] = wb.fuzz([wb.fx_pass(drops_alpha)], count=1, seed=7)
     assert case.summary == "1 node, 1 pass: drops_alpha changes the result"

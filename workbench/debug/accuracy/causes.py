@@ -11,13 +11,13 @@ import numpy as np
 from workbench.debug.accuracy.costs import Costs, attempt, outputs_in
 from workbench.debug.accuracy.measures import relative, squares
 from workbench.debug.accuracy.mixtures import Results, Values
-from workbench.debug.accuracy.pairing import Part, Port
+from workbench.debug.accuracy.pairing import NarrowedTensor, Part
 from workbench.ir import Array
 from workbench.numerics.dtypes import element_type, is_float
 
 LossCause = Literal["overflow", "underflow", "clipping", "rounding"]
-_EXPLAINS = 0.5  # The share of a loss that a fault of range must cause by itself.
-_LOUD = 4  # Times the peak of the median channel.
+_EXPLAINS = 0.5  # The share of the loss that overflow, underflow or clipping must cause alone, to be blamed.
+_OUTLIER_RATIO = 4  # Times the peak of the median channel.
 
 
 class Channel(NamedTuple):
@@ -34,7 +34,7 @@ class RangeEvidence:
     """The tensor at fault, on the sample that shows it best. `str` puts it in words."""
 
     cause: LossCause
-    port: Port
+    port: NarrowedTensor
     seen: tuple[float, float]
     """The lowest and highest value. For an underflow, the lowest and highest magnitude but for zero."""
     fits: tuple[float, float]
@@ -67,24 +67,25 @@ class RangeEvidence:
 
 
 def diagnose(costs: Costs, part: Part, is_significant: bool) -> RangeEvidence | None:
-    """Each suspicion is tried by itself on the exact part. None if the part holds no tensor in fewer bits.
+    """Why the part loses accuracy. None if it holds no tensor in fewer bits.
 
-    A fault that hardly shows at the part's own outputs, such as a lost epsilon, may show at the program's, and the
-    other way round. So one that `is_significant` is judged there, which takes a run.
+    Each possible cause is applied alone to the exact part, to see how much of the loss it explains. A fault such as a
+    lost epsilon may hardly show at the part's outputs and yet ruin the program's, or the reverse. So if the part
+    `is_significant`, each cause is judged at the program's outputs, which takes a run.
     """
     values = costs.exact[costs.found[part].sample]
     ports = [port for port in part.ports if getattr(values[port.value], "size", 0)]
 
-    def harm(port: Port, cause: LossCause) -> float:
-        spoilt = attempt(_spoilt, costs, port, cause, part, values)
-        return relative(squares(outputs_in(part, values), spoilt))
+    def harm(port: NarrowedTensor, cause: LossCause) -> float:
+        narrowed = attempt(_with_one_narrowed, costs, port, cause, part, values)
+        return relative(squares(outputs_in(part, values), narrowed))
 
     faults = {(at, cause): harm(port, cause) for at, port in enumerate(ports) for cause in _faults(port, values)}
     worst = sorted(faults, key=lambda fault: -min(faults[fault], 1))
     for at, cause in worst:
         found, whole = faults[at, cause], costs.own[part]
         if is_significant:
-            score, _ = costs.outcome({part}, partial(_spoilt, costs, ports[at], cause))
+            score, _ = costs.outcome({part}, partial(_with_one_narrowed, costs, ports[at], cause))
             found, whole = score.l2, costs.found[part].score.l2
         if found >= _EXPLAINS * min(whole, 1) > 0:
             return _evidence(part, ports[at], cause, values)
@@ -93,12 +94,12 @@ def diagnose(costs: Costs, part: Part, is_significant: bool) -> RangeEvidence | 
     return _evidence(part, ports[0], "rounding", values) if ports else None
 
 
-def _faults(port: Port, values: Values) -> list[LossCause]:
+def _faults(port: NarrowedTensor, values: Values) -> list[LossCause]:
     causes: list[LossCause] = ["clipping"] if port.encoding.is_scaled else ["overflow", "underflow"]
     return [cause for cause in causes if _misfits(port, cause, values[port.value]).any()]
 
 
-def _misfits(port: Port, cause: LossCause, real: Array) -> Array:
+def _misfits(port: NarrowedTensor, cause: LossCause, real: Array) -> Array:
     encoding, codes = port.encoding, element_type(port.encoding.dtype)
     if cause == "clipping":
         (low, high), step = encoding.limits(real), np.abs(encoding.grid(real)[0])
@@ -109,7 +110,7 @@ def _misfits(port: Port, cause: LossCause, real: Array) -> Array:
     return np.asarray((sizes < codes.smallest_normal) & (sizes > 0))
 
 
-def _spoilt(costs: Costs, port: Port, cause: LossCause, part: Part, values: Values) -> Results:
+def _with_one_narrowed(costs: Costs, port: NarrowedTensor, cause: LossCause, part: Part, values: Values) -> Results:
     """The exact part's outputs, but with one tensor narrowed: all of it, or only the elements that do not fit."""
 
     round_trip = port.encoding.round_trip
@@ -127,29 +128,29 @@ def _spoilt(costs: Costs, port: Port, cause: LossCause, part: Part, values: Valu
     return tuple(narrowed(values[name]) if name == port.value else values[name] for name in part.outputs)
 
 
-def _evidence(part: Part, port: Port, cause: LossCause, values: Values) -> RangeEvidence:
+def _evidence(part: Part, port: NarrowedTensor, cause: LossCause, values: Values) -> RangeEvidence:
     real, encoding = values[port.value], port.encoding
     low, high = encoding.limits(real)
     step = float(np.abs(encoding.grid(real)[0]).max()) if encoding.is_scaled else None
     shown, fits = real[np.isfinite(real)], (float(low.min()), float(high.max()))
     if cause == "rounding":
         share = float(np.mean((encoding.round_trip(real) == 0) & (real != 0))) if step else 0.0
-        # Small weights matter where they meet a loud input.
+        # Small weights matter where they meet an outlier channel of the input.
         inputs = [name for name in part.inputs if is_float(getattr(values[name], "dtype", ""))]
         named = dict.fromkeys([port.value, *(inputs if port.role == "weight" else ())])
-        channels = [_loudest(part, name, values[name]) for name in named]
-        loud = [each for each in channels if each and each.peak > _LOUD * each.usual_peak > 0]
-        channel = max(loud, key=lambda each: each.peak / each.usual_peak, default=None)
+        channels = [_peak_channel(part, name, values[name]) for name in named]
+        outliers = [each for each in channels if each and each.peak > _OUTLIER_RATIO * each.usual_peak > 0]
+        channel = max(outliers, key=lambda each: each.peak / each.usual_peak, default=None)
     else:
         share = float(_misfits(port, cause, real).mean())
-        channel = None if cause == "underflow" else _loudest(part, port.value, real)
+        channel = None if cause == "underflow" else _peak_channel(part, port.value, real)
     if cause == "underflow":
         shown, fits = np.abs(shown[shown != 0]), (element_type(encoding.dtype).smallest_normal, fits[1])
     seen = (float(shown.min()), float(shown.max())) if shown.size else (math.nan, math.nan)
     return RangeEvidence(cause, port, seen, fits, share, step, channel)
 
 
-def _loudest(part: Part, name: str, real: Array) -> Channel | None:
+def _peak_channel(part: Part, name: str, real: Array) -> Channel | None:
     wanted = next((each.channel_axis for each in part.ports if each.value == name), -1)
     if real.ndim < 2 or not real.size or real.shape[wanted] < 2:
         return None

@@ -1,8 +1,8 @@
 """What each part costs the outputs: their error when that part alone is lowered.
 
 That takes a run for each part, from that part on. Where so many runs would take too long, the parts whose own error
-stands out are run first, and the others in batches. Lone errors add in squares, so a batch's cost is shared out among
-its parts as an estimate, and the batch with the highest estimate is halved, again and again.
+stands out are run first, and the others in batches. Independent errors add in squares, so a batch's cost is shared
+among its parts as an estimate. The batch with the highest estimate is then halved repeatedly.
 """
 
 import math
@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.debug.accuracy.measures import Gauge, Score, relative, squares
+from workbench.debug.accuracy.measures import Score, Scorer, relative, squares
 from workbench.debug.accuracy.mixtures import Mixer, Results, Values
 from workbench.debug.accuracy.pairing import Part
-from workbench.debug.accuracy.samples import Sample
+from workbench.debug.accuracy.samples import DataSample
 from workbench.debug.tracing.running import Progress
 from workbench.errors import ExecutionError, LimitError
 from workbench.limits import MIB, limits
@@ -23,24 +23,24 @@ from workbench.numerics.comparison import tensors_in
 
 MOST_SAMPLES = 8
 _KEPT_BYTES = 256 * MIB
-_LEAST_TRIALS = 96  # Whatever they cost.
+_LEAST_TRIALS = 96  # These run even if they exceed `limits.accuracy_work`.
 _STANDS_OUT = 8  # Times the median of the parts' own errors.
 _FIRST_BATCHES = 4
 _NEGLIGIBLE = 1e-3  # Of the highest cost.
 
 
-class Cost(NamedTuple):
+class PartCost(NamedTuple):
     score: Score
     is_estimate: bool
     sample: int
-    """The one, among `Costs.exact`, that shows it best."""
+    """The index in `Costs.exact` of the sample with the largest error."""
 
 
 class Costs:
-    """On as many of these samples, from the first, as time and memory allow."""
+    """The cost of each lowered part. It uses the samples in order, and as many as time and memory allow."""
 
-    def __init__(self, mixer: Mixer, gauge: Gauge, samples: Sequence[Sample], progress: Progress) -> None:
-        self.mixer, self._gauge, self._parts = mixer, gauge, mixer.lowered_parts
+    def __init__(self, mixer: Mixer, scorer: Scorer, samples: Sequence[DataSample], progress: Progress) -> None:
+        self.mixer, self._scorer, self._parts = mixer, scorer, mixer.lowered_parts
         self.exact: list[Values] = []
         """Every value of `before`, for each sample that is used."""
         start, size = mixer.work, 0
@@ -66,10 +66,10 @@ class Costs:
                 accumulated[part][index] = math.inf, 1  # Unless the run gets that far.
             attempt(mixer.run, (), sample.inputs, note)
         self.own = {part: relative(sums.sum(axis=0)) for part, sums in own.items()}
-        """On exact inputs."""
+        """The relative error of each part's result, on exact inputs."""
         self.accumulated = {part: relative(sums.sum(axis=0)) for part, sums in accumulated.items()}
         self.found = {
-            part: Cost(Score(0.0, 0.0), self.own[part] > 0, int(sums[:, 0].argmax())) for part, sums in own.items()
+            part: PartCost(Score(0.0, 0.0), self.own[part] > 0, int(sums[:, 0].argmax())) for part, sums in own.items()
         }
         self.was_interrupted = False
 
@@ -95,8 +95,8 @@ class Costs:
         losses = []
         for values in self.exact:
             expected = [values[name] for name in self.mixer.pairing.outputs]
-            losses.append(self._gauge.loss(expected, attempt(self.mixer.resume, values, parts, how)))
-        return self._gauge.score(losses), max(range(len(losses)), key=lambda index: losses[index].damage)
+            losses.append(self._scorer.loss(expected, attempt(self.mixer.resume, values, parts, how)))
+        return self._scorer.score(losses), max(range(len(losses)), key=lambda index: losses[index].damage)
 
     def _narrow_down(self, parts: list[Part]) -> None:
         bar = _STANDS_OUT * statistics.median(self.own[part] for part in parts)
@@ -123,7 +123,7 @@ class Costs:
         self._trials += 1
         score, sample = self.outcome(set(batch))
         if len(batch) == 1:
-            self.found[batch[0]] = Cost(score, False, sample if score.l2 else self.found[batch[0]].sample)
+            self.found[batch[0]] = PartCost(score, False, sample if score.l2 else self.found[batch[0]].sample)
             return
         shares = np.minimum([self.own[part] for part in batch], 1)
         bounded = Score(*(1.0 if math.isinf(each) else each for each in score))

@@ -17,7 +17,7 @@ def is_narrower(dtype: str, than: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Encoding:
+class NarrowFormat:
     """A narrow float, or codes that stand for `(code - zero_point) * scale`."""
 
     dtype: str
@@ -33,7 +33,7 @@ class Encoding:
     def is_scaled(self) -> bool:
         return self.scale is not None or self.is_dynamic
 
-    def fitted(self, real: Array) -> "Encoding":
+    def fitted(self, real: Array) -> "NarrowFormat":
         """With the scale that it has for this tensor."""
         if not self.is_dynamic:
             return self

@@ -34,7 +34,7 @@ def new_quantisation(before: Snapshot, after: Snapshot) -> Quantisation | None:
 
 
 def lowers_precision(before: Snapshot, after: Snapshot) -> bool:
-    """Whether it does, and the front end can say which nodes stand for which."""
+    """Whether the step lowers the precision, in a format whose nodes `accuracy` can rank."""
     frontend = before.frontend
     if after.frontend is not frontend or type(frontend).pair_precisions is Frontend.pair_precisions:
         return False

@@ -39,7 +39,7 @@ class Loss(NamedTuple):
         return abs(self.shortfall), float(self.squares[:, 0].sum())
 
 
-class Gauge:
+class Scorer:
     """With `by_worst_output`, the error is that of the output which suffers most, and not of all together."""
 
     def __init__(self, metric: Metric | None = None, by_worst_output: bool = False) -> None:

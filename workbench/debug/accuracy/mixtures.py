@@ -17,7 +17,7 @@ Values = Mapping[str, Value]
 Results = tuple[Value, ...]
 
 
-class _Stage(NamedTuple):
+class _PartFunction(NamedTuple):
     inputs: list[str]
     closure: Closure
 
@@ -32,7 +32,7 @@ class _MeteredInterpreter(Interpreter):
 
 
 class Mixer:
-    """Between parts, values have the types of `before`. Converting them there and back changes no number."""
+    """Runs each part in either precision. Between parts, values have the types of `before`, which loses nothing."""
 
     @paused_gc()
     def __init__(self, pairing: Pairing, inputs: Sequence[str]) -> None:
@@ -42,8 +42,8 @@ class Mixer:
         self._constants: dict[str, Value] = {}
         made = self._run(self._stage([values[name] for name in pairing.constants], ()), {})
         self._constants = dict(zip(pairing.constants, made, strict=True))
-        self._exact: dict[Part, _Stage] = {}
-        self._lowered: dict[Part, _Stage] = {}
+        self._exact: dict[Part, _PartFunction] = {}
+        self._lowered: dict[Part, _PartFunction] = {}
         self._reads: dict[Part, set[str]] = {}
         last_reader: dict[str, Part] = {}
         for part in pairing.parts:
@@ -65,7 +65,7 @@ class Mixer:
 
     @property
     def work(self) -> int:
-        """Of all runs so far. See `Run.work`."""
+        """The work of all runs so far. See `Run.work`."""
         return self._interpreter.work
 
     def exact(self, part: Part, values: Values) -> Results:
@@ -116,17 +116,17 @@ class Mixer:
     def _retyped(self, name: str, value: Value) -> Value:
         return self.pairing.retyped[name].round_trip(value) if name in self.pairing.retyped else value
 
-    def _run(self, stage: _Stage, values: Values) -> Results:
+    def _run(self, stage: _PartFunction, values: Values) -> Results:
         results: Results = self._interpreter.call(stage.closure, [values[name] for name in stage.inputs])
         return results
 
-    def _stage(self, results: Sequence[Expr], inputs: Sequence[str]) -> _Stage:
+    def _stage(self, results: Sequence[Expr], inputs: Sequence[str]) -> _PartFunction:
         """A function of the values that these are computed from. An importer may have looked past a node's inputs."""
         body, names = Tuple(results), ChainMap({self.pairing.values[name]: name for name in inputs}, self._names)
         sources = [each for each in post_order(body, stop_at=names) if isinstance(each, Expr) and each in names]
         params = {each: Var(names[each], known_type=each.known_type) for each in sources}
         function = Function(list(params.values()), substitute(body, params))
-        return _Stage([names[each] for each in sources], Closure(function, Schedule(function), {}))
+        return _PartFunction([names[each] for each in sources], Closure(function, Schedule(function), {}))
 
 
 def _is_same_integer(new: Value, old: Value) -> bool:

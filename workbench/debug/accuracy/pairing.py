@@ -4,17 +4,17 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from workbench.debug.accuracy.encoding import Encoding
+from workbench.debug.accuracy.encoding import NarrowFormat
 from workbench.debug.snapshot import Snapshot
 from workbench.ir import Expr, IRModule, Let, Tuple
 
 
-class Port(NamedTuple):
+class NarrowedTensor(NamedTuple):
     """A value of `before` that a lowered part holds in fewer bits."""
 
     value: str
     role: Literal["input", "weight", "output"]
-    encoding: Encoding
+    encoding: NarrowFormat
     channel_axis: int = -1
 
 
@@ -29,7 +29,7 @@ class Part:
     outputs: Sequence[str]
     lowered: Sequence[Expr] | None = None
     """The outputs as `after` computes them, from and to the `values` of `before`. None if it left the part alone."""
-    ports: Sequence[Port] = ()
+    ports: Sequence[NarrowedTensor] = ()
     exact_weights: Mapping[str, int] = field(default_factory=dict)
     """The bytes of each stored tensor that it needs, under a key that other parts share if they share the tensor."""
     lowered_weights: Mapping[str, int] = field(default_factory=dict)
@@ -51,7 +51,7 @@ class Pairing:
     """All that parts read or write, in one graph. It holds the inputs, and the `constants`."""
     constants: Sequence[str]
     outputs: Sequence[str]
-    retyped: Mapping[str, Encoding]
+    retyped: Mapping[str, NarrowFormat]
     """The inputs and outputs that `after` takes or gives in another type."""
 
     def splice(self, kept: Collection[Part]) -> Snapshot:

@@ -58,7 +58,7 @@ class RankedNode:
 
 
 def rank(costs: Costs) -> list[RankedNode]:
-    """Of near ties the earlier comes first: where a value does not fit, its readers lose as much as its producer."""
+    """In a near tie the earlier node wins, since the readers of a value that overflows cost as much as its producer."""
     depths = {part: depth for depth, part in enumerate(costs.found)}
     scores = {part: cost.score for part, cost in costs.found.items()}
     ties: list[list[Part]] = []

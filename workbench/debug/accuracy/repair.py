@@ -1,11 +1,11 @@
-"""The search for few parts to put back: the shortest start of the ranking that will do, less what it can spare."""
+"""The search for few parts to put back: the shortest prefix of the ranking that meets the target, then pruned."""
 
 import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from workbench.debug.accuracy.costs import attempt
-from workbench.debug.accuracy.measures import Gauge, Loss
+from workbench.debug.accuracy.measures import Loss, Scorer
 from workbench.debug.accuracy.mixtures import Mixer
 from workbench.debug.accuracy.pairing import Part
 from workbench.debug.accuracy.ranking import RankedNode
@@ -15,7 +15,7 @@ from workbench.limits import limits
 from workbench.wording import count_text
 
 Kept = frozenset[Part]
-_LEAST_TRIALS = 64  # Of pruning, whatever they cost.
+_LEAST_TRIALS = 64  # Of pruning. These run even if they exceed `limits.accuracy_work`.
 
 
 class CurvePoint(NamedTuple):
@@ -29,11 +29,11 @@ class CurvePoint(NamedTuple):
 class Trials:
     """The error on all the data with some parts put back. `losses` are those of `after`."""
 
-    def __init__(self, mixer: Mixer, gauge: Gauge, samples: SampleStore, losses: Sequence[Loss]) -> None:
-        self.mixer, self.gauge, self._samples = mixer, gauge, samples
+    def __init__(self, mixer: Mixer, scorer: Scorer, samples: SampleStore, losses: Sequence[Loss]) -> None:
+        self.mixer, self.scorer, self._samples = mixer, scorer, samples
         self._worst_first = sorted(range(len(losses)), key=lambda index: losses[index].damage, reverse=True)
         self._size = sum(loss.squares[:, 1].sum() for loss in losses)
-        self.errors: dict[Kept, float] = {frozenset(): gauge.score(losses).error}
+        self.errors: dict[Kept, float] = {frozenset(): scorer.score(losses).error}
 
     def error(self, kept: Kept, progress: Progress, limit: float = math.inf) -> float:
         """It gives up, with infinity, once the error is sure to be over `limit`."""
@@ -42,13 +42,13 @@ class Trials:
             for index in self._worst_first:
                 progress(f"Trying {count_text(len(kept), 'node')} in full precision")
                 sample = self._samples[index]
-                losses.append(self.gauge.loss(sample.expected, attempt(self.mixer.run, kept, sample.inputs)))
+                losses.append(self.scorer.loss(sample.expected, attempt(self.mixer.run, kept, sample.inputs)))
                 total += losses[-1].squares[:, 0].sum()
                 if math.isinf(total):
                     break
-                if total > limit**2 * self._size and not self.gauge.metric and len(losses) < len(self._samples):
+                if total > limit**2 * self._size and not self.scorer.metric and len(losses) < len(self._samples):
                     return math.inf
-            self.errors[kept] = self.gauge.score(losses).error
+            self.errors[kept] = self.scorer.score(losses).error
         return self.errors[kept]
 
     def best(self, target: float) -> Kept:
@@ -65,7 +65,7 @@ def curve(trials: Trials, ranking: Sequence[RankedNode], progress: Progress) -> 
 
 
 def search(trials: Trials, ranking: Sequence[RankedNode], target: float, progress: Progress) -> None:
-    """What it finds is in `trials.best`, whenever it is stopped."""
+    """The result is `trials.best`, which is also valid after an interrupt."""
     short, long = 0, min(1, len(ranking))
     while trials.error(_parts(ranking[:long]), progress) > target:
         if long == len(ranking):

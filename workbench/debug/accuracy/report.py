@@ -14,12 +14,12 @@ from tqdm import tqdm
 from workbench.debug.accuracy import repair, words
 from workbench.debug.accuracy.costs import MOST_SAMPLES, Costs, attempt
 from workbench.debug.accuracy.lowering import healthy_error
-from workbench.debug.accuracy.measures import Gauge, Loss, Metric, output_errors
+from workbench.debug.accuracy.measures import Loss, Metric, Scorer, output_errors
 from workbench.debug.accuracy.mixtures import Mixer, Results
 from workbench.debug.accuracy.pairing import Exclusions
 from workbench.debug.accuracy.ranking import RankedNode, rank
 from workbench.debug.accuracy.repair import CurvePoint, Kept, Trials
-from workbench.debug.accuracy.samples import Data, Sample, SampleStore, read_data
+from workbench.debug.accuracy.samples import Data, DataSample, SampleStore, read_data
 from workbench.debug.frontend import Subject
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.running import Progress
@@ -58,7 +58,7 @@ class Repair:
     _snapshot: Snapshot = field(repr=False)
     kept: Sequence[RankedNode] = field(repr=False)
     error: float
-    """Of `model` itself on all the data, or of its worst output if each was to be healthy."""
+    """Measured by running `model` on all the data. If no target was given, it is that of the worst output."""
     added_bytes: int
     exclusions: Exclusions | None = field(repr=False)
     """The option and names with which the user's own tool gives the same result, if it can."""
@@ -89,7 +89,7 @@ class AccuracyReport:
         self, before: Snapshot, after: Snapshot, data: Data, metric: Metric | None, progress: Progress | None
     ) -> None:
         self.before, self.after, self.metric, self.progress = before, after, metric, progress
-        self._gauge, self._samples, self._losses = Gauge(metric), SampleStore(), list[Loss]()
+        self._scorer, self._samples, self._losses = Scorer(metric), SampleStore(), list[Loss]()
         self._pairing = before.frontend.pair_precisions(before, after)
         self.last_repair: Repair | None = None
         exact, lowered = Interpreter(before.module), Interpreter(after.module)
@@ -97,14 +97,14 @@ class AccuracyReport:
             for number, inputs in enumerate(read_data(before.module, data)):
                 tell(f"Running sample {number + 1}")
                 try:
-                    sample = Sample(inputs, self._as_results(exact.run(inputs)))
+                    sample = DataSample(inputs, self._as_results(exact.run(inputs)))
                 except ExecutionError as error:
                     raise WorkbenchError(f"`before` fails on sample {number}: {error}") from error
                 self._losses.append(self._loss(after, lowered, sample))
                 self._samples.append(sample)
         if not self._losses:
             raise WorkbenchError("the data has no samples")
-        self.error, self.l2_error = self._gauge.score(self._losses)
+        self.error, self.l2_error = self._scorer.score(self._losses)
         """Relative L2 over all outputs and samples, or by the metric. Infinite if only `after` is not finite."""
         errors = output_errors([loss.squares for loss in self._losses])
         self.output_errors = dict(zip(self._pairing.outputs, errors, strict=True))
@@ -127,7 +127,7 @@ class AccuracyReport:
 
     @property
     def healthy_error(self) -> float:
-        """The most that is called healthy."""
+        """The largest error that counts as healthy."""
         return _HEALTHY_SHORTFALL if self.metric else max(map(healthy_error, self.dtypes or ["float16"]))
 
     @property
@@ -143,7 +143,7 @@ class AccuracyReport:
     def ranking(self) -> list[RankedNode]:
         """The nodes of `before` that were lowered, by what each costs the outputs. An interrupt leaves estimates."""
         with self._working() as tell:
-            self._costs = Costs(self._trials.mixer, self._gauge, self._telling_samples(), tell)
+            self._costs = Costs(self._trials.mixer, self._scorer, self._ranking_samples(), tell)
             self._costs.measure(tell)
         return rank(self._costs)
 
@@ -153,7 +153,7 @@ class AccuracyReport:
         return "ranking" in vars(self)
 
     def forget_ranking(self) -> None:
-        """So that one that was interrupted is worked out afresh."""
+        """Drop the ranking, so that an interrupted one is worked out again on next use."""
         vars(self).pop("ranking", None)
         self.last_repair = None
 
@@ -204,7 +204,7 @@ class AccuracyReport:
         """
         trials = self._trials
         if target is None and len(self.output_errors) > 1 and not self.metric:
-            trials = Trials(trials.mixer, Gauge(by_worst_output=True), self._samples, self._losses)
+            trials = Trials(trials.mixer, Scorer(by_worst_output=True), self._samples, self._losses)
         aim = target = self.healthy_error if target is None else target
         if not target >= 0:
             raise WorkbenchError(f"the target is an error, so it must be 0 or more, not {target}")
@@ -249,10 +249,10 @@ class AccuracyReport:
     @cached_property
     def _trials(self) -> Trials:
         mixer = Mixer(self._pairing, self.before.convention.inputs)
-        return Trials(mixer, self._gauge, self._samples, self._losses)
+        return Trials(mixer, self._scorer, self._samples, self._losses)
 
-    def _telling_samples(self) -> list[Sample]:
-        """The most damaged, and others from all through the order of damage."""
+    def _ranking_samples(self) -> list[DataSample]:
+        """Half are the most damaged samples. The others are spread evenly over the rest."""
         order = sorted(range(len(self._losses)), key=lambda index: self._losses[index].damage, reverse=True)
         worst, rest = order[: MOST_SAMPLES // 2], order[MOST_SAMPLES // 2 :]
         return [self._samples[index] for index in (*worst, *rest[:: math.ceil(len(rest) / len(worst)) or 1])]
@@ -276,7 +276,7 @@ class AccuracyReport:
             for index in range(len(self._samples)):
                 tell("Checking the repaired model")
                 losses.append(self._loss(model, interpreter, self._samples[index]))
-            error = trials.gauge.score(losses).error
+            error = trials.scorer.score(losses).error
         return self._repair(kept, model, error, target)
 
     def _repair(self, kept: Kept, model: Snapshot, error: float, target: float | None, is_cut: bool = False) -> Repair:
@@ -293,8 +293,8 @@ class AccuracyReport:
         except KeyError as error:
             raise WorkbenchError(f"{error} is not the name of a node that was lowered") from None
 
-    def _loss(self, snapshot: Snapshot, interpreter: Interpreter, sample: Sample) -> Loss:
-        """Of a program that is called as `after` is."""
+    def _loss(self, snapshot: Snapshot, interpreter: Interpreter, sample: DataSample) -> Loss:
+        """The loss on one sample, of a program that has the signature of `after`."""
         retyped, convention = self._pairing.retyped, snapshot.convention
 
         def run(inputs: Mapping[str, Value]) -> Results:
@@ -306,7 +306,7 @@ class AccuracyReport:
             wanted = zip(self._pairing.outputs, sample.expected, strict=True)
             return tuple(retyped[x].decode(found[x], old.dtype) if x in retyped else found[x] for x, old in wanted)
 
-        return self._gauge.loss(sample.expected, attempt(run, sample.inputs))
+        return self._scorer.loss(sample.expected, attempt(run, sample.inputs))
 
     def _as_results(self, result: Value) -> Results:
         return (result,) if len(self._pairing.outputs) == 1 else tuple(result)

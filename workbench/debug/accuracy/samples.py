@@ -22,7 +22,7 @@ Data: TypeAlias = Iterable[Any] | Mapping[str, Any] | str | os.PathLike[str]
 _HELD_IN_MEMORY = 64 * MIB
 
 
-class Sample(NamedTuple):
+class DataSample(NamedTuple):
     inputs: dict[str, Value]
     expected: tuple[Value, ...]
     """The outputs of `before`."""
@@ -38,13 +38,13 @@ class SampleStore:
     def __len__(self) -> int:
         return len(self._starts)
 
-    def __getitem__(self, index: int) -> Sample:
+    def __getitem__(self, index: int) -> DataSample:
         with self._lock:
             self._file.seek(self._starts[index])
-            sample: Sample = pickle.load(self._file)
+            sample: DataSample = pickle.load(self._file)
         return sample
 
-    def append(self, sample: Sample) -> None:
+    def append(self, sample: DataSample) -> None:
         self._starts.append(self._file.seek(0, os.SEEK_END))
         pickle.dump(sample, self._file, pickle.HIGHEST_PROTOCOL)
 

@@ -34,7 +34,7 @@ def headline(report: "AccuracyReport") -> str:
 
 
 def finding(report: "AccuracyReport", target: float | None = None) -> str:
-    """What to make of the ranking."""
+    """The conclusion, in a sentence or two."""
     if target is not None and report.meets(target):
         return f"That meets the target of {target:g}."
     if report.meets(target):

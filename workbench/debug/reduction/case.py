@@ -31,7 +31,7 @@ _VERBS = {"differs": "changes the result", "invalid": "makes an invalid program"
 
 
 class ReducedCase:
-    """A small program, its inputs, and either some passes of which the last goes wrong, or a wrong version of it."""
+    """A small program and its inputs, with the passes that miscompile it or with a second program that differs."""
 
     def __init__(self, name: str, case: Case) -> None:
         self.name, self._case = name, case
@@ -107,7 +107,7 @@ class ReducedCase:
 
 
 def _prepare_folder(folder: Path, names: set[str]) -> None:
-    """A user's whole model often has the name that a case gives its own, and must not give way to two nodes of it."""
+    """Refuse to overwrite a file that is not from an earlier case, such as the user's own `model.onnx`."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         taken = [name for name in sorted(names - files_of_script(folder / "repro.py")) if (folder / name).exists()]
@@ -166,7 +166,7 @@ def start_search(step: Step, progress: Progress | None = None) -> Search:
 
 
 def _whole_run(step: Step, count: int) -> Pass | None:
-    """That of the `count`th pass, if it is a step of an outside tool."""
+    """If the `count`th pass is a step of an outside tool: the tool's whole run, as one pass."""
     if not isinstance(applied := step.event.applied, ToolStep):
         return None
     for run in in_runs(step.trace.passes or ()):

@@ -15,11 +15,11 @@ _PUBLIC_PACKAGES = ("", ".transform", ".analysis", ".op", ".backends", ".vm", ".
 
 
 class Unwritable(Exception):
-    """Its text names what has no source."""
+    """A value that cannot be written as Python source. The message says why."""
 
 
 def import_path(value: Any) -> tuple[types.ModuleType, str] | None:
-    """In the standard library, an installed package, or us. Of our own names a public one is best, since it stays."""
+    """The module and name by which a script can import it. Our public names are preferred, since they are stable."""
     for owner in (value, getattr(value, "function", None), getattr(value, "fn", None)):
         home, name = sys.modules.get(getattr(owner, "__module__", "")), getattr(owner, "__name__", None)
         if home and isinstance(name, str) and _is_installed(home):

@@ -1,4 +1,4 @@
-"""Writing `repro.py`. No name from a model is in it but as a quoted text."""
+"""Writing `repro.py`. A name from a model appears in it only as a string literal."""
 
 import ast
 import importlib.metadata
@@ -35,7 +35,7 @@ _SCRIPT_UNITS = 32
 
 class Script(NamedTuple):
     text: str
-    """It names each file that it reads as `folder / "name"`, which is how a later case knows what it may replace."""
+    """It names each file that it reads as `folder / "name"`. A later case may replace only those files."""
     arrays: dict[str, Array]
     """For `inputs.npz`."""
     built: Sequence[Snapshot] = ()

@@ -143,7 +143,7 @@ def _is_bad(case: Case, passes: Sequence[Pass], settings: Settings) -> bool:
 
 
 def _budget_near(case: Case) -> Budget:
-    """Many a smaller program never ends, so none gets much more than the original needed."""
+    """A smaller program may loop forever, so each gets only a few times the steps that the original took."""
     first, run = case.first, Run()
     if case.inputs is not None:
         run = Probe(first.module).probe([case.inputs[name] for name in first.convention.inputs], Budget.in_full())
@@ -153,7 +153,7 @@ def _budget_near(case: Case) -> Budget:
 
 
 def counterexample_by(names: list[str], before: Snapshot, verdict: Verdict) -> NamedInputs:
-    """As much of it as there is, by the names of the first program's inputs."""
+    """The verdict's counterexample, keyed by `names`, the inputs of the trace's first program. It may be partial."""
     if verdict.counterexample is None or verdict.function != "main":
         return {}
     own, found = before.convention.inputs, verdict.counterexample

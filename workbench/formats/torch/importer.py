@@ -15,7 +15,7 @@ from workbench.errors import FormatError
 from workbench.formats.onnx.converters.build import call, item, reshaped, typed
 from workbench.formats.torch import private
 from workbench.formats.torch.eager import attribute, named_tensors
-from workbench.formats.torch.memory import Cell
+from workbench.formats.torch.memory import TensorCell
 from workbench.formats.torch.opaque import RESULTS
 from workbench.formats.torch.operators import Operators, tensors_in
 from workbench.formats.torch.program import FxProgram
@@ -38,21 +38,21 @@ from workbench.ir import (
 from workbench.wording import reason_of
 
 Weights = dict[tuple[Any, ...], tuple[Any, Constant]]
-"""By the address of a tensor, which is held so that no other takes it. Versions of a program share these."""
+"""Constants by their tensor's address. The tensor is held to keep its address unique. Versions share this table."""
 STATE_PREFIX = "self."
 
 
 class Imported(NamedTuple):
     module: IRModule
     writes: dict[str, Constant | None]
-    """The inputs, and with `self.` before them the buffers, whose last values end the results.
+    """The inputs and buffers that the program writes to. Their last values follow its own results.
 
-    Each buffer has its first value.
+    A buffer's key is `self.NAME`, and its value is what it holds at first. An input's value is None.
     """
 
 
 class _NodeError(FormatError):
-    """It names the node already."""
+    """An import error whose message already names the fx node."""
 
 
 @paused_gc()
@@ -76,7 +76,7 @@ def import_program(
 
 
 def weight_constant(tensor: Any, name: str | None, weights: Weights) -> Constant:
-    """Over the tensor's own memory, if that is contiguous."""
+    """A constant that shares the tensor's memory, if that is contiguous."""
     if not is_plain(tensor) or type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         kind = f"{type(tensor).__name__} of {tensor.dtype} with the layout {tensor.layout}"
         raise FormatError(f"the weight {name} is a {kind}, and not a plain tensor")
@@ -109,7 +109,7 @@ class _Importer:
         self._names = {id(tensor): name for name, tensor in reversed(named_tensors(program.module).items())}
         self._state = {name: typed(Var(name, TensorType.of(value.data))) for name, value in as_inputs.items()}
         self._adopted: dict[int, tuple[Any, Any]] = {}
-        self._places: dict[str, tuple[Cell, Expr]] = {}
+        self._places: dict[str, tuple[TensorCell, Expr]] = {}
         self._unused: list[Expr] = []
 
     def run(self, arguments: Sequence[Any]) -> Imported:

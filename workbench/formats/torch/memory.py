@@ -20,14 +20,14 @@ Step = Callable[[Expr], Expr]
 
 
 @dataclass(frozen=True)
-class Layout:
+class StridedLayout:
     shape: tuple[Any, ...]
     strides: tuple[Any, ...]
     offset: Any
     dtype: Any
 
     @classmethod
-    def of(cls, tensor: Any) -> "Layout":
+    def of(cls, tensor: Any) -> "StridedLayout":
         return cls(tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset(), tensor.dtype)
 
     @property
@@ -57,12 +57,12 @@ class Layout:
 
 
 @dataclass(eq=False)
-class Cell:
+class TensorCell:
     """A tensor that owns its memory, or with a `parent`, a view."""
 
-    layout: Layout
+    layout: StridedLayout
     value: Expr
-    parent: "Cell | None" = None
+    parent: "TensorCell | None" = None
     step: Step | None = None
     provenance: Provenance | None = None
     seen: Expr | None = None
@@ -71,7 +71,7 @@ class Cell:
     """Whether `step` works on any dtype, and so can tell where each element came from."""
 
     @property
-    def owner(self) -> "Cell":
+    def owner(self) -> "TensorCell":
         cell = self
         while cell.parent:
             cell = cell.parent
@@ -81,29 +81,31 @@ class Cell:
 class Memory:
     def __init__(self, sizes: Sizes) -> None:
         self._sizes = sizes
-        self._cells: dict[int, tuple[Any, Cell]] = {}  # Each tensor is held, so that no other takes its id.
-        self.writes: list[tuple[Cell, Expr]] = []
+        self._cells: dict[int, tuple[Any, TensorCell]] = {}  # Each tensor is held, so that no other takes its id.
+        self.writes: list[tuple[TensorCell, Expr]] = []
         """Each owner that was written to, with what it held until then."""
 
-    def cell(self, tensor: Any) -> Cell:
+    def cell(self, tensor: Any) -> TensorCell:
         return self._cells[id(tensor)][1]
 
     def knows(self, tensor: Any) -> bool:
         return id(tensor) in self._cells
 
     def define(self, tensor: Any, value: Expr) -> None:
-        self._cells[id(tensor)] = tensor, Cell(Layout.of(tensor), value)
+        self._cells[id(tensor)] = tensor, TensorCell(StridedLayout.of(tensor), value)
 
     def alias(self, tensor: Any, same: Any) -> None:
         self._cells[id(tensor)] = tensor, self.cell(same)
 
-    def define_view(self, tensor: Any, parent: Cell, value: Expr, step: Step, moves_only: bool = True) -> None:
-        cell = Cell(Layout.of(tensor), value, parent, step, current_provenance.get(), parent.owner.value, moves_only)
+    def define_view(self, tensor: Any, parent: TensorCell, value: Expr, step: Step, moves_only: bool = True) -> None:
+        cell = TensorCell(
+            StridedLayout.of(tensor), value, parent, step, current_provenance.get(), parent.owner.value, moves_only
+        )
         self._cells[id(tensor)] = tensor, cell
 
     def define_strided(self, tensor: Any, source: Any) -> None:
         """A view that is given by its strides, which refer to the owner's memory."""
-        owner, layout = self.cell(source).owner, Layout.of(tensor)
+        owner, layout = self.cell(source).owner, StridedLayout.of(tensor)
         if not owner.layout.is_dense(order := owner.layout.order):
             raise FormatError("it takes strides over memory that has gaps")
         shape, strides = self._operands(layout.shape), self._operands(layout.strides)
@@ -120,7 +122,7 @@ class Memory:
     def read(self, tensor: Any) -> Expr:
         return self._current(self.cell(tensor))
 
-    def _current(self, cell: Cell) -> Expr:
+    def _current(self, cell: TensorCell) -> Expr:
         if cell.parent and cell.step and cell.seen is not cell.owner.value:
             source = self._current(cell.parent)
             with building_from(cell.provenance):
@@ -140,11 +142,11 @@ class Memory:
         self.overwrite(owner, whole)
         cell.value, cell.seen = value, whole
 
-    def overwrite(self, owner: Cell, value: Expr) -> None:
+    def overwrite(self, owner: TensorCell, value: Expr) -> None:
         self.writes.append((owner, owner.value))
         owner.value = value
 
-    def undo(self, count: int) -> dict[Cell, Expr]:
+    def undo(self, count: int) -> dict[TensorCell, Expr]:
         """Take back all writes but the first `count`. The result is what they had left in each owner."""
         left = {owner: owner.value for owner, _ in self.writes[count:]}
         while len(self.writes) > count:
@@ -152,7 +154,7 @@ class Memory:
             cell.value = earlier
         return left
 
-    def _places(self, cell: Cell, everywhere: Expr) -> Expr:
+    def _places(self, cell: TensorCell, everywhere: Expr) -> Expr:
         if not (cell.parent and cell.step):
             return everywhere
         if not cell.moves_only:

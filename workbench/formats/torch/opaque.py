@@ -15,7 +15,7 @@ torch = import_extra("torch", "torch")
 from workbench.formats.torch import private  # noqa: E402
 from workbench.formats.torch.encoding import Unencodable, encode_graph, target_name  # noqa: E402
 from workbench.formats.torch.sizes import SYMBOLIC  # noqa: E402
-from workbench.formats.torch.tensors import dtype_of, is_plain  # noqa: E402
+from workbench.formats.torch.tensors import dtype_name, is_plain  # noqa: E402
 
 RESULTS = (torch.Tensor, *SYMBOLIC, bool, int, float)
 """The leaves of a result that a call gives."""
@@ -63,8 +63,8 @@ def opaque_call(
 def _type_of(value: Any) -> Type:
     if isinstance(value, torch.Tensor):
         if not is_plain(value):
-            return OpaqueType(f"torch({dtype_of(value.dtype)})")
+            return OpaqueType(f"torch({dtype_name(value.dtype)})")
         sizes = map(private.formula, value.shape)
-        return TensorType([size if isinstance(size, int) else None for size in sizes], dtype_of(value.dtype))
+        return TensorType([size if isinstance(size, int) else None for size in sizes], dtype_name(value.dtype))
     kinds = {"bool": (bool, torch.SymBool), "int64": (int, torch.SymInt), "float64": (float, torch.SymFloat)}
     return TensorType((), next(dtype for dtype, classes in kinds.items() if isinstance(value, classes)))

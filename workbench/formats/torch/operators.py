@@ -11,13 +11,13 @@ import torch
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.onnx.converters.build import Unsupported, cast, item, reshaped
 from workbench.formats.torch import private
-from workbench.formats.torch.converters import Converter, Result, find_converter
+from workbench.formats.torch.converters import AtenConverter, FakeCall, find_converter
 from workbench.formats.torch.decompositions import own_decomposition
-from workbench.formats.torch.memory import Layout, Memory
+from workbench.formats.torch.memory import Memory, StridedLayout
 from workbench.formats.torch.opaque import RESULTS, opaque_call
 from workbench.formats.torch.schemas import bound_arguments, functional_form, returns_view, written_positions
 from workbench.formats.torch.sizes import SYMBOLIC, Sizes
-from workbench.formats.torch.tensors import dtype_of, is_plain
+from workbench.formats.torch.tensors import dtype_name, is_plain
 from workbench.ir import Expr, TensorType
 
 aten = torch.ops.aten
@@ -42,7 +42,7 @@ class Operators:
         self._opaque_calls = 0
 
     def operand(self, value: Any) -> Any:
-        """As a converter takes it."""
+        """An argument as a converter takes it: an expression for a tensor or a symbolic number."""
         if isinstance(value, torch.Tensor):
             return self.memory.read(value)
         if isinstance(value, list | tuple):
@@ -89,7 +89,7 @@ class Operators:
         if not torch.can_cast(result.dtype, target.dtype) or result.dim() != target.dim():
             raise RuntimeError(f"{op} cannot write a {result.dtype} of shape {tuple(result.shape)} to its argument")
         value = self.memory.read(result)
-        self.memory.write(target, value if result.dtype == target.dtype else cast(value, dtype_of(target.dtype)))
+        self.memory.write(target, value if result.dtype == target.dtype else cast(value, dtype_name(target.dtype)))
         return target
 
     def _converted(self, op: Any, args: Arguments, kwargs: Keywords) -> Any:
@@ -101,10 +101,10 @@ class Operators:
         if not results or not all(map(is_plain, results)):
             raise Unsupported
         is_view = source is not None and private.shares_memory(results[0], source)
-        if is_view and len(results) == 1 and Layout.of(results[0]).formulas == Layout.of(source).formulas:
+        if is_view and len(results) == 1 and StridedLayout.of(results[0]).formulas == StridedLayout.of(source).formulas:
             self.memory.alias(results[0], source)
             return result
-        convert = partial(_convert, converter, Result(results, bound, self.sizes.operand))
+        convert = partial(_convert, converter, FakeCall(results, bound, self.sizes.operand))
         operands = self.operand(bound)
         values = convert(operands)
         if len(values) != len(results):
@@ -191,7 +191,7 @@ def _of_first_argument(made: Any, index: int, first: Expr) -> Expr:
     return item(made.replace(args=[first, *made.args[1:]]), index)
 
 
-def _convert(converter: Converter, result: Result, operands: Sequence[Any]) -> list[Expr]:
+def _convert(converter: AtenConverter, result: FakeCall, operands: Sequence[Any]) -> list[Expr]:
     try:
         with np.errstate(all="ignore"):
             made = converter.convert(result, operands)
@@ -201,7 +201,7 @@ def _convert(converter: Converter, result: Result, operands: Sequence[Any]) -> l
 
 
 def _conformed(value: Expr, tensor: Any) -> Expr:
-    """In the dtype that PyTorch gives. If it has another shape, this was a case that the converter does not know."""
+    """`value` in the dtype that PyTorch gives. A different shape means that the converter does not cover this call."""
     found, sizes = value.checked_type, list(map(private.formula, tensor.shape))
     if not isinstance(found, TensorType) or found.shape is None or found.rank != len(sizes):
         raise Unsupported
@@ -209,4 +209,4 @@ def _conformed(value: Expr, tensor: Any) -> Expr:
         type(ours) is type(theirs) is int and ours != theirs for ours, theirs in zip(found.dims, sizes, strict=True)
     ):
         raise Unsupported
-    return cast(value, dtype_of(tensor.dtype))
+    return cast(value, dtype_name(tensor.dtype))

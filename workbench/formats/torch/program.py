@@ -13,7 +13,7 @@ import torch
 from workbench.errors import FormatError, WorkbenchError
 from workbench.formats.torch import private
 from workbench.formats.torch.eager import copy_module
-from workbench.formats.torch.tensors import array_of, dtype_of, is_plain, tensor_of
+from workbench.formats.torch.tensors import array_of, dtype_name, is_plain, tensor_of
 from workbench.ir import Array, Dim, SymbolicDim, TensorType, product, substitute_dim
 from workbench.ir.dims import named_dim
 from workbench.wording import reason_of
@@ -36,7 +36,7 @@ class SizeRange(NamedTuple):
 
 @dataclass(eq=False)
 class FxProgram:
-    """Nothing changes its graph, or writes to the memory of its tensors, which may be the user's own."""
+    """Treat it as immutable: its tensors may share the user's own memory."""
 
     module: Any
     placeholders: Sequence[Placeholder]
@@ -115,7 +115,7 @@ def placeholders_of(module: Any) -> list[Any]:
 
 
 def capture(program: Any, args: Sequence[Any] | None = None) -> FxProgram:
-    """With a graph of our own, over the user's weights."""
+    """Copy the user's graph, exporting a plain module first. The weights are shared."""
     if isinstance(program, torch.export.ExportedProgram):
         if args is not None:
             raise WorkbenchError("an ExportedProgram knows its inputs, so it takes no example arguments")
@@ -151,7 +151,7 @@ def unlifted(exported: Any) -> Any:
 
 
 def own_copy(module: Any) -> Any:
-    """Over the same weights. The guards that `ExportedProgram.module()` adds are no part of the program."""
+    """A copy of the graph that shares the weights, without the guards that `ExportedProgram.module()` adds."""
     twin = copy_module(module, lambda name, tensor: tensor)
     for node in twin.graph.find_nodes(op="call_module", target=private.GUARDS_MODULE):
         twin.graph.erase_node(node)
@@ -198,8 +198,8 @@ def placeholder_for(name: str, value: Any, sizes: dict[str, SizeRange]) -> Place
             raise FormatError(f"the input {name} is a {type(value).__name__}, which is neither a tensor nor a constant")
         return Placeholder(name, None, value)
     if not is_plain(value):
-        raise FormatError(f"the input {name} is a {value.layout} tensor of {value.dtype}, for which we have no type")
-    return Placeholder(name, TensorType([_dim(size, sizes) for size in value.shape], dtype_of(value.dtype)))
+        raise FormatError(f"the input {name} is a {value.layout} tensor of {value.dtype}, which cannot be imported")
+    return Placeholder(name, TensorType([_dim(size, sizes) for size in value.shape], dtype_name(value.dtype)))
 
 
 def _dim(size: Any, sizes: dict[str, SizeRange]) -> Dim:

@@ -101,7 +101,7 @@ class _Archive:
             raise FormatError(f"its weights are not {sys.byteorder}-endian, as this machine is. {_FROM_PYTHON}")
         tensors = dict([*self._tensors("weights", name), *self._tensors("constants", name)])
         graph, signature = document["graph_module"]["graph"], document["graph_module"]["signature"]
-        sizes = _Sizes(document["range_constraints"])
+        sizes = _SizeParser(document["range_constraints"])
         rows, placeholders, places = [], list[Placeholder](), {}
         for spec in signature["input_specs"]:
             [(kind, entry)] = spec.items()
@@ -153,7 +153,7 @@ class _Archive:
         return self._storages[member].view(dtype).as_strided(shape, strides, meta["storage_offset"]["as_int"])
 
 
-class _Sizes:
+class _SizeParser:
     """Parses sizes such as `Mul(Integer(2), Symbol('s31', positive=True, integer=True))`."""
 
     def __init__(self, ranges: Mapping[str, Any]) -> None:
@@ -184,7 +184,7 @@ class _Sizes:
         raise FormatError(f"the size {ast.unparse(tree)[:80]} is not a sum of products, and is never evaluated")
 
 
-def _placeholder(entry: Mapping[str, Any], graph: Mapping[str, Any], sizes: _Sizes, position: int) -> Placeholder:
+def _placeholder(entry: Mapping[str, Any], graph: Mapping[str, Any], sizes: _SizeParser, position: int) -> Placeholder:
     match entry.get("arg"):
         case {"as_tensor": {"name": name}}:
             meta = graph["tensor_values"][name]

@@ -30,7 +30,7 @@ class Sizes:
         self._known: dict[Any, Expr] = {}
 
     def learn(self, number: Any, value: Expr) -> None:
-        """That `value` computes this number. Its symbol follows, if it is a multiple of one plus a constant."""
+        """Record that `value` computes `number`. If that is `a * symbol + b`, the symbol is solved for too."""
         if not isinstance(number, SYMBOLIC) or isinstance(expr := private.formula(number), int):
             return
         if all(symbol in self._known for symbol in expr.free_symbols):

@@ -10,19 +10,19 @@ from workbench.ir import Array
 from workbench.numerics.dtypes import ELEMENT_TYPES, is_narrow
 
 
-def dtype_of(dtype: Any) -> str:
+def dtype_name(dtype: Any) -> str:
     """PyTorch's names are NumPy's."""
     return str(dtype).removeprefix("torch.")
 
 
 def is_plain(tensor: Any) -> bool:
     """Whether one of our tensor types describes it."""
-    return dtype_of(tensor.dtype) in ELEMENT_TYPES and tensor.layout is torch.strided
+    return dtype_name(tensor.dtype) in ELEMENT_TYPES and tensor.layout is torch.strided
 
 
 def array_of(tensor: Any) -> Array:
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    entry = ELEMENT_TYPES.get(dtype_of(tensor.dtype))
+    entry = ELEMENT_TYPES.get(dtype_name(tensor.dtype))
     if entry and is_narrow(entry.storage):
         return np.asarray(tensor.view(getattr(torch, f"uint{8 * tensor.itemsize}")).numpy().view(entry.storage))
     return np.asarray(tensor.numpy())

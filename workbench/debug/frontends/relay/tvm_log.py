@@ -22,7 +22,7 @@ _SCRATCH = re.compile(r"-malformed-ir|^def @_tmp\b", re.MULTILINE)
 _OTHER_LOG_LINE = re.compile(r"^\[[\d:]+\] .*$", re.MULTILINE)
 
 
-class _Entry(NamedTuple):
+class _LogEntry(NamedTuple):
     name: str
     is_before: bool
     text: str
@@ -72,7 +72,7 @@ def read_log(path: Path, notes: list[str]) -> Iterator[tuple[str, Snapshot]]:
         notes.append(f"{set_aside} snapshots of scratch modules, which passes make for their own use, were set aside.")
 
 
-def _entries(log: str) -> Iterator[_Entry]:
+def _entries(log: str) -> Iterator[_LogEntry]:
     headers = list(_HEADER.finditer(log))
     for header, following in zip(headers, [*headers[1:], None], strict=False):
         lines = _OTHER_LOG_LINE.sub("", log[header.end() : following.start() if following else None]).splitlines()
@@ -82,10 +82,10 @@ def _entries(log: str) -> Iterator[_Entry]:
         is_cut = not following and (end < 0 or any(line.startswith(_STARTS_PROGRAM) for line in lines[end + 1 :]))
         is_before = header["moment"] == "Before" or header["chosen_moment"] == "before"
         name = header["name"] or header["chosen_name"] or re.sub(r"^[Aa]fter ", "", header["label"] or "") or "PrintIR"
-        yield _Entry(name, is_before, "\n".join(lines[start : end + 1]), is_cut)
+        yield _LogEntry(name, is_before, "\n".join(lines[start : end + 1]), is_cut)
 
 
-def _is_inner_inference(entry: _Entry, following: _Entry) -> bool:
+def _is_inner_inference(entry: _LogEntry, following: _LogEntry) -> bool:
     """A pass ends by running InferType, whose report comes first and would be credited with the pass's work."""
     is_next_report = not (entry.is_before or following.is_before) and following.name != "InferType"
     return entry.name == "InferType" and is_next_report and entry.text == following.text

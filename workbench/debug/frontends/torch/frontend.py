@@ -74,7 +74,7 @@ class TorchFrontend(Frontend):
         return Convention(inputs, outputs, list(buffers), writes=writes)
 
     def with_defaults_as_inputs(self, snapshot: Snapshot, names: Collection[str]) -> tuple[Snapshot, dict[str, Value]]:
-        """A buffer that is written holds other values at the next call, so no pass may take it for a constant."""
+        """A buffer that is written holds other values at the next call, so it is tested as an input."""
         stored, old = stored_graph(snapshot), snapshot.convention
         chosen = {name: first for name, first in stored.buffers.items() if name in names}
         if stored.program is None or snapshot.is_stand_in:
@@ -90,7 +90,7 @@ class TorchFrontend(Frontend):
         return opened, {name: first.data for name, first in chosen.items()}
 
     def example(self, snapshot: Snapshot) -> Mapping[str, Value] | None:
-        program = vars(stored_graph(snapshot)).get("program")  # A saved trace has it among its own inputs.
+        program = vars(stored_graph(snapshot)).get("program")  # A saved trace keeps the example with its inputs.
         return program and program.example
 
     def complaint(self, snapshot: Snapshot) -> str | None:
@@ -103,7 +103,7 @@ class TorchFrontend(Frontend):
             return NativeRun(Outcome.NO_RUNTIME)
         from workbench.debug.frontends.torch.versions import run_eagerly
 
-        return run_eagerly(stored, stored.program, inputs, is_understood=not snapshot.is_stand_in)
+        return run_eagerly(stored, stored.program, inputs, is_imported=not snapshot.is_stand_in)
 
     def pair_precisions(self, before: Snapshot, after: Snapshot) -> "Pairing":
         program_of(before)

@@ -13,7 +13,7 @@ from workbench.extras import import_extra
 from workbench.transform import Pass
 
 if TYPE_CHECKING:
-    from workbench.debug.frontends.torch.inductor_recording import Recording, Stage
+    from workbench.debug.frontends.torch.inductor_recording import InductorStage, Recording
     from workbench.formats.torch.program import FxProgram
 
 _last_run: "WeakKeyDictionary[FxProgram, Recording]" = WeakKeyDictionary()  # One run gives every step its graph.
@@ -25,7 +25,9 @@ class InductorRun(NativePass):
     frontend = "PyTorch"
     needs = ("torch",)
 
-    def __init__(self, on: Sequence["Stage"], stages: Sequence["Stage"], options: Mapping[str, Any]) -> None:
+    def __init__(
+        self, on: Sequence["InductorStage"], stages: Sequence["InductorStage"], options: Mapping[str, Any]
+    ) -> None:
         self.on, self.stages, self.options, self.name = on, stages, options, on[-1].name
 
     def prepare(self, before: Snapshot) -> Callable[[], "FxProgram"]:

@@ -31,14 +31,14 @@ from workbench.ir import TensorType
 _patching = threading.RLock()
 
 
-class Stage(NamedTuple):
+class InductorStage(NamedTuple):
     name: str
     turn: int = 0
     """Some passes run more than once."""
 
 
-TRACING = Stage("aot_autograd")
-_CHANNELS_LAST, _BINARY_FOLDING = Stage("freezing.channels_last"), Stage("freezing.binary_folding")
+TRACING = InductorStage("aot_autograd")
+_CHANNELS_LAST, _BINARY_FOLDING = InductorStage("freezing.channels_last"), InductorStage("freezing.binary_folding")
 
 
 class _Moved(Exception):
@@ -54,23 +54,23 @@ class Recording:
     """One run of Inductor on `given`, with the stages in `off` turned off."""
 
     options: Mapping[str, Any]
-    off: Collection[Stage]
+    off: Collection[InductorStage]
     given: FxProgram
     weights: dict[str, Any]
     traced_inputs: Sequence[str] = ()
-    order: list[Stage] = field(default_factory=list)
-    graphs: dict[Stage, dict[str, GraphCopy]] = field(default_factory=dict)
+    order: list[InductorStage] = field(default_factory=list)
+    graphs: dict[InductorStage, dict[str, GraphCopy]] = field(default_factory=dict)
     """For each stage that changed any: the graph, and its subgraphs by their paths."""
-    failure: tuple[Stage, Exception] | None = None
-    _programs: dict[Stage, FxProgram] = field(default_factory=dict)
+    failure: tuple[InductorStage, Exception] | None = None
+    _programs: dict[InductorStage, FxProgram] = field(default_factory=dict)
 
-    def is_like(self, off: Collection[Stage], stages: Sequence[Stage]) -> bool:
+    def is_like(self, off: Collection[InductorStage], stages: Sequence[InductorStage]) -> bool:
         """Whether a run with `off` turned off would give the same over `stages`, so that this one can be reused."""
         failed = self.failure and self.failure[0]
         is_idle = all(each not in self.graphs and each != failed for each in off)
         return is_idle and all(each in off for each in stages if each in self.off)
 
-    def after(self, stages: Sequence[Stage]) -> FxProgram:
+    def after(self, stages: Sequence[InductorStage]) -> FxProgram:
         """The program after these stages, or Inductor's error. Stages that change nothing give the same object."""
         if self.failure and (self.failure[0] in stages or stages[-1] not in self.order):
             raise self.failure[1]
@@ -83,7 +83,7 @@ class Recording:
         return self._programs[changes[-1]]
 
 
-def stages_with(options: Mapping[str, Any]) -> list[Stage]:
+def stages_with(options: Mapping[str, Any]) -> list[InductorStage]:
     """Found by compiling a graph of one node, since the options decide which passes there are."""
     try:
         known = private.inductor().config.get_config_copy()
@@ -97,11 +97,11 @@ def stages_with(options: Mapping[str, Any]) -> list[Stage]:
 
 
 @cache
-def _usual_stages(is_freezing: bool) -> list[Stage]:
+def _usual_stages(is_freezing: bool) -> list[InductorStage]:
     return _probe({"freezing": is_freezing})
 
 
-def _probe(options: Mapping[str, Any]) -> list[Stage]:
+def _probe(options: Mapping[str, Any]) -> list[InductorStage]:
     graph = torch.fx.Graph()
     graph.output((graph.call_function(torch.ops.aten.neg.default, (graph.placeholder("x"),)),))
     program = FxProgram(torch.fx.GraphModule({}, graph), [Placeholder("x", TensorType([2], "float32"))])
@@ -112,7 +112,7 @@ def _probe(options: Mapping[str, Any]) -> list[Stage]:
 
 
 def record(
-    program: FxProgram, options: Mapping[str, Any], off: Collection[Stage], only_lists: bool = False
+    program: FxProgram, options: Mapping[str, Any], off: Collection[InductorStage], only_lists: bool = False
 ) -> Recording:
     with _patching, ExitStack() as stack:
         parts, mode = private.inductor(), private.fake_mode()
@@ -123,7 +123,7 @@ def record(
             lifted = () if parts.config.freezing else weights.values()
             arguments = [torch.empty_strided(each.shape, each.stride(), dtype=each.dtype) for each in lifted]
         arguments += program.fake_arguments(mode)[0]
-        recorder = _Recorder(run, parts, only_lists)
+        recorder = _PassRecorder(run, parts, only_lists)
         for context in (
             *(private.replacing(name, hook) for name, hook in recorder.hooks().items()),
             parts.functorch_config.patch(enable_autograd_cache=False),
@@ -159,7 +159,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-class _Recorder:
+class _PassRecorder:
     """`parts` are Inductor's own, which the hooks call. With `only_lists`, the passes are noted and not run."""
 
     def __init__(self, run: Recording, parts: Any, only_lists: bool) -> None:
@@ -269,14 +269,14 @@ class _Recorder:
         if path is None:
             return apply()
         name = f"{self._phase}.{name}"
-        self.current = stage = Stage(name, self._turns[path, name])
+        self.current = stage = InductorStage(name, self._turns[path, name])
         self._turns[path, name] += 1
         with self._in_phase(None):
             result = 0 if self._only_lists or stage in self._run.off else apply()
         self._note(stage, module, path)
         return result
 
-    def _note(self, stage: Stage, module: Any, path: str = "") -> None:
+    def _note(self, stage: InductorStage, module: Any, path: str = "") -> None:
         if not path:
             self._run.order.append(stage)
         for inner, part in () if stage in self._run.off else module.named_modules(prefix=path):

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 def program_of(snapshot: Snapshot) -> "FxProgram":
     if (program := stored_graph(snapshot).program) is None:
         import_extra("torch", "torch")
-        raise NotApplicable("its fx graph calls Python or operators that a saved trace cannot bring back")
+        raise NotApplicable(
+            "the saved trace has no usable fx graph, since the graph calls modules, Python or a missing operator"
+        )
     if program.complaint:
         raise NotApplicable(f"the fx graph is broken: {program.complaint}")
     return program

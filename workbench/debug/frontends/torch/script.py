@@ -123,7 +123,7 @@ def _variable(node: Any) -> str:
 
 
 def torch_script(case: Case, verdict: Verdict) -> Script | None:
-    """None if a pass is not PyTorch's, or works on what Inductor made, which torch.compile does not hand out.
+    """None if a pass is not PyTorch's, or follows Inductor, since torch.compile does not return its graph.
 
     In a pair, one program may be of another format. It stays a file, which the script runs in that format's runtime.
     """

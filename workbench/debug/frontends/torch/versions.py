@@ -63,7 +63,7 @@ def on_example(module: Any, inputs: Any) -> FxProgram:
 
 
 def _share_weights(program: FxProgram, earlier: FxProgram) -> None:
-    """Each version would otherwise hold the copies that its pass was given. The tensor objects are our own."""
+    """Point each unchanged weight at the earlier version's memory, to free the copy that the pass was given."""
     known = named_tensors(earlier.module)
     for name, tensor in named_tensors(program.module).items():
         if name in known and _is_same(tensor, known[name]):
@@ -84,7 +84,7 @@ def writable_copy(program: FxProgram) -> Any:
 
 
 def left_by_pass(module: Any, given: FxProgram) -> FxProgram:
-    """It is called as `given` was, whatever the pass did to the names and the `meta` of its placeholders."""
+    """The program that a pass left. It keeps the input names and types of `given`, whatever the pass did to them."""
     nodes, known = placeholders_of(module), {each.name: each for each in given.placeholders}
     placeholders = given.placeholders
     if len(nodes) != len(placeholders):
@@ -99,9 +99,9 @@ def left_by_pass(module: Any, given: FxProgram) -> FxProgram:
 
 
 def run_eagerly(
-    stored: StoredGraph, program: FxProgram, inputs: Mapping[str, Value] | None, is_understood: bool
+    stored: StoredGraph, program: FxProgram, inputs: Mapping[str, Value] | None, is_imported: bool
 ) -> NativeRun:
-    """Of a graph that we could not import, any tensor may be written to."""
+    """Parameters are copied for the run only if the graph could not be imported, since its writes are then unknown."""
     if program.complaint:
         return NativeRun(Outcome.DOES_NOT_LOAD, reason=program.complaint)
     if inputs is None:
@@ -109,7 +109,7 @@ def run_eagerly(
     if refusal := _outside_range(program, inputs):
         return NativeRun(Outcome.FAILS, reason=refusal)
     state = {name: inputs.get(name, first.data) for name, first in stored.buffers.items()}
-    parameters = {name for name, _ in program.module.named_parameters()} if is_understood else set()
+    parameters = {name for name, _ in program.module.named_parameters()} if is_imported else set()
 
     def for_this_run(name: str, tensor: Any) -> Any:
         if STATE_PREFIX + name in state:
@@ -147,7 +147,7 @@ def _outside_range(program: FxProgram, inputs: Mapping[str, Value]) -> str | Non
 
 
 def save_program(program: FxProgram, path: Path) -> None:
-    """By exporting it again, so the names of its nodes may change."""
+    """The graph is exported again, so the names of its nodes may change."""
     dynamic = torch.export.Dim.AUTO
 
     def axes(dims: list[Dim]) -> Any:

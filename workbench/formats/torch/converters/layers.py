@@ -20,7 +20,7 @@ from workbench.formats.onnx.converters.build import (
 )
 from workbench.formats.torch.converters.pointwise import binary, scaled
 from workbench.formats.torch.converters.reductions import reduced, variance_and_mean
-from workbench.formats.torch.converters.registry import Operand, Result, Size, as_tensor, converts
+from workbench.formats.torch.converters.registry import FakeCall, Operand, Size, as_tensor, converts
 from workbench.formats.torch.converters.shapes import filled, is_static, reshape_to, size_product, transpose
 from workbench.ir import Constant, Expr
 
@@ -28,19 +28,19 @@ Ints = Sequence[int]
 
 
 @converts("matmul mm bmm mv dot")
-def matmul(out: Result, left: Expr, right: Expr) -> Expr:
+def matmul(out: FakeCall, left: Expr, right: Expr) -> Expr:
     return call("matmul", left, right)
 
 
 @converts("addmm baddbmm addmv", widens=True)
-def add_product(out: Result, addend: Expr, left: Expr, right: Expr, beta: Operand, alpha: Operand) -> Expr:
+def add_product(out: FakeCall, addend: Expr, left: Expr, right: Expr, beta: Operand, alpha: Operand) -> Expr:
     dtype = dtype_of(left)
     product: Expr = scaled(call("matmul", left, right), alpha, dtype)
     return product if beta == 0 else binary("add", dtype, product, scaled(addend, beta, dtype))
 
 
 @converts("linear")
-def linear(out: Result, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
+def linear(out: FakeCall, x: Expr, weight: Expr, bias: Expr | None) -> Expr:
     is_dense = tensor(weight).rank == 2 and tensor(x).rank > 1
     product = call("nn.dense", x, weight) if is_dense else call("matmul", x, transpose(out, weight))
     return call("add", product, bias) if bias else product
@@ -64,7 +64,7 @@ def _like(x: Expr, result: Expr) -> Expr:
 
 @converts("convolution _convolution")
 def convolution(
-    out: Result,
+    out: FakeCall,
     x: Expr,
     weight: Expr,
     bias: Expr | None,
@@ -93,7 +93,7 @@ def convolution(
 
 @converts("conv1d conv2d conv3d")
 def plain_convolution(
-    out: Result, x: Expr, weight: Expr, bias: Expr | None, strides: Ints, padding: Any, dilation: Ints, groups: int
+    out: FakeCall, x: Expr, weight: Expr, bias: Expr | None, strides: Ints, padding: Any, dilation: Ints, groups: int
 ) -> Expr:
     return convolution(out, x, weight, bias, strides, padding, dilation, False, [0], groups)
 
@@ -108,7 +108,7 @@ def _window(spatial: int, size: Ints, strides: Ints, padding: Ints, ceil_mode: b
 
 
 def _max_pool(
-    spatial: int, out: Result, x: Expr, size: Ints, strides: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+    spatial: int, out: FakeCall, x: Expr, size: Ints, strides: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> list[Expr]:
     attrs = _window(spatial, size, strides, padding, ceil_mode) | {"dilation": _each(dilation, spatial)}
     values = _like(x, call(f"nn.max_pool{spatial}d", _batched(x, spatial), **attrs))
@@ -120,12 +120,12 @@ def _max_pool(
 
 def _define_pools(spatial: int) -> None:
     @converts(f"max_pool{spatial}d max_pool{spatial}d_with_indices")
-    def max_pool(out: Result, *arguments: Any) -> list[Expr]:
+    def max_pool(out: FakeCall, *arguments: Any) -> list[Expr]:
         return _max_pool(spatial, out, *arguments)
 
     @converts(f"avg_pool{spatial}d")
     def average_pool(
-        out: Result,
+        out: FakeCall,
         x: Expr,
         size: Ints,
         strides: Ints,
@@ -141,7 +141,7 @@ def _define_pools(spatial: int) -> None:
         return call("multiply", mean, math.prod(_each(size, spatial)) / divisor) if divisor else mean
 
     @converts(f"adaptive_avg_pool{spatial}d _adaptive_avg_pool{spatial}d")
-    def adaptive_pool(out: Result, x: Expr, sizes: Ints) -> Expr:
+    def adaptive_pool(out: FakeCall, x: Expr, sizes: Ints) -> Expr:
         if set(sizes := _each(sizes, spatial)) == {1}:
             return reduced("mean", x, range(-spatial, 0), True)
         if spatial != 2:
@@ -155,7 +155,7 @@ for _spatial in (1, 2, 3):
 
 @converts("prims::_low_memory_max_pool_with_offsets")
 def max_pool_with_offsets(
-    out: Result, x: Expr, size: Ints, strides: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
+    out: FakeCall, x: Expr, size: Ints, strides: Ints, padding: Ints, dilation: Ints, ceil_mode: bool
 ) -> list[Expr]:
     """Inductor's. The second result counts through each window, and not through the image."""
     count, shape = len(size), out.argument_shape(0)[-len(size) :]
@@ -171,7 +171,7 @@ def max_pool_with_offsets(
 
 
 @converts("upsample_nearest2d.vec")
-def nearest_neighbours(out: Result, x: Expr, sizes: Ints | None, scales: Any) -> Expr:
+def nearest_neighbours(out: FakeCall, x: Expr, sizes: Ints | None, scales: Any) -> Expr:
     """With a ratio that is not whole, PyTorch's float32 arithmetic picks the pixels, so its decomposition does."""
     if any(new % old for old, new in _resized(out, scales)):
         raise Unsupported
@@ -180,14 +180,14 @@ def nearest_neighbours(out: Result, x: Expr, sizes: Ints | None, scales: Any) ->
 
 
 @converts("upsample_bilinear2d.vec")
-def bilinear(out: Result, x: Expr, sizes: Ints | None, aligns_corners: bool, scales: Any) -> Expr:
+def bilinear(out: FakeCall, x: Expr, sizes: Ints | None, aligns_corners: bool, scales: Any) -> Expr:
     if not is_float(x) or any(new == 1 for _, new in _resized(out, scales)):
         raise Unsupported
     mode = "align_corners" if aligns_corners else "half_pixel"
     return call("image.resize2d", x, size=out.shape[2:], method="linear", coordinate_transformation_mode=mode)
 
 
-def _resized(out: Result, scales: Sequence[float] | None) -> list[tuple[int, int]]:
+def _resized(out: FakeCall, scales: Sequence[float] | None) -> list[tuple[int, int]]:
     """The old and the new height and width. PyTorch samples by `scales`, and we by these, so the two must agree."""
     pairs = list(zip(_each(out.argument_shape(0)[2:], 2), _each(out.shape[2:], 2), strict=True))
     if any(old * scale != new for (old, new), scale in zip(pairs, scales or (), strict=False)):
@@ -208,7 +208,7 @@ def _affine(size: Size, like: Expr, weight: Expr | None, bias: Expr | None) -> t
 
 @converts("layer_norm native_layer_norm", widens=True)
 def layer_norm(
-    out: Result, x: Expr, shape: Sequence[Size], weight: Expr | None, bias: Expr | None, epsilon: float
+    out: FakeCall, x: Expr, shape: Sequence[Size], weight: Expr | None, bias: Expr | None, epsilon: float
 ) -> list[Expr]:
     size, axes, rows = size_product(shape), list(range(-len(shape), 0)), x
     if len(shape) > 1:
@@ -226,14 +226,14 @@ def layer_norm(
 
 
 @converts("group_norm", widens=True)
-def group_norm(out: Result, x: Expr, groups: int, weight: Expr | None, bias: Expr | None, epsilon: float) -> Expr:
+def group_norm(out: FakeCall, x: Expr, groups: int, weight: Expr | None, bias: Expr | None, epsilon: float) -> Expr:
     operands, attrs = _affine(out.shape[1], x, weight, bias)
     return call("nn.group_norm", x, *operands, num_groups=groups, epsilon=epsilon, **attrs)
 
 
 @converts("_native_batch_norm_legit_no_training", widens=True)
 def stored_batch_norm(
-    out: Result, x: Expr, weight: Expr | None, bias: Expr | None, mean: Expr, var: Expr, momentum: Any, epsilon: float
+    out: FakeCall, x: Expr, weight: Expr | None, bias: Expr | None, mean: Expr, var: Expr, momentum: Any, epsilon: float
 ) -> list[Expr]:
     operands, attrs = _affine(out.shape[1], x, weight, bias)
     result = item(call("nn.batch_norm", x, *operands, mean, var, epsilon=epsilon, **attrs), 0)
@@ -242,7 +242,15 @@ def stored_batch_norm(
 
 @converts("batch_norm", widens=True)
 def batch_norm(
-    out: Result, x: Expr, weight: Any, bias: Any, mean: Any, var: Any, is_training: bool, momentum: Any, epsilon: float
+    out: FakeCall,
+    x: Expr,
+    weight: Any,
+    bias: Any,
+    mean: Any,
+    var: Any,
+    is_training: bool,
+    momentum: Any,
+    epsilon: float,
 ) -> list[Expr]:
     if is_training:
         raise Unsupported
@@ -259,7 +267,7 @@ def _shared_heads(x: Expr, shape: Sequence[Size], heads: Size) -> Expr:
 
 @converts("scaled_dot_product_attention", widens=True)
 def attention(
-    out: Result, query: Expr, key: Expr, value: Expr, mask: Expr | None, dropout: float, is_causal: bool, scale: Any
+    out: FakeCall, query: Expr, key: Expr, value: Expr, mask: Expr | None, dropout: float, is_causal: bool, scale: Any
 ) -> list[Expr]:
     """A row in which every key is masked gives zeros, and not NaN."""
     if dropout:
@@ -290,6 +298,6 @@ def attention(
 
 @converts("_scaled_dot_product_flash_attention_for_cpu", widens=True)
 def flash_attention(
-    out: Result, query: Expr, key: Expr, value: Expr, dropout: float, is_causal: bool, mask: Expr | None, scale: Any
+    out: FakeCall, query: Expr, key: Expr, value: Expr, dropout: float, is_causal: bool, mask: Expr | None, scale: Any
 ) -> list[Expr]:
     return attention(out, query, key, value, mask, dropout, is_causal, scale)

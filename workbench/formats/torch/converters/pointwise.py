@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from workbench.formats.onnx.converters.build import HALF_DTYPES, call, cast, is_float, vector
-from workbench.formats.torch.converters.registry import Operand, Result, as_tensor, converts
+from workbench.formats.torch.converters.registry import FakeCall, Operand, as_tensor, converts
 from workbench.ir import Expr
 
 _SAME_NAME = "abs acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 rsqrt sigmoid sign sin"
@@ -77,32 +77,32 @@ _define_tables()
 
 
 @converts("add")
-def add(out: Result, left: Operand, right: Operand, alpha: Operand = 1) -> Expr:
+def add(out: FakeCall, left: Operand, right: Operand, alpha: Operand = 1) -> Expr:
     return binary("add", out.dtype, left, scaled(right, alpha, out.dtype))
 
 
 @converts("sub")
-def subtract(out: Result, left: Operand, right: Operand, alpha: Operand = 1) -> Expr:
+def subtract(out: FakeCall, left: Operand, right: Operand, alpha: Operand = 1) -> Expr:
     return binary("subtract", out.dtype, left, scaled(right, alpha, out.dtype))
 
 
 @converts("rsub")
-def subtract_from(out: Result, left: Operand, right: Operand, alpha: Operand = 1) -> Expr:
+def subtract_from(out: FakeCall, left: Operand, right: Operand, alpha: Operand = 1) -> Expr:
     return subtract(out, right, left, alpha)
 
 
 @converts("div")
-def divide(out: Result, left: Operand, right: Operand, rounding: str | None = None) -> Expr:
+def divide(out: FakeCall, left: Operand, right: Operand, rounding: str | None = None) -> Expr:
     return binary({None: "divide", "floor": "floor_divide", "trunc": "trunc_divide"}[rounding], out.dtype, left, right)
 
 
 @converts("reciprocal")
-def reciprocal(out: Result, x: Expr) -> Expr:
+def reciprocal(out: FakeCall, x: Expr) -> Expr:
     return binary("divide", out.dtype, 1, x)
 
 
 @converts("pow")
-def power(out: Result, base: Operand, exponent: Operand) -> Expr:
+def power(out: FakeCall, base: Operand, exponent: Operand) -> Expr:
     """PyTorch multiplies for small whole exponents, and takes a root for a half."""
     if isinstance(exponent, Expr) or exponent not in (2, 3, 0.5):
         return binary("power", out.dtype, base, exponent)
@@ -114,17 +114,17 @@ def power(out: Result, base: Operand, exponent: Operand) -> Expr:
 
 
 @converts("prims::fma")
-def multiply_add(out: Result, left: Operand, right: Operand, addend: Operand) -> Expr:
+def multiply_add(out: FakeCall, left: Operand, right: Operand, addend: Operand) -> Expr:
     return binary("add", out.dtype, binary("multiply", out.dtype, left, right), addend)
 
 
 @converts("bitwise_not")
-def invert(out: Result, x: Expr) -> Expr:
+def invert(out: FakeCall, x: Expr) -> Expr:
     return call("logical_not" if out.dtype == "bool" else "bitwise_not", x)
 
 
 @converts("clamp clip hardtanh")
-def clamp(out: Result, x: Expr, low: Operand, high: Operand) -> Expr:
+def clamp(out: FakeCall, x: Expr, low: Operand, high: Operand) -> Expr:
     x = cast(x, out.dtype)
     if is_float(x) and all(isinstance(each, int | float) for each in (low, high)) and low <= high:
         return call("clip", x, a_min=float(low), a_max=float(high))
@@ -134,27 +134,27 @@ def clamp(out: Result, x: Expr, low: Operand, high: Operand) -> Expr:
 
 
 @converts("where.self where.ScalarSelf where.ScalarOther where.Scalar")
-def where(out: Result, condition: Expr, chosen: Operand, other: Operand) -> Expr:
+def where(out: FakeCall, condition: Expr, chosen: Operand, other: Operand) -> Expr:
     return call("where", cast(condition, "bool"), as_tensor(chosen, out.dtype), as_tensor(other, out.dtype))
 
 
 @converts("masked_fill")
-def masked_fill(out: Result, x: Expr, mask: Expr, value: Operand) -> Expr:
+def masked_fill(out: FakeCall, x: Expr, mask: Expr, value: Operand) -> Expr:
     return where(out, mask, value, x)
 
 
 @converts("leaky_relu")
-def leaky_relu(out: Result, x: Expr, slope: float) -> Expr:
+def leaky_relu(out: FakeCall, x: Expr, slope: float) -> Expr:
     return call("nn.leaky_relu", x, alpha=float(slope))
 
 
 @converts("silu", widens=True)
-def silu(out: Result, x: Expr) -> Expr:
+def silu(out: FakeCall, x: Expr) -> Expr:
     return call("multiply", x, call("sigmoid", x))
 
 
 @converts("gelu", widens=True)
-def gelu(out: Result, x: Expr, approximate: str) -> Expr:
+def gelu(out: FakeCall, x: Expr, approximate: str) -> Expr:
     if approximate == "tanh":
         cubic = call("add", x, call("multiply", call("multiply", call("multiply", x, x), x), 0.044715))
         gate = call("tanh", call("multiply", cubic, math.sqrt(2 / math.pi)))
@@ -164,41 +164,41 @@ def gelu(out: Result, x: Expr, approximate: str) -> Expr:
 
 
 @converts("to _to_copy type_as prims::convert_element_type")
-def to_dtype(out: Result, x: Expr) -> Expr:
+def to_dtype(out: FakeCall, x: Expr) -> Expr:
     return cast(x, out.dtype)
 
 
 @converts("clone contiguous prims::inductor_force_stride_order")
-def clone(out: Result, x: Expr) -> Expr:
+def clone(out: FakeCall, x: Expr) -> Expr:
     """It is a node, so that a pass which removes it has a diff."""
     return call("copy", x)
 
 
 @converts("lift_fresh_copy alias detach positive")
-def same_values(out: Result, x: Expr) -> Expr:
+def same_values(out: FakeCall, x: Expr) -> Expr:
     return x
 
 
-def _noise(name: str, out: Result) -> Expr:
+def _noise(name: str, out: FakeCall) -> Expr:
     return call(name, vector(*out.shape), dtype="float64" if out.dtype == "float64" else "float32")
 
 
 @converts("rand rand_like")
-def uniform(out: Result) -> Expr:
+def uniform(out: FakeCall) -> Expr:
     return _noise("random_uniform", out)
 
 
 @converts("randn randn_like")
-def normal(out: Result) -> Expr:
+def normal(out: FakeCall) -> Expr:
     return _noise("random_normal", out)
 
 
 @converts("prims::inductor_random")
-def inductor_random(out: Result, shape: Any, seed: Expr, kind: str) -> Expr:
+def inductor_random(out: FakeCall, shape: Any, seed: Expr, kind: str) -> Expr:
     return uniform(out) if kind == "rand" else normal(out)
 
 
 @converts("bernoulli.p")
-def bernoulli(out: Result, x: Expr, chance: float) -> Expr:
+def bernoulli(out: FakeCall, x: Expr, chance: float) -> Expr:
     """As Inductor draws it, so that the two can be given the same draws."""
     return call("less", uniform(out), chance)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from workbench.formats.onnx.converters.build import Unsupported, call, item, reshaped, tensor
-from workbench.formats.torch.converters.registry import Result, converts
+from workbench.formats.torch.converters.registry import FakeCall, converts
 from workbench.formats.torch.converters.shapes import filled, reshape_to, sliced
 from workbench.ir import Expr
 
@@ -49,7 +49,7 @@ def _layer(kind: str, x: Expr, weights: Sequence[Sequence[Expr]], states: Sequen
 def _define(kind: str) -> None:
     @converts(f"{kind}.input", widens=True, fake=_fake_results)
     def layers(
-        out: Result,
+        out: FakeCall,
         x: Expr,
         state: Any,
         weights: Sequence[Expr],
@@ -80,7 +80,7 @@ for _kind in _KINDS:
 
 
 @converts("mkldnn_rnn_layer.default", widens=True)
-def onednn_lstm_layer(out: Result, x: Expr, *arguments: Any) -> list[Expr]:
+def onednn_lstm_layer(out: FakeCall, x: Expr, *arguments: Any) -> list[Expr]:
     """One direction of one layer, which is how Inductor traces an LSTM on the CPU. The last result is a workspace."""
     *weights, hidden, cell, is_reverse, batch_sizes, mode, _, _, has_biases, _, is_batch_first, is_training = arguments
     if mode != _ONEDNN_LSTM or batch_sizes or is_batch_first or is_training:

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.formats.onnx.converters.build import Unsupported, call, cast, dtype_of, item, tensor
 from workbench.formats.torch.converters.pointwise import binary
-from workbench.formats.torch.converters.registry import Result, converts
+from workbench.formats.torch.converters.registry import FakeCall, converts
 from workbench.formats.torch.converters.shapes import size_product
 from workbench.ir import Expr
 
@@ -36,15 +36,15 @@ _define("min", "min.default", "amin")
 
 def _define_by_direction(truth: str, extreme: str) -> None:
     @converts(truth)
-    def truth_of(out: Result, x: Expr, axes: Axes = None, keeps: bool = False) -> Expr:
+    def truth_of(out: FakeCall, x: Expr, axes: Axes = None, keeps: bool = False) -> Expr:
         return cast(x, "bool") if axes == [] else reduced(truth, cast(x, "bool"), axes, keeps)
 
     @converts(f"arg{extreme}")
-    def place_of(out: Result, x: Expr, axis: int | None, keeps: bool) -> Expr:
+    def place_of(out: FakeCall, x: Expr, axis: int | None, keeps: bool) -> Expr:
         return reduced(f"arg{extreme}", x, axis, keeps)
 
     @converts(f"{extreme}.dim")
-    def with_place(out: Result, x: Expr, axis: int, keeps: bool) -> list[Expr]:
+    def with_place(out: FakeCall, x: Expr, axis: int, keeps: bool) -> list[Expr]:
         return [reduced(extreme, x, axis, keeps), place_of(out, x, axis, keeps)]
 
 
@@ -53,7 +53,7 @@ _define_by_direction("all", "min")
 
 
 @converts("var_mean.correction", widens=True)
-def variance_and_mean(out: Result, x: Expr, axes: Axes, correction: Any, keeps: bool) -> list[Expr]:
+def variance_and_mean(out: FakeCall, x: Expr, axes: Axes, correction: Any, keeps: bool) -> list[Expr]:
     centred = call("subtract", x, reduced("mean", x, axes, True))
     squares = call("multiply", centred, centred)
     if correction == 0:
@@ -66,32 +66,32 @@ def variance_and_mean(out: Result, x: Expr, axes: Axes, correction: Any, keeps: 
 
 
 @converts("var.correction", widens=True)
-def variance(out: Result, x: Expr, axes: Axes, correction: Any, keeps: bool) -> Expr:
+def variance(out: FakeCall, x: Expr, axes: Axes, correction: Any, keeps: bool) -> Expr:
     return variance_and_mean(out, x, axes, correction, keeps)[0]
 
 
 @converts("softmax.int _softmax")
-def softmax(out: Result, x: Expr, axis: int) -> Expr:
+def softmax(out: FakeCall, x: Expr, axis: int) -> Expr:
     return call("nn.softmax", cast(x, out.dtype), axis=axis)
 
 
 @converts("log_softmax.int _log_softmax")
-def log_softmax(out: Result, x: Expr, axis: int) -> Expr:
+def log_softmax(out: FakeCall, x: Expr, axis: int) -> Expr:
     return call("nn.log_softmax", cast(x, out.dtype), axis=axis)
 
 
 @converts("cumsum")
-def running_sum(out: Result, x: Expr, axis: int) -> Expr:
+def running_sum(out: FakeCall, x: Expr, axis: int) -> Expr:
     return call("cumsum", cast(x, out.dtype), axis=axis, dtype=out.dtype)
 
 
 @converts("cumprod")
-def running_product(out: Result, x: Expr, axis: int) -> Expr:
+def running_product(out: FakeCall, x: Expr, axis: int) -> Expr:
     return call("cumprod", cast(x, out.dtype), axis=axis, dtype=out.dtype)
 
 
 @converts("topk")
-def top(out: Result, x: Expr, count: Any, axis: int, is_largest: bool, is_sorted: bool) -> list[Expr]:
+def top(out: FakeCall, x: Expr, count: Any, axis: int, is_largest: bool, is_sorted: bool) -> list[Expr]:
     if isinstance(count, Expr) or not count or not is_sorted:
         raise Unsupported
     both = call("topk", x, k=count, axis=axis, is_ascend=not is_largest, dtype="int64")
@@ -99,11 +99,11 @@ def top(out: Result, x: Expr, count: Any, axis: int, is_largest: bool, is_sorted
 
 
 @converts("sort.default")
-def sort(out: Result, x: Expr, axis: int, is_descending: bool) -> list[Expr]:
+def sort(out: FakeCall, x: Expr, axis: int, is_descending: bool) -> list[Expr]:
     order = call("argsort", x, axis=axis, is_ascend=not is_descending, dtype="int64")
     return [call("gather", x, order, axis=axis), order]
 
 
 @converts("sort.stable")
-def stable_sort(out: Result, x: Expr, is_stable: bool, axis: int, is_descending: bool) -> list[Expr]:
+def stable_sort(out: FakeCall, x: Expr, is_stable: bool, axis: int, is_descending: bool) -> list[Expr]:
     return sort(out, x, axis, is_descending)

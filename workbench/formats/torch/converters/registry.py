@@ -19,8 +19,8 @@ Operand = Any
 
 
 @dataclass(frozen=True)
-class Result:
-    """What PyTorch gives for the call. Of several tensors, `shape` and `dtype` are those of the first."""
+class FakeCall:
+    """A call's fake arguments and results. With several results, `shape` and `dtype` are those of the first."""
 
     fakes: Sequence[Any]
     arguments: Sequence[Any]
@@ -38,34 +38,34 @@ class Result:
 
     @property
     def dtype(self) -> str:
-        return tensors.dtype_of(self.fakes[0].dtype)
+        return tensors.dtype_name(self.fakes[0].dtype)
 
     @property
     def promoted(self) -> str:
         """The dtype in which the first two arguments meet."""
         stand_ins = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
-        return tensors.dtype_of(torch.result_type(*(stand_ins.get(type(each), each) for each in self.arguments[:2])))
+        return tensors.dtype_name(torch.result_type(*(stand_ins.get(type(each), each) for each in self.arguments[:2])))
 
 
 @dataclass(frozen=True)
-class Converter:
+class AtenConverter:
     fn: Callable[..., Any]
     count: int | None
     widens: bool
     fake: Callable[..., Any] | None
 
-    def convert(self, result: Result, operands: Sequence[Operand]) -> Any:
+    def convert(self, result: FakeCall, operands: Sequence[Operand]) -> Any:
         operands = operands[: self.count]
         return self.fn(result, *(map(widened, operands) if self.widens else operands))
 
 
-_CONVERTERS: dict[str, Converter] = {}
+_CONVERTERS: dict[str, AtenConverter] = {}
 
 
 def converts(names: str, widens: bool = False, fake: Callable[..., Any] | None = None) -> Callable[[Fn], Fn]:
     """`names` are operators, with an overload if only that one is meant, and with a namespace if it is not `aten`.
 
-    The function takes the `Result`, and then as many of the schema's arguments as it names. Its results are cast to
+    The function takes the `FakeCall`, and then as many of the schema's arguments as it names. Its results are cast to
     PyTorch's dtypes. If it `widens`, it gets half-precision tensors as float32, so that it rounds once as PyTorch does.
     `fake` gives the fake results in place of the operator itself.
     """
@@ -73,13 +73,13 @@ def converts(names: str, widens: bool = False, fake: Callable[..., Any] | None =
     def register(fn: Fn) -> Fn:
         parameters = inspect.signature(fn).parameters.values()
         count = None if any(each.kind is each.VAR_POSITIONAL for each in parameters) else len(parameters) - 1
-        _CONVERTERS.update(dict.fromkeys(names.split(), Converter(fn, count, widens, fake)))
+        _CONVERTERS.update(dict.fromkeys(names.split(), AtenConverter(fn, count, widens, fake)))
         return fn
 
     return register
 
 
-def find_converter(namespace: str, name: str, overload: str) -> Converter | None:
+def find_converter(namespace: str, name: str, overload: str) -> AtenConverter | None:
     name = name if namespace == "aten" else f"{namespace}::{name}"
     return _CONVERTERS.get(f"{name}.{overload}") or _CONVERTERS.get(name)
 

@@ -19,7 +19,7 @@ from workbench.formats.onnx.converters.build import (
     tensor,
     vector,
 )
-from workbench.formats.torch.converters.registry import Operand, Result, Size, as_tensor, converts
+from workbench.formats.torch.converters.registry import FakeCall, Operand, Size, as_tensor, converts
 from workbench.ir import Expr
 
 
@@ -92,50 +92,50 @@ def sliced(x: Expr, axis: int, start: Size | None, end: Size | None, step: Size 
 
 
 @converts("reshape flatten.using_ints unflatten.int squeeze view_as reshape_as _reshape_alias prims::squeeze")
-def reshape(out: Result, x: Expr) -> Expr:
+def reshape(out: FakeCall, x: Expr) -> Expr:
     return reshape_to(x, out.shape)
 
 
 @converts("unsqueeze")
-def unsqueeze(out: Result, x: Expr, axis: int) -> Expr:
+def unsqueeze(out: FakeCall, x: Expr, axis: int) -> Expr:
     return call("expand_dims", x, axis=axis % (tensor(x).rank + 1))
 
 
 @converts("expand expand_as broadcast_to")
-def expand(out: Result, x: Expr) -> Expr:
+def expand(out: FakeCall, x: Expr) -> Expr:
     return broadcast_to(x, out.shape)
 
 
 @converts("prims::broadcast_in_dim")
-def broadcast_in_dim(out: Result, x: Expr, shape: Sequence[Size], axes: Sequence[int]) -> Expr:
+def broadcast_in_dim(out: FakeCall, x: Expr, shape: Sequence[Size], axes: Sequence[int]) -> Expr:
     own = dict(zip(axes, out.argument_shape(0), strict=True))
     return broadcast_to(reshape_to(x, [own.get(axis, 1) for axis in range(len(shape))]), shape)
 
 
 @converts("permute prims::transpose")
-def permute(out: Result, x: Expr, order: Sequence[int]) -> Expr:
+def permute(out: FakeCall, x: Expr, order: Sequence[int]) -> Expr:
     return call("transpose", x, axes=[axis % len(order) for axis in order])
 
 
 @converts("transpose.int t")
-def transpose(out: Result, x: Expr, first: int = 0, second: int = -1) -> Expr:
+def transpose(out: FakeCall, x: Expr, first: int = 0, second: int = -1) -> Expr:
     order = list(range(tensor(x).rank))
     order[first], order[second] = order[second], order[first]
     return permute(out, x, order)
 
 
 @converts("slice.Tensor")
-def slice_(out: Result, x: Expr, axis: int, start: Size | None, end: Size | None, step: Size) -> Expr:
+def slice_(out: FakeCall, x: Expr, axis: int, start: Size | None, end: Size | None, step: Size) -> Expr:
     return sliced(x, axis, start, end, step)
 
 
 @converts("select.int")
-def select(out: Result, x: Expr, axis: int, index: Size) -> Expr:
+def select(out: FakeCall, x: Expr, axis: int, index: Size) -> Expr:
     return call("take", x, _integer(index), axis=axis % tensor(x).rank, mode="fast")
 
 
 @converts("split split_with_sizes chunk unsafe_split unsafe_chunk unsafe_split_with_sizes")
-def split(out: Result, x: Expr, sizes: Any, axis: int) -> list[Expr]:
+def split(out: FakeCall, x: Expr, sizes: Any, axis: int) -> list[Expr]:
     parts, start = [], 0
     for index in range(len(out.fakes)):
         end: Any = _sum(start, out.shape_of(index)[axis])
@@ -145,36 +145,36 @@ def split(out: Result, x: Expr, sizes: Any, axis: int) -> list[Expr]:
 
 
 @converts("unbind.int")
-def unbind(out: Result, x: Expr, axis: int) -> list[Expr]:
+def unbind(out: FakeCall, x: Expr, axis: int) -> list[Expr]:
     return [select(out, x, axis, index) for index in range(len(out.fakes))]
 
 
 @converts("cat concat concatenate")
-def concatenate(out: Result, parts: Sequence[Expr], axis: int) -> Expr:
+def concatenate(out: FakeCall, parts: Sequence[Expr], axis: int) -> Expr:
     """PyTorch skips an empty vector, whatever the rank of the rest."""
     kept = [cast(each, out.dtype) for each in parts if tensor(each).shape != (0,)] or list(parts[:1])
     return kept[0] if len(kept) == 1 else call("concatenate", kept, axis=axis % tensor(kept[0]).rank)
 
 
 @converts("stack")
-def stack(out: Result, parts: Sequence[Expr], axis: int) -> Expr:
+def stack(out: FakeCall, parts: Sequence[Expr], axis: int) -> Expr:
     return call("stack", [cast(each, out.dtype) for each in parts], axis=axis % len(out.shape))
 
 
 @converts("repeat")
-def repeat(out: Result, x: Expr, counts: Sequence[Size]) -> Expr:
+def repeat(out: FakeCall, x: Expr, counts: Sequence[Size]) -> Expr:
     if extra := len(counts) - tensor(x).rank:
         x = call("expand_dims", x, axis=0, num_newaxis=extra)
     return call("tile", x, reps=counts) if is_static(counts) else call("dyn.tile", x, vector(*counts))
 
 
 @converts("flip prims::rev")
-def flip(out: Result, x: Expr, axes: Sequence[int]) -> Expr:
+def flip(out: FakeCall, x: Expr, axes: Sequence[int]) -> Expr:
     return reduce(lambda value, axis: call("reverse", value, axis=axis), axes, x)
 
 
 @converts("roll")
-def roll(out: Result, x: Expr, shifts: Sequence[Size], axes: Sequence[int]) -> Expr:
+def roll(out: FakeCall, x: Expr, shifts: Sequence[Size], axes: Sequence[int]) -> Expr:
     for shift, axis in zip(shifts, axes, strict=False):
         size = out.shape[axis]
         if not (isinstance(shift, int) and isinstance(size, int) and size):
@@ -187,17 +187,17 @@ def roll(out: Result, x: Expr, shifts: Sequence[Size], axes: Sequence[int]) -> E
 
 
 @converts("tril")
-def lower_triangle(out: Result, x: Expr, diagonal: Size) -> Expr:
+def lower_triangle(out: FakeCall, x: Expr, diagonal: Size) -> Expr:
     return call("trilu", x, _integer(diagonal), upper=False)
 
 
 @converts("triu")
-def upper_triangle(out: Result, x: Expr, diagonal: Size) -> Expr:
+def upper_triangle(out: FakeCall, x: Expr, diagonal: Size) -> Expr:
     return call("trilu", x, _integer(diagonal), upper=True)
 
 
 @converts("pad")
-def pad(out: Result, x: Expr, widths: Sequence[Size], mode: str, value: Operand) -> Expr:
+def pad(out: FakeCall, x: Expr, widths: Sequence[Size], mode: str, value: Operand) -> Expr:
     """PyTorch lists the widths from the last axis back."""
     pairs = [[0, 0]] * (tensor(x).rank - len(widths) // 2) + [widths[i : i + 2] for i in range(0, len(widths), 2)][::-1]
     ours = {"constant": "constant", "reflect": "reflect", "replicate": "edge"}.get(mode)
@@ -210,53 +210,53 @@ def pad(out: Result, x: Expr, widths: Sequence[Size], mode: str, value: Operand)
 
 
 @converts("constant_pad_nd")
-def pad_with_constant(out: Result, x: Expr, widths: Sequence[Size], value: Operand) -> Expr:
+def pad_with_constant(out: FakeCall, x: Expr, widths: Sequence[Size], value: Operand) -> Expr:
     return pad(out, x, widths, "constant", value)
 
 
 @converts("copy")
-def copy(out: Result, target: Expr, source: Operand) -> Expr:
+def copy(out: FakeCall, target: Expr, source: Operand) -> Expr:
     return broadcast_to(as_tensor(source, out.dtype), out.shape)
 
 
 @converts("zeros zeros_like new_zeros zero empty empty_like new_empty empty_strided new_empty_strided empty_permuted")
 @converts("prims::inductor_seeds prims::inductor_seed prims::inductor_lookup_seed")
-def zeros(out: Result) -> Expr:
+def zeros(out: FakeCall) -> Expr:
     return filled(0, out.shape, out.dtype)
 
 
 @converts("ones ones_like new_ones")
-def ones(out: Result) -> Expr:
+def ones(out: FakeCall) -> Expr:
     return filled(1, out.shape, out.dtype)
 
 
 @converts("full full_like fill")
-def full(out: Result, like: Any, value: Operand) -> Expr:
+def full(out: FakeCall, like: Any, value: Operand) -> Expr:
     return filled(value, out.shape, out.dtype)
 
 
 @converts("new_full")
-def new_full(out: Result, like: Expr, shape: Any, value: Operand) -> Expr:
+def new_full(out: FakeCall, like: Expr, shape: Any, value: Operand) -> Expr:
     return filled(value, out.shape, out.dtype)
 
 
 @converts("scalar_tensor")
-def scalar_tensor(out: Result, value: Operand) -> Expr:
+def scalar_tensor(out: FakeCall, value: Operand) -> Expr:
     return as_tensor(value, out.dtype)
 
 
 @converts("arange.default")
-def count(out: Result) -> Expr:
+def count(out: FakeCall) -> Expr:
     return count_up(_integer(out.shape[0]))
 
 
 @converts("arange.start")
-def count_from(out: Result, start: Operand) -> Expr:
+def count_from(out: FakeCall, start: Operand) -> Expr:
     return arange(out, start, None, 1)
 
 
 @converts("arange.start_step")
-def arange(out: Result, start: Operand, end: Operand, step: Operand) -> Expr:
+def arange(out: FakeCall, start: Operand, end: Operand, step: Operand) -> Expr:
     values = count(out)
     if not out.dtype.startswith(("int", "uint")):
         values = cast(values, "float64")
@@ -268,17 +268,17 @@ def arange(out: Result, start: Operand, end: Operand, step: Operand) -> Expr:
 
 
 @converts("prims::iota")
-def iota(out: Result, length: Size, start: Size, step: Size) -> Expr:
+def iota(out: FakeCall, length: Size, start: Size, step: Size) -> Expr:
     return arange(out, start, None, step)
 
 
 @converts("embedding")
-def embedding(out: Result, table: Expr, indices: Expr) -> Expr:
+def embedding(out: FakeCall, table: Expr, indices: Expr) -> Expr:
     return call("take", table, indices, axis=0, mode="fast")
 
 
 @converts("index_select")
-def index_select(out: Result, x: Expr, axis: int, indices: Expr) -> Expr:
+def index_select(out: FakeCall, x: Expr, axis: int, indices: Expr) -> Expr:
     return call("take", x, indices if tensor(indices).rank else reshaped(indices, 1), axis=axis, mode="fast")
 
 
@@ -290,7 +290,7 @@ def _cut_to(x: Expr, shape: Sequence[Size], own: Sequence[Size], but: int | None
 
 
 @converts("gather")
-def gather(out: Result, x: Expr, axis: int, indices: Expr) -> Expr:
+def gather(out: FakeCall, x: Expr, axis: int, indices: Expr) -> Expr:
     if not tensor(x).rank or tensor(x).rank != tensor(indices).rank:
         raise Unsupported
     axis %= tensor(x).rank
@@ -298,7 +298,7 @@ def gather(out: Result, x: Expr, axis: int, indices: Expr) -> Expr:
 
 
 @converts("scatter.src scatter.value")
-def scatter(out: Result, x: Expr, axis: int, indices: Expr, source: Operand, reduction: str = "update") -> Expr:
+def scatter(out: FakeCall, x: Expr, axis: int, indices: Expr, source: Operand, reduction: str = "update") -> Expr:
     shape = out.argument_shape(2)
     if isinstance(source, Expr) and tensor(source).rank:
         updates = _cut_to(source, shape, out.argument_shape(3))
@@ -308,13 +308,13 @@ def scatter(out: Result, x: Expr, axis: int, indices: Expr, source: Operand, red
 
 
 @converts("scatter_add")
-def scatter_add(out: Result, x: Expr, axis: int, indices: Expr, source: Expr) -> Expr:
+def scatter_add(out: FakeCall, x: Expr, axis: int, indices: Expr, source: Expr) -> Expr:
     return scatter(out, x, axis, indices, source, "add")
 
 
 @converts("scatter_reduce.two")
 def scatter_reduce(
-    out: Result, x: Expr, axis: int, indices: Expr, source: Expr, kind: str, includes_self: bool
+    out: FakeCall, x: Expr, axis: int, indices: Expr, source: Expr, kind: str, includes_self: bool
 ) -> Expr:
     ours = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}.get(kind)
     if ours is None:
@@ -325,12 +325,12 @@ def scatter_reduce(
 
 
 @converts("slice_scatter")
-def slice_scatter(out: Result, x: Expr, source: Expr, axis: int, start: Size, end: Size, step: Size) -> Expr:
+def slice_scatter(out: FakeCall, x: Expr, source: Expr, axis: int, start: Size, end: Size, step: Size) -> Expr:
     return with_updates(x, out.shape, sliced(positions(out.shape), axis, start, end, step), cast(source, out.dtype))
 
 
 @converts("select_scatter")
-def select_scatter(out: Result, x: Expr, source: Expr, axis: int, index: Size) -> Expr:
+def select_scatter(out: FakeCall, x: Expr, source: Expr, axis: int, index: Size) -> Expr:
     return with_updates(x, out.shape, select(out, positions(out.shape), axis, index), cast(source, out.dtype))
 
 
@@ -339,7 +339,7 @@ def _is_mask(indices: Expr | None) -> bool:
 
 
 @converts("index.Tensor _unsafe_index.Tensor")
-def index(out: Result, x: Expr, indices: Sequence[Expr | None]) -> Expr:
+def index(out: FakeCall, x: Expr, indices: Sequence[Expr | None]) -> Expr:
     """NumPy's advanced indexing. With a mask the size of the result depends on data, and PyTorch runs it."""
     given = {axis: each for axis, each in enumerate(indices) if each is not None}
     if any(map(_is_mask, indices)):
@@ -359,7 +359,7 @@ def index(out: Result, x: Expr, indices: Sequence[Expr | None]) -> Expr:
 
 
 @converts("index_put _unsafe_index_put")
-def index_put(out: Result, x: Expr, indices: Sequence[Expr | None], values: Expr, accumulates: bool) -> Expr:
+def index_put(out: FakeCall, x: Expr, indices: Sequence[Expr | None], values: Expr, accumulates: bool) -> Expr:
     mask, values = indices[0], cast(values, out.dtype)
     if mask and len(indices) == 1 and _is_mask(mask) and tensor(values).size == 1:
         value, trailing = reshaped(values), tensor(x).rank - tensor(mask).rank

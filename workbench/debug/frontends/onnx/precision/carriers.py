@@ -9,7 +9,7 @@ from collections.abc import Hashable
 
 from onnx import NodeProto
 
-from workbench.debug.accuracy.encoding import Encoding, is_narrower
+from workbench.debug.accuracy.encoding import NarrowFormat, is_narrower
 from workbench.debug.frontends.onnx.precision.encodings import Scaling, scaled_encoding, scaling_of
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, operation, outputs_of
 from workbench.errors import WorkbenchError
@@ -43,7 +43,7 @@ class Carriers:
         self.original: dict[str, str] = {}
         """The value of `before` that a root stands for, if there is one."""
         self.carrier: dict[str, str] = {}
-        """The other way round."""
+        """The root that stands for a value of `before`."""
         self._match()
 
     def is_real_typed(self, member: str) -> bool:
@@ -65,17 +65,17 @@ class Carriers:
             scaling_of(self.after, root) if dtype and (not is_float(dtype) or element_type(dtype).bits <= 8) else None
         )
 
-    def encoding(self, member: str) -> Encoding | None:
+    def encoding(self, member: str) -> NarrowFormat | None:
         """The last narrow form that it has been through."""
         for node in reversed(self.chain[member]):
             if node.op_type == "QuantizeLinear":
                 return scaled_encoding(self.after, node.output[0], Scaling.following(node, 0))
             if self._loses(node):
-                return Encoding(self.after.dtype(node.output[0]), is_dynamic=node.op_type != "Cast")
+                return NarrowFormat(self.after.dtype(node.output[0]), is_dynamic=node.op_type != "Cast")
         if self.is_real_typed(root := self.root[member]):
             return None
         scaling = self.scaling(root)
-        return scaled_encoding(self.after, root, scaling) if scaling else Encoding(self.after.dtype(root))
+        return scaled_encoding(self.after, root, scaling) if scaling else NarrowFormat(self.after.dtype(root))
 
     def _loses(self, node: NodeProto) -> bool:
         if node.op_type == "Cast":
@@ -83,7 +83,7 @@ class Carriers:
         return node.op_type in ("QuantizeLinear", "DynamicQuantizeLinear")
 
     def _is_conversion(self, node: NodeProto) -> bool:
-        """One that `before` has too is a node like any other."""
+        """Whether the tool added it. A conversion that `before` has too is an ordinary node."""
         if node.op_type not in _CONVERSIONS or not self.after.variables.isdisjoint(node.input[1:]):
             return False
         if node.op_type == "Cast" and not all(is_float(self.after.dtype(x)) for x in (*node.input, *node.output)):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import NodeProto
 
-from workbench.debug.accuracy.encoding import Encoding
+from workbench.debug.accuracy.encoding import NarrowFormat
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, attributes_of
 from workbench.numerics.dtypes import is_float, is_integer
 from workbench.op.low_bit import unpacked_codes
@@ -52,17 +52,17 @@ def scaling_of(graph: IndexedGraph, codes: str) -> Scaling | None:
     return None
 
 
-def scaled_encoding(graph: IndexedGraph, codes: str, scaling: Scaling | None) -> Encoding | None:
+def scaled_encoding(graph: IndexedGraph, codes: str, scaling: Scaling | None) -> NarrowFormat | None:
     if scaling is None or (scale := graph.array(scaling.scale)) is None or not graph.dtype(codes):
         return None
     stated = scaling.attributes
     zero_point = graph.array(scaling.zero_point)
-    return Encoding(graph.dtype(codes), scale, zero_point, stated.get("axis", 1), stated.get("block_size", 0))
+    return NarrowFormat(graph.dtype(codes), scale, zero_point, stated.get("axis", 1), stated.get("block_size", 0))
 
 
 def weight_encoding(
     graph: IndexedGraph, nodes: Sequence[NodeProto], constants: Sequence[str], name: str, shape: Sequence[int]
-) -> Encoding | None:
+) -> NarrowFormat | None:
     """How these nodes, which read these constants, hold the weight that `before` has under this name and shape."""
     for node in nodes:
         if node.op_type == "MatMulNBits" and list(shape) == [attributes_of(node)[size] for size in "KN"]:
@@ -82,7 +82,7 @@ def weight_encoding(
     return None
 
 
-def _block_encoding(graph: IndexedGraph, node: NodeProto) -> Encoding | None:
+def _block_encoding(graph: IndexedGraph, node: NodeProto) -> NarrowFormat | None:
     stated, (scale, zero_point) = attributes_of(node), map(graph.array, [*node.input, ""][2:4])
     bits, columns = stated.get("bits", 4), stated["N"]
     if scale is None:
@@ -92,4 +92,4 @@ def _block_encoding(graph: IndexedGraph, node: NodeProto) -> Encoding | None:
         zero_point = np.full(scale.shape, 2 ** (bits - 1))
     elif zero_point.dtype == np.uint8:
         zero_point = unpacked_codes(zero_point.reshape(columns, -1), bits)[:, : scale.shape[1]]
-    return Encoding(f"uint{bits}", scale.T, zero_point.reshape(scale.shape).T, 0, stated["block_size"])
+    return NarrowFormat(f"uint{bits}", scale.T, zero_point.reshape(scale.shape).T, 0, stated["block_size"])

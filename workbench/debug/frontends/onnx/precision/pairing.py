@@ -6,12 +6,12 @@ from itertools import chain
 
 from onnx import ModelProto, inliner, version_converter
 
-from workbench.debug.accuracy.encoding import Encoding, is_narrower
-from workbench.debug.accuracy.pairing import Exclusions, Pairing, Part, Port, results_of
+from workbench.debug.accuracy.encoding import NarrowFormat, is_narrower
+from workbench.debug.accuracy.pairing import Exclusions, NarrowedTensor, Pairing, Part, results_of
 from workbench.debug.frontends.onnx.precision.carriers import Carriers
 from workbench.debug.frontends.onnx.precision.encodings import weight_encoding
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, outputs_of
-from workbench.debug.frontends.onnx.precision.groups import Group, find_groups
+from workbench.debug.frontends.onnx.precision.groups import NodeGroup, find_groups
 from workbench.debug.frontends.onnx.precision.splicing import SplicedModel, side_by_side, splice
 from workbench.debug.frontends.onnx.stored_model import stored_model
 from workbench.debug.snapshot import Snapshot
@@ -67,7 +67,7 @@ class OnnxPairing(Pairing):
             names += [*(node.name for node in group.before), *(_KERNEL_SUFFIX.sub("", name) for name in kernels)]
         return Exclusions("nodes_to_exclude", list(dict.fromkeys(names)))
 
-    def _part(self, group: Group, exprs: dict[tuple[Group | None, str], Expr]) -> Part:
+    def _part(self, group: NodeGroup, exprs: dict[tuple[NodeGroup | None, str], Expr]) -> Part:
         before, after, carriers = self._before, self._after, self._carriers
         nodes = sorted(group.before, key=lambda x: (outputs_of(x)[0] not in self._names, x.op_type not in _PRODUCTS))
         names = [self._names.get(outputs_of(node)[0], node.name) for node in nodes]
@@ -83,7 +83,7 @@ class OnnxPairing(Pairing):
                 part.exact_weights = {**part.exact_weights, name if is_shared else f"{name} as it was": size}
         return part
 
-    def _ports(self, group: Group) -> Iterator[Port]:
+    def _ports(self, group: NodeGroup) -> Iterator[NarrowedTensor]:
         before, after, carriers = self._before, self._after, self._carriers
         operators = {node.op_type for node in group.before}
         members = [(name, "input") for name in group.read_after if carriers.root.get(name) in carriers.original]
@@ -92,16 +92,18 @@ class OnnxPairing(Pairing):
         for member, role in members:
             name = carriers.original[carriers.root[member]]
             if encoding := carriers.encoding(member):
-                yield Port(name, "output" if role == "output" or name in group.results else "input", encoding, axis)
+                yield NarrowedTensor(
+                    name, "output" if role == "output" or name in group.results else "input", encoding, axis
+                )
         constants = after.cone(group.read_after)
         for name in group.read_before:
             if name in before.variables or not is_float(dtype := before.dtype(name)):
                 continue
             tensor = before.tensor(name)
             encoding = None if tensor is None else weight_encoding(after, group.after, constants, name, tensor.dims)
-            narrow = (Encoding(after.dtype(each)) for each in constants if is_narrower(after.dtype(each), dtype))
+            narrow = (NarrowFormat(after.dtype(each)) for each in constants if is_narrower(after.dtype(each), dtype))
             if encoding := encoding or next(narrow, None):
-                yield Port(name, "weight", encoding, 0 if "Conv" in operators else -1)
+                yield NarrowedTensor(name, "weight", encoding, 0 if "Conv" in operators else -1)
 
 
 def _split(snapshot: Snapshot) -> tuple[ModelProto, dict[str, Constant]]:

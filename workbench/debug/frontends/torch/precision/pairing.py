@@ -7,15 +7,15 @@ import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from workbench.debug.accuracy.encoding import Encoding, is_narrower
-from workbench.debug.accuracy.pairing import Pairing, Part, Port, results_of
+from workbench.debug.accuracy.encoding import NarrowFormat, is_narrower
+from workbench.debug.accuracy.pairing import NarrowedTensor, Pairing, Part, results_of
 from workbench.debug.frontends.torch.passes import program_of
 from workbench.debug.frontends.torch.precision import matching
 from workbench.debug.frontends.torch.precision.matching import NodePair, cone, is_tensor
 from workbench.debug.frontends.torch.precision.splicing import FxSplicer
 from workbench.debug.snapshot import Snapshot
 from workbench.formats.torch.importer import import_program
-from workbench.formats.torch.tensors import dtype_of
+from workbench.formats.torch.tensors import dtype_name
 
 
 class FxPairing(Pairing):
@@ -53,9 +53,13 @@ class FxPairing(Pairing):
         self._exact.update((f"self.{name}", node) for name, node in old_weights.items())
         held: list[tuple[str, Any, Any]] = [(self._names[each], "input", each) for each in self._sources(lowered)]
         held += [(f"self.{name}", "weight", node) for name, node in new_weights.items() if name in old_weights]
-        ports = [Port(name, role, found) for name, role, node in held if (found := _narrowing(self._exact[name], node))]
+        ports = [
+            NarrowedTensor(name, role, found)
+            for name, role, node in held
+            if (found := _narrowing(self._exact[name], node))
+        ]
         inputs = [*(self._names[each] for each in self._sources([*exact, *lowered])), *(port.value for port in ports)]
-        ports += [Port(old.name, "output", found)] if (found := _narrowing(old, new)) else []
+        ports += [NarrowedTensor(old.name, "output", found)] if (found := _narrowing(old, new)) else []
         calls = [old.args[0], old] if old.target is operator.getitem else [old]
         return Part(
             [node.name for node in reversed(calls)],
@@ -91,12 +95,12 @@ class FxPairing(Pairing):
             part.lowered = [expr]
 
 
-def _narrowing(old: Any, new: Any) -> Encoding | None:
+def _narrowing(old: Any, new: Any) -> NarrowFormat | None:
     """The dtype of `new`, if it is a float that is narrower than that of `old`."""
     if not (is_tensor(old) and is_tensor(new)):
         return None
-    dtype = dtype_of(new.meta["val"].dtype)
-    return Encoding(dtype) if is_narrower(dtype, dtype_of(old.meta["val"].dtype)) else None
+    dtype = dtype_name(new.meta["val"].dtype)
+    return NarrowFormat(dtype) if is_narrower(dtype, dtype_name(old.meta["val"].dtype)) else None
 
 
 def _weights(nodes: Sequence[Any]) -> dict[str, Any]:
