@@ -55,7 +55,7 @@ def norm_net(layers=1):
     net, x = Net(), "x"
     for index in range(layers):
         x = net.layer(f"layer{index}", x)
-    x = net.add("outliers", "Add", x, one_loud(400))
+    x = net.add("loud", "Add", x, one_loud(400))
     mean = net.add("norm/ReduceMean", "ReduceMean", net.add("norm/Pow", "Pow", x, 2), axes=[-1])
     x = net.add("norm/Div", "Div", x, net.add("norm/Sqrt", "Sqrt", mean))
     return net.model([net.add("head", "MatMul", x, net.matrix()), "layer0/Relu_out"])

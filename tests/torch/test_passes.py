@@ -6,10 +6,12 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from click.testing import CliRunner
 from torch.fx.passes.dialect.common.cse_pass import CSEPass
 
 import workbench as wb
 from tests.torch.programs import aten, blocks, export, module_of, randn, running_mean, softmax_over_rows
+from workbench.cli import main
 
 X = randn(3, 4)
 
@@ -222,5 +224,11 @@ def test_fx_passes_are_fuzzed_on_random_programs():
             node.kwargs = {}
 
     assert not wb.fuzz([wb.fx_pass(lambda module: module.graph.eliminate_dead_code())], count=4)
-    [case] = wb.fuzz([wb.fx_pass(drops_alpha)], count=1, seed=7)
+    [case] = wb.fuzz([wb.fx_pass(drops_alpha)], count=1, seed=14)
     assert case.summary == "1 node, 1 pass: drops_alpha changes the result"
+
+
+def test_the_fuzz_command_takes_a_plain_function_for_an_fx_pass(tmp_path):
+    (tmp_path / "own.py").write_text("def tidy(module):\n    module.graph.eliminate_dead_code()\n")
+    result = CliRunner().invoke(main, ["fuzz", f"--passes={tmp_path / 'own.py'}:tidy", "--format=pytorch", "--count=2"])
+    assert result.exit_code == 0 and "0 failures in 2 programs" in result.output

@@ -17,7 +17,7 @@ from workbench.cli.inputs import parse_value, read_inputs, read_samples
 from workbench.cli.naming import find_backend, find_passes
 from workbench.cli.options import PATH
 from workbench.debug import optimizers
-from workbench.debug.frontend import frontend_for
+from workbench.debug.frontend import frontend_for, frontend_named
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.tracing.loading import holds_trace
 from workbench.debug.validate.settings import settings_for
@@ -159,7 +159,7 @@ def trace(
     if passes and optimizer:
         raise click.UsageError("give --passes or --optimizer, not both")
     if not holds_trace(file):
-        steps = optimizers.NAMES[optimizer]() if optimizer else find_passes(passes or "default", file)
+        steps = optimizers.NAMES[optimizer]() if optimizer else find_passes(passes or "default", frontend_for(file))
         traced = debug.trace(file, steps, tolerance=tolerance)
     elif passes or optimizer:
         raise click.UsageError(f"{file} is a trace already, so its passes can neither be chosen nor run again")
@@ -228,7 +228,7 @@ def fuzz(
     """Try passes or backends on random programs, and reduce each failure. The status is 1 if there is one."""
     if sum(map(bool, (passes, optimizer, backends))) != 1:
         raise click.UsageError("give one of --passes, --optimizer and --backends")
-    steps = find_passes(passes or optimizer or "")
+    steps = find_passes(passes or optimizer or "", frontend_named(format_) if format_ else None)
     pair = backends and (find_backend(backends[0]), find_backend(backends[1]))
     count = count or (100 if settings["seconds"] is None else sys.maxsize)
     with tqdm(unit=" programs", disable=None, leave=False) as bar:
@@ -342,7 +342,9 @@ def _check_outputs(*paths: Path | None) -> None:
 
 
 def _load(file: Path, dims: dict[str, int], passes: str | None) -> IRModule:
-    steps = find_passes(passes or "", file)  # First, since their files may register operators that the program uses.
+    steps = find_passes(
+        passes or "", frontend_for(file)
+    )  # First, since their files may register operators that the program uses.
     if steps and not dims and getattr(steps[0], "frontend", None) == frontend_for(file).name:
         traced = debug.trace(file, steps)  # They get the user's own program, and not an export of our module.
         last, after = traced.steps[-1], traced.snapshots[-1]

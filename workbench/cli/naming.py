@@ -10,7 +10,7 @@ from typing import Any
 from workbench import debug, transform
 from workbench.backends import Backend, create
 from workbench.debug import optimizers
-from workbench.debug.frontend import frontend_for
+from workbench.debug.frontend import Frontend
 from workbench.debug.tracing.trace import flat_passes
 from workbench.errors import PassError, WorkbenchError
 from workbench.formats.atomic import note_input
@@ -18,9 +18,9 @@ from workbench.transform.catalogue import find_pass, is_pass, with_options
 from workbench.transform.pipeline_text import name_and_options, split_pipeline
 
 
-def find_passes(names: str, file: Path | None = None) -> list[transform.Pass]:
-    """`file` holds the program, whose format says what a plain function works on."""
-    return flat_passes([_find_pass(text, file) for text in split_pipeline(names)])
+def find_passes(names: str, frontend: Frontend | None = None) -> list[transform.Pass]:
+    """`frontend` is the program's format, which says what a plain function works on."""
+    return flat_passes([_find_pass(text, frontend) for text in split_pipeline(names)])
 
 
 def find_backend(text: str) -> Backend:
@@ -58,12 +58,12 @@ def _run_once(file: Path) -> dict[str, Any]:
     return runpy.run_path(str(file))
 
 
-def _find_pass(text: str, file: Path | None) -> Any:
+def _find_pass(text: str, frontend: Frontend | None) -> Any:
     name, options = name_and_options(text)
     tool, _, step = name.partition(".")
     if tool in optimizers.NAMES and ":" not in name:
         return optimizers.NAMES[tool](step or None, **options)
-    found = _named(name, file)
+    found = _named(name, frontend)
     if is_pass(found):
         return with_options(found, options)
     if options:
@@ -71,17 +71,17 @@ def _find_pass(text: str, file: Path | None) -> Any:
     return found
 
 
-def _named(name: str, file: Path | None) -> Any:
+def _named(name: str, frontend: Frontend | None) -> Any:
     if ":" in name:
-        return _users_pass(*name.rpartition(":")[::2], file)
+        return _users_pass(*name.rpartition(":")[::2], frontend)
     return transform.default_pipeline() if name == "default" else find_pass(name)
 
 
-def _users_pass(place: str, name: str, file: Path | None) -> Any:
-    """A pass, a pass class or a list of them. A plain function takes the file's kind of program, or else ONNX."""
+def _users_pass(place: str, name: str, frontend: Frontend | None) -> Any:
+    """A pass, a pass class or a list of them. A plain function takes the front end's kind of program, or else ONNX."""
     found = import_code(place).get(name)
     if found is None:
         raise PassError(f"{place} does not define {name}")
     if is_pass(found) or not callable(found):
         return found
-    return (file and frontend_for(file).as_pass(found)) or debug.onnx_pass(found)
+    return (frontend and frontend.as_pass(found)) or debug.onnx_pass(found)

@@ -319,6 +319,14 @@ def frontends() -> list[Frontend]:
     return [*first, *plugin_frontends(), last]
 
 
+def frontend_named(name: str) -> Frontend:
+    """By a name that the user typed, in any case."""
+    known = {each.lower(): each for each in _FRONTENDS}
+    if name.lower() not in known:
+        raise WorkbenchError(f"there is no format named {name}; there are: {', '.join(_FRONTENDS)}")
+    return find_frontend(known[name.lower()])
+
+
 def module_frontend() -> Frontend:
     """The front end of a program that has no artefact, only a module."""
     return find_frontend(next(reversed(_FRONTENDS)))

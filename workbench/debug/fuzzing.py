@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from workbench.analysis import op_counts
 from workbench.backends.backend import Backend, as_backend
-from workbench.debug.frontend import NativePass, Outcome, Subject, find_frontend, frontends, module_frontend
+from workbench.debug.frontend import NativePass, Outcome, Subject, find_frontend, frontend_named, module_frontend
 from workbench.debug.reduction.case import ReducedCase, shrink, start_search
 from workbench.debug.reduction.search import Case, failure_key
 from workbench.debug.snapshot import Snapshot
@@ -105,10 +105,7 @@ def _programs_of(name: str | None, passes: list[Pass], backends: tuple[Backend, 
         first = passes[0] if passes else None
         taken = backends[1].formats if backends else [first.frontend] if isinstance(first, NativePass) else []
         name = next(iter(taken), module_frontend().name)
-    known = {each.name.lower(): each.name for each in frontends()}
-    if name.lower() not in known:
-        raise WorkbenchError(f"there is no format named {name}; there are: {', '.join(known.values())}")
-    return partial(_random_program, known[name.lower()])
+    return partial(_random_program, frontend_named(name).name)
 
 
 def _random_program(frontend: str, seed: int) -> Subject:

@@ -42,11 +42,13 @@ class _RandomModule(torch.nn.Module):  # type: ignore[misc]
                 self.weights.append(torch.randn(shape, generator=torch.Generator().manual_seed(self.seed + place + 1)))
             return self.weights[place]
 
+        unused = set[int]()
         for _ in range(random.randint(3, 10)):
-            value = random.choice(values[-3:])
+            value = values[place := random.choice(range(len(values))[-3:])]
+            unused = unused - {place} | {len(values)}
             other = random.choice([each for each in values if each.shape == value.shape])
             values.append(_random_step(random, value, other, weight))
-        return values[-1], *(each for each in values[2:-1] if random.random() < 0.3)
+        return tuple(values[at] for at in range(2, len(values)) if at in unused or random.random() < 0.2)
 
 
 def _random_step(random: Random, x: Any, y: Any, weight: Callable[..., Any]) -> Any:
