@@ -39,7 +39,7 @@ def test_structure_is_proved_and_nothing_else_is_claimed():
 
 
 def test_an_operator_that_writes_into_its_argument_is_kept():
-    text = "def @main(%x: float32) { let %v = NAME(%x) /* ty=() */; %x }"
+    text = "def @main(%x: float32) { let %v = NAME(%x) /* ty=int8 */; %x }"
     for name, count in [("vm.invoke_tvm_op", 1), ("acme.pure", 0)]:
         cleaned = wb.transform.DeadCodeElimination()(wb.parse(text.replace("NAME", name)))
         assert wb.analysis.op_counts(cleaned)[name] == count
@@ -58,3 +58,11 @@ def test_without_a_printed_type_it_opens_but_does_not_type():
     with pytest.raises(wb.TypeCheckError, match=r"no operator nn\.rleu; did you mean nn\.relu\?") as caught:
         wb.transform.InferType()(module)
     assert (caught.value.span.line, caught.value.span.column) == (2, 3)
+
+
+def test_a_call_that_gives_nothing_is_kept_for_its_side_effect(tmp_path):
+    module = wb.parse("def @main(%x: float32) { acme.log(%x) /* ty=() */; %x }")
+    wb.save(module, tmp_path / "module.wbir")
+    for each in (module, wb.load(tmp_path / "module.wbir")):
+        assert list(wb.analysis.opaque_ops(wb.transform.DeadCodeElimination()(each))) == ["acme.log"]
+    assert wb.compare(module, wb.parse("def @main(%x: float32) { %x }")).kind == "unchecked"

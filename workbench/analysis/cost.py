@@ -23,7 +23,7 @@ from workbench.ir.types import UnknownRank
 
 
 class Cost(NamedTuple):
-    """Arithmetic operations, and the bytes of inputs and results. Of dynamic shapes, these are formulas."""
+    """Arithmetic operations, and the bytes of inputs and results. For dynamic shapes, these are formulas."""
 
     flops: Dim
     bytes: Dim

@@ -1,4 +1,4 @@
-"""A module as plain dataflow: lets, projections and the walls of fused functions are looked through."""
+"""A module as a plain dataflow graph, without its lets, projections and fused functions."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator

@@ -49,18 +49,16 @@ from workbench.ir import (
     Type,
     TypeRelation,
     Var,
-    as_dim,
     as_module,
     describe,
-    dim_names,
     pattern_vars,
     paused_gc,
     post_order,
     scalar_type,
+    size_names,
     substitute_dims,
     substitute_types,
     tensor_types,
-    types_within,
     without_names,
     without_values,
 )
@@ -119,11 +117,6 @@ def _typed(module: IRModule, orders: dict[str, list[Term]], trusts_stored_names:
         name: annotate(orders[name], each.types, each.type_args, solver.unifier) for name, each in inferences.items()
     }
     return module.with_functions(typed).mark_typed()
-
-
-def _names_in(type_: Type) -> list[str]:
-    shapes = (getattr(part, "shape", None) or () for part in types_within(type_))
-    return [name for shape in shapes for dim in shape for name in dim_names(as_dim(dim))]
 
 
 class _Inference:
@@ -336,7 +329,7 @@ class _Inference:
         if not self._trusts_stored_names:
             if not isinstance(call.op, _KNOWN_CALLEES):
                 return self._stored(callee.ret_type)
-            sizes = dict.fromkeys(_names_in(solver.unifier.resolve(callee.ret_type)), ANY) | sizes
+            sizes = dict.fromkeys(size_names(solver.unifier.resolve(callee.ret_type)), ANY) | sizes
         sizes = {name: size for name, size in sizes.items() if getattr(size, "name", None) != name}
         return substitute_dims(solver.unifier.resolve(callee.ret_type), sizes) if sizes else callee.ret_type
 

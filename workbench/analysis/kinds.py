@@ -38,7 +38,7 @@ def check_kind(type_: Type | TypeData, module: IRModule | None = None) -> TypeKi
 
 
 def check_value_kind(type_: Type, module: IRModule) -> None:
-    """That values can have this type."""
+    """Raise `TypeCheckError` unless a value can have this type."""
     _expect(type_, TypeKind.Type, module)
 
 

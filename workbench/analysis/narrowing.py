@@ -1,4 +1,4 @@
-"""Where an annotation says more than inference could show, so that it must be checked as the program runs."""
+"""Finding the annotations that are more precise than the inferred type, and so need a run-time check."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
@@ -56,7 +56,7 @@ def narrows(declared: Any, actual: Any, by_name: bool = True) -> bool:
 
 
 def is_checked_let(let: Let) -> bool:
-    """Such a let is needed even if its variable is not. It may also give a name its size, for a later check."""
+    """Whether the let's annotation is checked. Such a let must stay even if its variable is unused."""
     return narrows(let.var.known_type, let.value.known_type)
 
 
@@ -89,7 +89,7 @@ def narrows_arguments(params: Sequence[Type], args: Sequence[Any]) -> bool:
 
 
 def _narrows_within(declared: Any, actual: Any, by_name: bool = False) -> bool:
-    """Whether it narrows inside a function, a reference or a data type, where no check can look at once."""
+    """Whether it narrows inside a function, a reference or a data type, where it cannot be checked on the spot."""
     if declared is actual or type(declared) is not type(actual) or not getattr(declared, "depth", 0):
         return False
     pairs = list(zip(declared.parts(), actual.parts(), strict=False))

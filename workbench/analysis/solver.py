@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from workbench.analysis.unify import Mismatch, Unifier
+from workbench.analysis.unify import TypeMismatch, Unifier
 from workbench.errors import TypeCheckError
 from workbench.ir import (
     Call,
@@ -59,7 +59,7 @@ class Solver:
         """Unify, or raise `message` at `node` with the two types in place of its `{}`."""
         try:
             return self.unifier.unify(left, right, widening)
-        except Mismatch as mismatch:
+        except TypeMismatch as mismatch:
             left_text, right_text = (str(self.unifier.resolve(side)) for side in (left, right))
             head, middle, tail = message.rsplit("{}", 2)
             detail = "" if str(mismatch) == f"{left_text} is not {right_text}" else str(mismatch)
@@ -140,7 +140,7 @@ class Solver:
         return result
 
     def _inputs(self, args: Sequence[Type], whole: bool) -> tuple[list[Type], Type | None]:
-        """The inputs as far as they are known, and an unknown that holds them up."""
+        """The inputs as far as they are known, and the first incomplete type in them, if any."""
         inputs = [self.unifier.resolve(arg) if whole else self.unifier.head(arg) for arg in args]
         for each in inputs:
             for part in types_within(each) if whole and each.depth else (each,):

@@ -21,10 +21,10 @@ from workbench.ir import (
     Type,
     Var,
     as_dim,
-    dim_names,
     is_static,
     post_order,
     rewrite,
+    size_names,
     substitute_dims,
     types_within,
 )
@@ -64,12 +64,7 @@ class FixedInputs:
         dims: Mapping[str, int] | None,
         shapes: Mapping[str, Sequence[int]] | None,
     ) -> None:
-        tensors = [
-            part for each in declared.values() if each for part in types_within(each) if isinstance(part, TensorType)
-        ]
-        names = list(
-            dict.fromkeys(name for each in tensors for dim in each.shape or () for name in dim_names(as_dim(dim)))
-        )
+        names = list(dict.fromkeys(name for each in declared.values() if each for name in size_names(each)))
         self.sizes: dict[str, Dim] = {}
         for name, size in (dims or {}).items():
             if name not in names:

@@ -16,7 +16,7 @@ from workbench.ir import (
 from workbench.op.result_type import common_tensor_type
 
 
-class Mismatch(Exception):
+class TypeMismatch(Exception):
     """Two types cannot be made the same. The message names the innermost parts that disagree."""
 
 
@@ -74,22 +74,22 @@ class Unifier:
     def _bind(self, unknown: Type, type_: Type) -> Type:
         assert isinstance(unknown, IncompleteType)
         if type_.depth and any(part is unknown for part in types_within(self.resolve(type_))):
-            raise Mismatch(f"a type cannot contain itself, as _ = {self.resolve(type_)} would")
+            raise TypeMismatch(f"a type cannot contain itself, as _ = {self.resolve(type_)} would")
         self._bindings[unknown] = without_values(type_)  # Other values of this type may flow in later.
         self._on_bound(unknown)
         return self._bindings[unknown]
 
-    def _mismatch(self, left: Type, right: Type) -> Mismatch:
-        return Mismatch(f"{self.resolve(left)} is not {self.resolve(right)}")
+    def _mismatch(self, left: Type, right: Type) -> TypeMismatch:
+        return TypeMismatch(f"{self.resolve(left)} is not {self.resolve(right)}")
 
 
 def _check_tensors(left: TensorType, right: TensorType) -> None:
     if left.dtype != right.dtype and UNKNOWN_DTYPE not in (left.dtype, right.dtype):
-        raise Mismatch(f"the dtypes must agree: {left.dtype} is not {right.dtype}")
+        raise TypeMismatch(f"the dtypes must agree: {left.dtype} is not {right.dtype}")
     if left.shape is None or right.shape is None:
         return
     if left.rank != right.rank:
-        raise Mismatch(f"the ranks must agree: {left.rank} is not {right.rank}")
+        raise TypeMismatch(f"the ranks must agree: {left.rank} is not {right.rank}")
     for axis, (a, b) in enumerate(zip(left.dims, right.dims, strict=True)):
         if isinstance(a, int) and isinstance(b, int) and a != b:
-            raise Mismatch(f"dimension {axis} must agree: {a} is not {b}")
+            raise TypeMismatch(f"dimension {axis} must agree: {a} is not {b}")

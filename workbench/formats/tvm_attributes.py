@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from workbench.ir import Op, Type, UnknownAttrs, UnknownOp, find_op, unknown_op
+from workbench.ir import UNIT, Op, Type, UnknownAttrs, UnknownOp, find_op, unknown_op
 from workbench.ir.unknown import UNSUPPORTED_PREFIX
 
 _LAYOUTS = ("layout", "data_layout", "kernel_layout", "out_layout")
@@ -49,5 +49,6 @@ def opaque_form(op: Op, attrs: dict[str, Any], result_type: Type | None) -> tupl
 
     One of our operators gets another name, so that no pass or kernel takes the call for one that it knows.
     """
-    callee = op if isinstance(op, UnknownOp) else unknown_op(UNSUPPORTED_PREFIX + op.name)
+    name = op.name if isinstance(op, UnknownOp) else UNSUPPORTED_PREFIX + op.name
+    callee = unknown_op(name, is_procedure=True) if result_type == UNIT else unknown_op(name)
     return callee, UnknownAttrs.make(**attrs).replace(result_type=result_type)

@@ -94,26 +94,26 @@ def with_checks(module: IRModule) -> Checked:
     narrowing = Narrowing(module)
     if not narrowing.has_checks:
         return Checked(module, {})
-    writer = _Writer(narrowing)
+    writer = _CheckWriter(narrowing)
     functions = {name: writer.function(name, function) for name, function in module.functions.items()}
     return Checked(module.with_functions(functions).mark_typed(), writer.originals)
 
 
 @dataclass(eq=False)
-class _Scope:
+class _SizeScope:
     """For each named size, the variable that gives it: a parameter, or else the first one that is declared with it."""
 
-    parent: "_Scope | None" = None
+    parent: "_SizeScope | None" = None
     depth: int = 0
     witnesses: dict[str, Var] = field(default_factory=dict)
 
-    def with_variables(self, variables: Sequence[Var], shadows: bool = False) -> "_Scope":
+    def with_variables(self, variables: Sequence[Var], shadows: bool = False) -> "_SizeScope":
         found = {name: each for each in reversed(variables) for name in _bare_names(each.known_type)}
         if not found or not (shadows or found.keys() - self.witnesses.keys()):
             return self
-        return _Scope(self, self.depth + 1, self.witnesses | found if shadows else found | self.witnesses)
+        return _SizeScope(self, self.depth + 1, self.witnesses | found if shadows else found | self.witnesses)
 
-    def shared_with(self, other: "_Scope") -> "_Scope":
+    def shared_with(self, other: "_SizeScope") -> "_SizeScope":
         left, right = self, other
         while left is not right:
             left, right = (left.parent or left, right) if left.depth >= right.depth else (left, right.parent or right)
@@ -128,9 +128,9 @@ def _bare_names(type_: Type | None) -> list[str]:
     return [dim.name for dim in _dims(type_) if isinstance(dim, SymbolicDim) and dim.name]
 
 
-def _scopes(order: Sequence[Term]) -> dict[Term, _Scope]:
+def _scopes(order: Sequence[Term]) -> dict[Term, _SizeScope]:
     """What is in scope at each term, on every path to it."""
-    outermost = _Scope()
+    outermost = _SizeScope()
     scopes = {order[-1]: outermost}
     for term in reversed(order):
         outer = inner = scopes[term]
@@ -150,7 +150,7 @@ def _scopes(order: Sequence[Term]) -> dict[Term, _Scope]:
 _Subject = tuple[str, Expr, Any]  # A label, an atom, and the type that is declared for it.
 
 
-class _Writer:
+class _CheckWriter:
     def __init__(self, narrowing: Narrowing) -> None:
         self._narrowing = narrowing
         self.originals: dict[Term, Any] = {}
@@ -190,7 +190,7 @@ class _Writer:
             case RefRead():
                 return self._checked_value(old, None, "what a reference holds", new, old.known_type)
             case Function() if self._narrowing.is_deferred and not new.is_primitive:
-                children[-1] = self._after_check(old, _Scope(), _declared(new.params), new.body)
+                children[-1] = self._after_check(old, _SizeScope(), _declared(new.params), new.body)
             case Match():
                 for index, clause in enumerate(new.clauses, 1):
                     variables = pattern_vars(clause.lhs)
@@ -210,7 +210,7 @@ class _Writer:
             subjects = [(f"argument {at} of {callee}", atoms[at], type_) for at, type_ in enumerate(params, 1)]
             own = {name for type_ in params for name in _bare_names(type_)}
             outer = self._scopes[old].witnesses if isinstance(old.op, Var | Function) else {}
-            scope = _Scope(
+            scope = _SizeScope(
                 witnesses={name: each for name, each in outer.items() if own.isdisjoint(_bare_names(each.known_type))}
             )
             result = self._after_check(old, scope, subjects, self._rebuilt(old, new, atoms))
@@ -223,15 +223,15 @@ class _Writer:
     def _checking_result(self, function: Function, value: Expr) -> Expr:
         label = f"the result of @{self._name}" if function is self._root else "the function's result"
         scope = self._scopes[function].with_variables(function.params, shadows=True)
-        scope = _Scope().with_variables(function.params) if function.is_primitive else scope
+        scope = _SizeScope().with_variables(function.params) if function.is_primitive else scope
         return self._checked_value(function, scope, label, value, function.ret_type)
 
-    def _checked_value(self, site: Expr, scope: _Scope | None, label: str, value: Expr, declared: Any) -> Expr:
+    def _checked_value(self, site: Expr, scope: _SizeScope | None, label: str, value: Expr, declared: Any) -> Expr:
         variable = _variable(value.known_type)
         body = self._after_check(site, scope, [(label, variable, declared)], variable)
         return value if body is variable else self._let(variable, value, body)
 
-    def _after_check(self, site: Expr, scope: _Scope | None, subjects: Sequence[_Subject], body: Any) -> Any:
+    def _after_check(self, site: Expr, scope: _SizeScope | None, subjects: Sequence[_Subject], body: Any) -> Any:
         """`body`, once the subjects are seen to fit. Without a scope, names are not compared."""
         names = [name for *_, type_ in subjects for dim in _dims(type_) for name in dim_names(dim)]
         witnesses = dict.fromkeys(scope.witnesses[name] for name in names if scope and name in scope.witnesses)

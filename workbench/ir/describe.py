@@ -23,7 +23,7 @@ from workbench.ir.node import Term
 from workbench.ir.op import Op
 
 _WIDTH = 160
-_KEYWORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
+REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 
 
 def describe(term: object, depth: int = 2) -> str:
@@ -74,7 +74,7 @@ def _describe(term: object, depth: int) -> str:
             return parts[0]
         case PatternConstructor():
             return f"{parts[0]}({', '.join(parts[1:])})" if term.patterns else parts[0]
-    return f"{_KEYWORDS.get(type(term), type(term).__name__)}({', '.join(parts)})"
+    return f"{REFERENCE_WORDS.get(type(term), type(term).__name__)}({', '.join(parts)})"
 
 
 def source_of(node: Expr) -> str:

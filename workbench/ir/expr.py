@@ -136,7 +136,7 @@ def _apply(name: str, *args: Any, **attrs: Any) -> Expr:
 
 
 class Atom(Expr):
-    """An expression with no parts and nothing to evaluate, so it does not matter where it stands or how often."""
+    """An expression with no children and nothing to evaluate. Sharing one has no meaning."""
 
     @property
     def has_identity(self) -> bool:

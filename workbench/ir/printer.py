@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from workbench.ir.adt import Clause, Constructor, Match, Pattern, PatternConstructor, PatternTuple, PatternVar, TypeData
 from workbench.ir.attrs import Attrs
+from workbench.ir.describe import REFERENCE_WORDS
 from workbench.ir.expr import (
     Atom,
     Call,
@@ -18,9 +19,6 @@ from workbench.ir.expr import (
     If,
     Let,
     MissingConstant,
-    RefCreate,
-    RefRead,
-    RefWrite,
     Tuple,
     TupleGetItem,
     Var,
@@ -37,7 +35,6 @@ from workbench.ir.traversal import binders_of, paused_gc, post_order
 from workbench.ir.unknown import UnknownAttrs
 
 _DEEPEST_INDENT = 40  # Or the text of deeply nested blocks would grow with the square of their number.
-_REFERENCE_WORDS = {RefCreate: "ref", RefRead: "ref_read", RefWrite: "ref_write"}
 _PLAIN_ORIGIN = re.compile(r'[^\s*"\']+')
 
 
@@ -297,7 +294,7 @@ class _ExprPrinter:
             return [f"{_postfix_operand(expr.tuple_value, parts[0])}.{expr.index}"]
         if isinstance(expr, Tuple):
             return [_tuple(parts)]
-        return [f"{_REFERENCE_WORDS.get(type(expr), expr.type_key)}({', '.join(parts)})"]
+        return [f"{REFERENCE_WORDS.get(type(expr), expr.type_key)}({', '.join(parts)})"]
 
     def _let(self, let: Let) -> Task[_Layout]:
         return ["(", (yield self._block(self._schedule.home[let], let, opened=let)), ")"]

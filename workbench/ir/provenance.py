@@ -58,7 +58,7 @@ current_provenance: ContextVar[Provenance | None] = ContextVar("current_provenan
 
 
 class building_from:
-    """Within this block, every expression that is made has `provenance`. So rewrites carry it with no effort."""
+    """A context in which every new expression gets `provenance`, so that a rewrite need not pass it on."""
 
     def __init__(self, provenance: Provenance | None) -> None:
         self._provenance = provenance

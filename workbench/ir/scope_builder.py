@@ -11,7 +11,7 @@ from workbench.ir.types import Type
 
 
 @dataclass
-class _Frame:
+class _OpenScope:
     bindings: list[tuple[Var, Expr]] = field(default_factory=list)
     result: Expr | None = None
     open_if: tuple[Expr, Expr] | None = None  # A condition and its branch, waiting for `else_scope`.
@@ -31,7 +31,7 @@ class ScopeBuilder:
     """Collects `let`, `if_scope`, `else_scope` and `ret` statements; `get` gives the expression."""
 
     def __init__(self) -> None:
-        self._frames = [_Frame()]
+        self._frames = [_OpenScope()]
 
     def let(self, var: Var | str | tuple[str, Type], value: Any) -> Var:
         """Bind a variable, a new one with this name, or a new one with this name and type."""
@@ -69,14 +69,14 @@ class ScopeBuilder:
         return self._frames[0].close()
 
     @contextmanager
-    def _branch(self) -> Iterator[_Frame]:
-        self._frames.append(_Frame())
+    def _branch(self) -> Iterator[_OpenScope]:
+        self._frames.append(_OpenScope())
         try:
             yield self._frames[-1]
         finally:
             self._frames.pop()
 
-    def _open_frame(self) -> _Frame:
+    def _open_frame(self) -> _OpenScope:
         frame = self._frames[-1]
         if frame.result is not None or frame.open_if:
             raise WorkbenchError("this scope already has its result")

@@ -17,7 +17,7 @@ from workbench.ir.provenance import current_provenance
 
 @contextmanager
 def paused_gc() -> Iterator[None]:
-    """Nodes form no cycles, so while many are being made the collector only scans them again and again."""
+    """Pause the garbage collector while many nodes are made. They form no cycles, so scanning them is wasted."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -356,13 +356,19 @@ def substitute_dims(root: Type, sizes: Mapping[str, Dim]) -> Type:
 
 
 def without_values(root: Type) -> Type:
-    """`root` with what inference knew of tensors' contents forgotten, as it must be where other values can flow in."""
+    """`root` without the tracked contents of its tensors. Use it wherever other values can flow in."""
     return map_leaves(
         root,
         lambda leaf: (
             TensorType(leaf.shape, leaf.dtype) if isinstance(leaf, TensorType) and leaf.value is not None else leaf
         ),
     )
+
+
+def size_names(root: Type) -> list[str]:
+    """The named dimensions in `root`, in order of appearance."""
+    shapes = (part.shape or () for part in types_within(root) if isinstance(part, TensorType))
+    return list(dict.fromkeys(name for shape in shapes for dim in shape for name in dim_names(as_dim(dim))))
 
 
 def without_names(root: Type) -> Type:

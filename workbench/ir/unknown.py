@@ -51,11 +51,20 @@ def _plain(value: Any) -> Any:
 
 @node("relay.UnknownOp")
 class UnknownOp(Op):
-    """An operator with a name and nothing else. Its calls type as the dump said, and cannot run."""
+    """An operator of which only the name is known. Its calls have the type that the dump printed, and cannot run."""
 
     @classmethod
     def from_global_key(cls, key: str) -> "UnknownOp":
         return unknown_op(key)
+
+
+@node("relay.UnknownProcedure")
+class UnknownProcedure(UnknownOp):
+    """An unknown operator whose result is `()`. It can only be there for a side effect, so no pass drops its calls."""
+
+    @classmethod
+    def from_global_key(cls, key: str) -> UnknownOp:
+        return unknown_op(key, is_procedure=True)
 
 
 def _why_unknown(name: str) -> str:
@@ -65,7 +74,9 @@ def _why_unknown(name: str) -> str:
 
 
 @cache
-def unknown_op(name: str) -> UnknownOp:
+def unknown_op(name: str, is_procedure: bool = False) -> UnknownOp:
+    """The stand-in for an operator that is not in the table. With `is_procedure`, it has side effects."""
+
     def relation(attrs: UnknownAttrs, *inputs: Type) -> Type:
         if attrs.result_type is None:
             raise RelationError(_why_unknown(name))
@@ -82,9 +93,9 @@ def unknown_op(name: str) -> UnknownOp:
         reference=reference,
         fusion=Fusion.OPAQUE,
         flops=lambda *ignored: 0,
-        effect=Effect.EXTERNAL if name.startswith(_STATEFUL) else Effect.NONE,
+        effect=Effect.EXTERNAL if is_procedure or name.startswith(_STATEFUL) else Effect.NONE,
         may_fail=lambda *ignored: True,
         is_foldable=False,
         doc="An operator that the workbench has no definition for.",
     )
-    return UnknownOp(name, definition=definition, provenance=None)
+    return (UnknownProcedure if is_procedure else UnknownOp)(name, definition=definition, provenance=None)

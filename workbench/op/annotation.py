@@ -4,8 +4,9 @@ from typing import Any
 
 from workbench.ir import DType, Expr
 from workbench.op.expansion import define
+from workbench.op.relations import no_flops
 
-_MARK: dict[str, Any] = {"flops": lambda *ignored: 0, "is_foldable": False}
+_MARK: dict[str, Any] = {"flops": no_flops, "is_foldable": False}
 DEVICE_TYPES = {
     1: "cpu",
     2: "cuda",

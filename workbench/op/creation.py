@@ -27,6 +27,7 @@ from workbench.op.relations import (
     axis_of,
     like_first,
     listed_dims,
+    no_flops,
     require,
     require_dtype,
     require_rank,
@@ -42,7 +43,7 @@ def _filling(name: str, fill: int) -> None:
     def filled_like(data: Array) -> Array:
         return np.full_like(data, fill)
 
-    options: dict[str, Any] = {"fusion": Fusion.ELEMENTWISE, "flops": lambda *ignored: 0}
+    options: dict[str, Any] = {"fusion": Fusion.ELEMENTWISE, "flops": no_flops}
     register(name, lambda attrs: TensorType(attrs.shape, attrs.dtype or "float32"), **options)(filled)
     register(f"{name}_like", like_first, **options)(filled_like)
 
@@ -73,7 +74,7 @@ def full(fill_value: Array, *, shape: Ints = (), dtype: DType | None = None) -> 
     moves_data=True,
 )
 def dyn_full(fill_value: Array, sizes: Array, *, dtype: DType | None = None, shape: Ints | None = None) -> Array:
-    """`full` with a shape that is computed. Relay's text also writes `shape`, which says nothing here."""
+    """`full` with a shape that is computed. Relay's text also writes `shape`, which is ignored."""
     return np.full(sizes.ravel().tolist(), convert(fill_value, dtype or fill_value.dtype))
 
 
@@ -81,7 +82,7 @@ def dyn_full(fill_value: Array, sizes: Array, *, dtype: DType | None = None, sha
     "full_like",
     lambda attrs, data, fill_value: _filled_type(fill_value, data.dims, data.dtype),
     fusion=Fusion.ELEMENTWISE,
-    flops=lambda *ignored: 0,
+    flops=no_flops,
 )
 def full_like(data: Array, fill_value: Array) -> Array:
     return np.full(data.shape, convert(fill_value, data.dtype))
@@ -179,7 +180,7 @@ def arange(
     stop: Any = None,
     step: Any = None,
 ) -> Any:
-    """From `first` up to `limit`. Relay's text repeats the inputs as attributes, which say nothing here."""
+    """From `first` up to `limit`. Relay's text repeats the inputs as attributes, which are ignored."""
     length = _range_length(first.item(), limit.item(), delta.item())
     counting = np.float32 if delta.dtype == np.float16 else delta.dtype  # float16 cannot count past 2048.
     return first.reshape(()).astype(counting) + np.arange(length).astype(counting) * delta.reshape(()).astype(counting)

@@ -10,7 +10,7 @@ from workbench.errors import WorkbenchError
 from workbench.ir import Attrs, Dim, Effect, Expr, Fusion, Op, RelationError, TensorType, TupleType, Type, find_op
 from workbench.ir.node import node
 from workbench.ir.op import OpDefinition, add_op
-from workbench.op.relations import like_first
+from workbench.op.relations import like_first, no_flops
 from workbench.op.values import moved_values
 
 _RESERVED = frozenset(dir(Attrs)) - {"keys"} | {"type_key"}
@@ -64,7 +64,7 @@ def register(
             relation=_checking_inputs(relation, inputs),
             reference=reference,
             fusion=fusion,
-            flops=flops or (_no_flops if moves_data else None),
+            flops=flops or (no_flops if moves_data else None),
             effect=effect,
             may_fail=may_fail,
             domain=domain,
@@ -78,10 +78,6 @@ def register(
         return add_op(name, definition)
 
     return define
-
-
-def _no_flops(*ignored: object) -> Dim:
-    return 0
 
 
 def _attrs_class(name: str, parameters: list[inspect.Parameter]) -> type[Attrs]:

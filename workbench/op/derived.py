@@ -7,7 +7,7 @@ from typing import Any
 from workbench.ir import FLOAT_DTYPES, Attrs, Dim, DType, Expr, Fusion, Ints, TensorType, const, product
 from workbench.op.expansion import NotKnownYet, call, cast, chain, define, sizes, type_of
 from workbench.op.formulas import rounded_like, widened
-from workbench.op.relations import agree, axes_of, require, require_dtype, require_rank, same_dtype
+from workbench.op.relations import agree, axes_of, no_flops, require, require_dtype, require_rank, same_dtype
 
 
 def _standing_for(name: str, exact: str) -> None:
@@ -59,7 +59,7 @@ def trunc_mod(lhs: Expr, rhs: Expr) -> Expr:
     return call("mod", lhs, rhs)
 
 
-@define("ndarray_size", flops=lambda *ignored: 0, values=lambda attrs, data: [product(data.dims)])
+@define("ndarray_size", flops=no_flops, values=lambda attrs, data: [product(data.dims)])
 def ndarray_size(data: Expr, *, dtype: DType | None = None) -> Expr:
     return cast(call("prod", call("shape_of", data, dtype="int64")), dtype or "int32")
 
@@ -105,7 +105,7 @@ def _slice_like_type(attrs: Attrs, data: TensorType, like: TensorType) -> Tensor
     return TensorType([like.dims[axis] if axis in axes else dim for axis, dim in enumerate(data.dims)], data.dtype)
 
 
-@define("slice_like", _slice_like_type, fusion=Fusion.INJECTIVE, flops=lambda *ignored: 0)
+@define("slice_like", _slice_like_type, fusion=Fusion.INJECTIVE, flops=no_flops)
 def slice_like(data: Expr, shape_like: Expr, *, axes: Ints | None = None) -> Expr:
     """The start of `data`, as long as `shape_like` along `axes`, or along all that both have."""
     sliced = _sliced_axes(type_of(data), type_of(shape_like), axes)

@@ -33,6 +33,7 @@ from workbench.op.relations import (
     broadcast_shapes,
     known_ints,
     listed_dims,
+    no_flops,
     require,
     require_dtype,
     require_rank,
@@ -65,9 +66,9 @@ def _widened_type(attrs: Attrs, data: TensorType) -> TensorType:
     return TensorType([ANY if axis in axes else dim for axis, dim in enumerate(data.dims)], data.dtype)
 
 
-@register("widen", _widened_type, flops=lambda *ignored: 0, is_foldable=False)
+@register("widen", _widened_type, flops=no_flops, is_foldable=False)
 def widen(data: Array, *, axes: Ints | None = None) -> Array:
-    """`data`, with a type that forgets the sizes of `axes`, or the rank. So an `if` can join unlike shapes."""
+    """`data`, with a type that forgets the sizes of `axes`, or the rank. An `if` can then join unlike shapes."""
     return data
 
 
@@ -148,7 +149,7 @@ def _padded_type(attrs: Attrs, data: TensorType, widths: TensorType, pad_value: 
     "dyn.nn.pad",
     _padded_type,
     fusion=Fusion.INJECTIVE,
-    flops=lambda *ignored: 0,
+    flops=no_flops,
     may_fail=lambda attrs, data, widths, pad_value: known_ints(widths) is None,
 )
 def dyn_pad(
@@ -181,7 +182,7 @@ def _filling(name: str) -> None:
     def relation(attrs: Attrs, sizes: TensorType) -> TensorType:
         return TensorType(listed_dims(sizes, "the shape"), attrs.dtype or "float32")
 
-    @define(f"dyn.{name}", relation, fusion=Fusion.ELEMENTWISE, flops=lambda *ignored: 0, may_fail=always)
+    @define(f"dyn.{name}", relation, fusion=Fusion.ELEMENTWISE, flops=no_flops, may_fail=always)
     def filled(sizes: Expr, *, dtype: DType | None = None) -> Expr:
         return call(name, shape=contents(sizes), dtype=dtype)
 
@@ -194,7 +195,7 @@ def _expanded_type(attrs: Attrs, data: TensorType, position: TensorType) -> Tens
     return TensorType([ANY] * (data.rank + attrs.num_newaxis), data.dtype)
 
 
-@define("dyn.expand_dims", _expanded_type, fusion=Fusion.INJECTIVE, flops=lambda *ignored: 0, may_fail=always)
+@define("dyn.expand_dims", _expanded_type, fusion=Fusion.INJECTIVE, flops=no_flops, may_fail=always)
 def expand_dims(data: Expr, position: Expr, *, num_newaxis: int = 1) -> Expr:
     return call("expand_dims", data, axis=_number(position), num_newaxis=num_newaxis)
 

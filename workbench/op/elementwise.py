@@ -34,6 +34,7 @@ from workbench.op.relations import (
     broadcast_type,
     known_ints,
     like_first,
+    no_flops,
     require_dtype,
     same_dtype,
 )
@@ -285,7 +286,7 @@ def _reinterpret_type(attrs: Attrs, data: TensorType) -> TensorType:
     return TensorType(data.shape, attrs.dtype)
 
 
-@register("reinterpret", _reinterpret_type, fusion=Fusion.ELEMENTWISE, flops=lambda *ignored: 0)
+@register("reinterpret", _reinterpret_type, fusion=Fusion.ELEMENTWISE, flops=no_flops)
 def reinterpret(data: Array, *, dtype: DType) -> Array:
     """The same bits as another dtype of the same width."""
     return data.view(np.uint8) != 0 if dtype == "bool" else data.view(dtype)

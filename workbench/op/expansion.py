@@ -1,4 +1,4 @@
-"""Operators that are defined through others. The one definition types them, runs them, lowers them and proves them."""
+"""Composite operators. One decomposition into other operators gives their type, their value and their lowering."""
 
 import inspect
 from collections.abc import Callable, Container, Sequence
@@ -34,7 +34,7 @@ from workbench.op.window import layout_order
 
 
 class NotKnownYet(Exception):
-    """From a definition that depends on sizes or contents which these inputs' types do not give."""
+    """Raised by a definition that needs sizes or contents which the types of its inputs do not give."""
 
 
 def expand(call: Call, keep: Container[str] = ()) -> Expr | None:

@@ -19,9 +19,10 @@ def formula(name: str) -> Callable[[Formula], Formula]:
 
 
 def widened(tensor: Expr) -> Expr:
-    """In the dtype that an operator on it computes in."""
+    """`tensor`, cast to its working dtype: float32 if it is a narrower float."""
     return cast(tensor, working_dtype(type_of(tensor).dtype))
 
 
 def rounded_like(result: Expr, data: Expr) -> Expr:
+    """`result`, cast back to the dtype of `data`."""
     return cast(result, type_of(data).dtype)

@@ -27,6 +27,7 @@ from workbench.op.relations import (
     axes_of,
     axis_of,
     listed_dims,
+    no_flops,
     require,
     require_dtype,
     require_rank,
@@ -247,7 +248,7 @@ def _pad_type(attrs: Attrs, data: TensorType, pad_value: TensorType) -> TensorTy
     return TensorType([dim + sum(pair) for dim, pair in zip(data.dims, widths, strict=True)], data.dtype)
 
 
-@register("nn.pad", _pad_type, fusion=Fusion.INJECTIVE, flops=lambda *ignored: 0)
+@register("nn.pad", _pad_type, fusion=Fusion.INJECTIVE, flops=no_flops)
 def pad(
     data: Array,
     pad_value: Array,

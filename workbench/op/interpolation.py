@@ -82,15 +82,15 @@ def _source_positions(old: int, new: int, scale: float, mode: str, region: Array
 
 
 def _filter_weights(gap: Array, mode: str, alpha: float) -> Any:
-    """What a sample counts for, at this distance."""
+    """The weight of a sample at this distance."""
     if mode == "linear":
         return np.maximum(1 - gap, 0)
     near, far = ((alpha + 2) * gap - (alpha + 3)) * gap**2 + 1, alpha * (((gap - 5) * gap + 8) * gap - 4)
     return np.where(gap <= 1, near, np.where(gap < 2, far, 0))
 
 
-def _filter_taps(old: int, positions: Array, mode: str, alpha: float, stretch: float, exclude_outside: bool) -> Any:
-    """For a filter that is `stretch` times its usual width."""
+def filter_taps(old: int, positions: Array, mode: str, alpha: float, stretch: float, exclude_outside: bool) -> Any:
+    """The elements that each position reads, and their weights. The filter is `stretch` times its usual width."""
     reach, last = math.ceil((1 if mode == "linear" else 2) * stretch), old - 1
     neighbours = np.floor(positions)[:, None] + np.arange(1 - reach, reach + 1)
     weights = _filter_weights(np.abs(neighbours - positions[:, None]) / stretch, mode, alpha)
@@ -102,7 +102,7 @@ def _filter_taps(old: int, positions: Array, mode: str, alpha: float, stretch: f
 def resize_taps(shape: Sequence[int], target: Array, roi: Array, attrs: Any) -> Iterator[tuple[int, Array, Any, Any]]:
     """Each axis that changes, with the (output, tap) positions that it reads, their weights, and what is cropped.
 
-    The nearest has None for weights. Without a region, nothing is cropped, which is None too.
+    The weights are None in the nearest mode. What is cropped is None unless the mode is `tf_crop_and_resize`.
     """
     resized, coordinates = axes_of(attrs.axes or range(len(shape)), len(shape)), attrs.coordinate_transformation_mode
     is_cropping, old_sizes = coordinates == "tf_crop_and_resize", [shape[axis] for axis in resized]
@@ -119,7 +119,7 @@ def resize_taps(shape: Sequence[int], target: Array, roi: Array, attrs: Any) -> 
             taps = _ROUNDING[attrs.nearest_mode](positions.round(5)).clip(0, old - 1).astype(np.int64)[:, None], None
         else:
             stretch = max(1 / scale, 1) if attrs.antialias else 1
-            taps = _filter_taps(old, positions, attrs.mode, attrs.cubic_coeff_a, stretch, attrs.exclude_outside)
+            taps = filter_taps(old, positions, attrs.mode, attrs.cubic_coeff_a, stretch, attrs.exclude_outside)
         yield axis, *taps, (positions < 0) | (positions > old - 1) if is_cropping else None
 
 

@@ -1,4 +1,4 @@
-"""The rows that a loop gives, one in each iteration. Adding one copies none of the others."""
+"""A loop's scan outputs, as a linked list with one row for each iteration. Appending copies no earlier row."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,12 +9,12 @@ from workbench.errors import LimitError
 from workbench.ir import ANY, Array, Attrs, DType, OpaqueType, TensorType, Type
 from workbench.limits import limits
 from workbench.op.define import register
-from workbench.op.relations import always, require
+from workbench.op.relations import always, no_flops, require
 
 
 @dataclass(frozen=True, slots=True, eq=False, repr=False)
-class Rows:
-    earlier: "Rows | None" = None
+class LoopRows:
+    earlier: "LoopRows | None" = None
     last: Array | None = None
     nbytes: int = 0
 
@@ -40,18 +40,18 @@ def _stack_type(attrs: Attrs, rows: Type, empty: TensorType) -> TensorType:
 @register("rows.start", lambda attrs: rows_type(attrs.dtype), is_foldable=False)
 def start(*, dtype: DType) -> Any:
     """No rows yet."""
-    return Rows()
+    return LoopRows()
 
 
-@register("rows.append", _append_type, flops=lambda *ignored: 0, is_foldable=False)
+@register("rows.append", _append_type, flops=no_flops, is_foldable=False)
 def append(rows: Any, row: Array) -> Any:
     """The rows with one more, in constant time."""
     if (size := rows.nbytes + row.nbytes + _BYTES_PER_ROW) > limits.tensor_bytes:
         raise LimitError(f"a loop's outputs have grown to {size:,} bytes: {limits.explain('tensor_bytes')}")
-    return Rows(rows, row, size)
+    return LoopRows(rows, row, size)
 
 
-@register("rows.stack", _stack_type, flops=lambda *ignored: 0, may_fail=always, is_foldable=False)
+@register("rows.stack", _stack_type, flops=no_flops, may_fail=always, is_foldable=False)
 def stack(rows: Any, empty: Array) -> Array:
     """The rows along a new first axis, or `empty` if there are none."""
     found = []

@@ -20,7 +20,7 @@ from workbench.ir import (
 )
 from workbench.numerics.dtypes import ALL_DTYPES
 from workbench.op.define import register
-from workbench.op.relations import always
+from workbench.op.relations import always, no_flops
 
 _TENSOR_TEXT = re.compile(rf"({'|'.join(ALL_DTYPES)}|\?)(?:\[(.*)\])?")
 
@@ -63,7 +63,7 @@ def stated_type(text: str, args: Sequence[Type]) -> Type:
     "opaque",
     lambda attrs, *args: TupleType([stated_type(text, args) for text in attrs.results]),
     effect=Effect.EXTERNAL,
-    flops=lambda *ignored: 0,
+    flops=no_flops,
     may_fail=always,
 )
 def opaque(*inputs: Any, name: str, results: tuple[str, ...], model: str, format: str = "onnx") -> tuple[Any, ...]:

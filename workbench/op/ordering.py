@@ -21,6 +21,7 @@ from workbench.op.relations import (
     agree,
     always,
     axis_of,
+    no_flops,
     require,
     require_dtype,
     require_rank,
@@ -85,7 +86,7 @@ def checked_lengths(lengths: Array, longest: int) -> Array:
     return lengths.astype(np.int64)
 
 
-@register("reverse_sequence", _reverse_sequence_type, flops=lambda *ignored: 0, may_fail=always)
+@register("reverse_sequence", _reverse_sequence_type, flops=no_flops, may_fail=always)
 def reverse_sequence(data: Array, seq_lengths: Array, *, seq_axis: int = 1, batch_axis: int = 0) -> Array:
     """Each sequence of the batch with its first `seq_lengths` elements reversed."""
     sequences = np.moveaxis(data, (seq_axis, batch_axis), (0, 1))

@@ -18,14 +18,14 @@ from workbench.op.window import SPATIAL_LETTERS, Window, layout_order, per_axis,
 
 
 def max_pool(data: Array, window: Window) -> Array:
-    """Channels first. Padding never wins."""
+    """`data` is channels-first. Padding is never the maximum."""
     padded, output = window.padded(data, extremes(data.dtype)[0]), window.output_shape(data.shape[2:])
     result: Array = reduce(np.maximum, (padded[index] for _, index in window.taps(output)))
     return result
 
 
 def average_pool(data: Array, window: Window, count_include_pad: bool) -> Any:
-    """Channels first. What a window overhangs by `ceil_mode` is never counted."""
+    """`data` is channels-first. The extra padding of `ceil_mode` never counts towards the average."""
     (data,) = accumulating(None if is_float(data.dtype) else widest(data.dtype), data)
     output = window.output_shape(data.shape[2:])
     padded = window.padded(data, 0)

@@ -38,8 +38,8 @@ def activations_of(names: Names, alphas: Floats, betas: Floats) -> list[tuple[st
     return [(name, tuple(map(next, given, ACTIVATIONS[name][1]))) for name in names]
 
 
-class _Cell:
-    """One direction's weights. `step` takes the input's share of the gates, and the state, to the next state."""
+class _RnnCell:
+    """One direction's weights. `step` gives the next state from the input's projection and the last state."""
 
     gates = 1
     states: Names = ("hidden",)
@@ -62,7 +62,7 @@ class _Cell:
         return [self.activate(0, incoming + state[0] @ self.recurrence + self.bias)]
 
 
-class _GruCell(_Cell):
+class _GruCell(_RnnCell):
     gates = 3
     default_activations = ("Sigmoid", "Tanh")
 
@@ -77,7 +77,7 @@ class _GruCell(_Cell):
         return [(1 - update) * self.activate(1, incoming[:, last:] + kept) + update * hidden]
 
 
-class _LstmCell(_Cell):
+class _LstmCell(_RnnCell):
     gates = 4
     states = ("hidden", "cell")
     default_activations = ("Sigmoid", "Tanh", "Tanh")
@@ -91,7 +91,7 @@ class _LstmCell(_Cell):
         return [self.activate(0, leave + self.peepholes[1] * cell) * self.activate(2, cell, is_clipped=False), cell]
 
 
-def _optional_shapes(cell: type[_Cell], directions: int, batch: Any, size: Any) -> dict[str, list[Any]]:
+def _optional_shapes(cell: type[_RnnCell], directions: int, batch: Any, size: Any) -> dict[str, list[Any]]:
     state = [directions, batch, size]
     return {
         "bias": [directions, 2 * cell.gates * size],
@@ -101,7 +101,7 @@ def _optional_shapes(cell: type[_Cell], directions: int, batch: Any, size: Any) 
     }
 
 
-def _define(name: str, cell_class: type[_Cell]) -> None:
+def _define(name: str, cell_class: type[_RnnCell]) -> None:
     def relation(attrs: Attrs, data: TensorType, weight: TensorType, recurrence: TensorType, *rest: Any) -> TupleType:
         require_dtype(data, FLOAT_DTYPES)
         require_rank(data, 3, "the data")
@@ -165,6 +165,6 @@ def _define(name: str, cell_class: type[_Cell]) -> None:
         return outputs, *(np.stack(each) for each in zip(*last_states, strict=True))
 
 
-CELLS = {"nn.rnn": _Cell, "nn.gru": _GruCell, "nn.lstm": _LstmCell}
+CELLS = {"nn.rnn": _RnnCell, "nn.gru": _GruCell, "nn.lstm": _LstmCell}
 for _name, _cell_class in CELLS.items():
     _define(_name, _cell_class)

@@ -32,7 +32,7 @@ def require_rank(tensor: TensorType, rank: int, name: str) -> None:
 
 
 def require_dtype(tensor: TensorType, allowed: tuple[str, ...], name: str = "the elements") -> None:
-    """bfloat16 goes wherever float16 does, and every other type wherever all of NumPy's do."""
+    """bfloat16 is allowed wherever float16 is. Other narrow types, and strings, only if `allowed` is `DTYPES`."""
     dtype = "float16" if tensor.dtype == "bfloat16" else tensor.dtype
     if dtype not in allowed and dtype != UNKNOWN_DTYPE and allowed != DTYPES:
         raise RelationError(f"{name} must be {_KIND_NAMES.get(allowed, ' or '.join(allowed))}, not {tensor.dtype}")
@@ -113,7 +113,7 @@ def listed_dims(vector: TensorType, name: str) -> list[Dim]:
 
 
 class UnknownLength(Exception):
-    """From `listed_dims`: the result, which has the dtype of the first input, has an unknown rank."""
+    """Raised by `listed_dims` for a vector of unknown length. The operator's result then has an unknown rank."""
 
 
 def known_ints(vector: TensorType) -> list[int] | None:
@@ -133,5 +133,10 @@ def like_first_float(attrs: Attrs, first: TensorType, *rest: object) -> TensorTy
 
 
 def always(*ignored: object) -> bool:
-    """For `may_fail`."""
+    """The `may_fail` of an operator that checks the values of its inputs."""
     return True
+
+
+def no_flops(*ignored: object) -> Dim:
+    """The `flops` of an operator that does no arithmetic."""
+    return 0

@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.ir import ANY, Array, Attrs, Dim, DType, Floats, Fusion, Ints, TensorType
 from workbench.op.define import register
+from workbench.op.interpolation import filter_taps
 from workbench.op.linear import accumulating
 from workbench.op.relations import require
 from workbench.op.window import layout_order, per_axis, rearranged
@@ -41,18 +42,8 @@ def _nearest(positions: Array, rounding: str) -> Any:
 
 
 def _interpolated(data: Array, axis: int, positions: Array, method: str, alpha: float, exclude_outside: bool) -> Any:
-    last = data.shape[axis] - 1
-    neighbours = np.floor(positions)[:, None] + (np.arange(2) if method == "linear" else np.arange(-1, 3))
-    gap = np.abs(neighbours - positions[:, None])
-    if method == "linear":
-        weights = 1 - gap
-    else:
-        near, far = ((alpha + 2) * gap - (alpha + 3)) * gap**2 + 1, alpha * (((gap - 5) * gap + 8) * gap - 4)
-        weights = np.where(gap <= 1, near, far)
-        if exclude_outside:
-            weights = weights * ((neighbours >= 0) & (neighbours <= last))
-            weights /= weights.sum(1, keepdims=True)
-    gathered = np.moveaxis(data, axis, -1)[..., neighbours.clip(0, last).astype(np.int64)]
+    sources, weights = filter_taps(data.shape[axis], positions, method, alpha, 1, exclude_outside and method == "cubic")
+    gathered = np.moveaxis(data, axis, -1)[..., sources]
     return np.moveaxis((gathered * weights.astype(np.result_type(data.dtype, np.float32))).sum(-1), -1, axis)
 
 

@@ -16,6 +16,7 @@ from workbench.op.relations import (
     axis_of,
     fields_of,
     listed_dims,
+    no_flops,
     require,
     same_dtype,
     with_dim,
@@ -95,7 +96,7 @@ def _dyn_reshape_type(attrs: Attrs, data: TensorType, newshape: TensorType) -> T
 
 @register("dyn.reshape", _dyn_reshape_type, fusion=Fusion.INJECTIVE, moves_data=True)
 def dyn_reshape(data: Array, shape: Array, *, allowzero: bool = False, newshape: Ints | None = None) -> Array:
-    """`reshape` to a shape that is computed. Relay's text also writes `newshape`, which says nothing here."""
+    """`reshape` to a shape that is computed. Relay's text also writes `newshape`, which is ignored."""
     return data.reshape(reshaped(data.shape, shape.ravel().tolist(), allowzero))
 
 
@@ -287,7 +288,7 @@ def layout_transform(data: Array, *, src_layout: str, dst_layout: str) -> Array:
     "shape_of",
     lambda attrs, data: TensorType([data.rank], attrs.dtype or "int32"),
     values=lambda attrs, data: data.dims,
-    flops=lambda *ignored: 0,
+    flops=no_flops,
 )
 def shape_of(data: Array, *, dtype: DType | None = None) -> Array:
     return np.array(data.shape, dtype or "int32")

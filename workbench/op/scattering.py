@@ -12,6 +12,7 @@ from workbench.op.relations import (
     agree_shapes,
     always,
     axis_of,
+    no_flops,
     require,
     require_dtype,
     require_rank,
@@ -78,7 +79,7 @@ def _trilu_type(attrs: Attrs, data: TensorType, k: TensorType) -> TensorType:
     return TensorType(data.shape, data.dtype)
 
 
-@register("trilu", _trilu_type, fusion=Fusion.INJECTIVE, flops=lambda *ignored: 0)
+@register("trilu", _trilu_type, fusion=Fusion.INJECTIVE, flops=no_flops)
 def trilu(data: Array, k: Array, *, upper: bool = True) -> Array:
     """The upper or lower triangles from diagonal `k`, with zeros elsewhere."""
     diagonal = np.arange(data.shape[-1]) - np.arange(data.shape[-2])[:, None]

@@ -181,8 +181,7 @@ def suppress_boxes(
     first, second = boxes[..., :2], boxes[..., 2:]
     if center_point_box:
         first, second = first - second / 2, first + second / 2
-    low, high = np.minimum(first, second), np.maximum(first, second)
-    areas, kept = (high - low).prod(-1), []
+    corners, kept = np.concatenate([first, second], -1), []
     for batch, label in np.ndindex(scores.shape[:2]):
         order = np.argsort(-scores[batch, label], kind="stable")
         order = order[scores[batch, label, order] > score_threshold.item()]
@@ -191,7 +190,5 @@ def suppress_boxes(
                 break
             best, order = order[0], order[1:]
             kept.append((batch, label, best))
-            sides = np.minimum(high[batch, best], high[batch, order]) - np.maximum(low[batch, best], low[batch, order])
-            shared = np.maximum(sides, 0).prod(-1)
-            order = order[~(shared / (areas[batch, best] + areas[batch, order] - shared) > iou_threshold.item())]
+            order = order[~(_overlaps(corners[batch, best], corners[batch, order]) > iou_threshold.item())]
     return np.array(kept, np.int64).reshape(-1, 3)

@@ -1,4 +1,4 @@
-"""The contents of small integer tensors, as formulas. They let Shape, Gather, Concat, Reshape have a known type."""
+"""The contents of small integer tensors, as formulas. With them, a reshape by a computed shape has a known type."""
 
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -53,7 +53,7 @@ class _Section:
 
 
 @dataclass(frozen=True)
-class _Case:
+class _PassCase:
     settings: Mapping[str, str]
     given: _Section
     expected: _Section
@@ -98,7 +98,7 @@ def _read_sections(path: FilePath) -> Iterator[_Section]:
         line += text.count("\n")
 
 
-def _read_cases(path: FilePath) -> Iterator[_Case]:
+def _read_cases(path: FilePath) -> Iterator[_PassCase]:
     settings = {"passes": "", "params": "", "definitions": ""}
     sections = _read_sections(path)
     for section in sections:
@@ -112,4 +112,4 @@ def _read_cases(path: FilePath) -> Iterator[_Case]:
         expected = next(sections, None)
         if expected is None or expected.keyword not in ("output", "error") or not expected.text.strip():
             raise FormatError(f"{section.place}: this `input:` needs an `output:` or an `error:`, with text, after it")
-        yield _Case(settings, section, expected)
+        yield _PassCase(settings, section, expected)

@@ -29,7 +29,7 @@ def random_program(seed: int, size: int = 5, features: Collection[str] = FEATURE
     if unknown := set(features) - set(FEATURES):
         raise WorkbenchError(f"there is no feature {min(unknown)}; they are {', '.join(FEATURES)}")
     with ir.building_from(None):
-        return _Generator(Random(seed), frozenset(features)).module(size)
+        return _ProgramGenerator(Random(seed), frozenset(features)).module(size)
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,14 @@ class _Place:
     inputs: Sequence[Var] = ()
 
     def binding(self, *variables: tuple[Expr, Type]) -> "_Place":
-        """Nodes made in the new place may use the variables, so they must not be shared with the old one."""
+        """A place with more variables. It has its own list, since a node that uses them must not escape it."""
         return replace(self, reach=[*self.reach, *variables])
 
     def of_kind(self, kind: type[Type]) -> list[tuple[Any, Any]]:
         return [(expr, type_) for expr, type_ in self.reach if isinstance(type_, kind)]
 
 
-class _Generator:
+class _ProgramGenerator:
     def __init__(self, rng: Random, features: frozenset[str]) -> None:
         self._rng, self._features = rng, features
         self._has_vectors = "dynamic_shapes" in features and rng.random() < 0.4

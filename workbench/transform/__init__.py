@@ -84,7 +84,7 @@ BUILDERS["qnn.transform"] = _qnn_passes
 
 
 def __getattr__(name: str) -> Any:
-    """A pass works as soon as its file is there. It is public, and kept for ever, once it is listed above."""
+    """Finds a pass whose file is in `passes/` but that `__all__` does not list. Such a pass is not public."""
     if name not in built_in_passes():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return built_in_passes()[name]

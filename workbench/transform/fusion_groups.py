@@ -31,10 +31,12 @@ from workbench.transform.purity import Purity
 from workbench.transform.walk import unfused_steps
 
 
-class _Node(Scope):
-    """A step that can be fused. Its `parent` is its post-dominator, and `leader` leads to the last of its group."""
+class _FusionNode(Scope):
+    """A step that can be fused. Its `parent` is its post-dominator. `leader` is its union-find link."""
 
-    def __init__(self, expr: Expr | None, kind: Fusion, users: list["_Node"], outside: "_Node | None") -> None:
+    def __init__(
+        self, expr: Expr | None, kind: Fusion, users: list["_FusionNode"], outside: "_FusionNode | None"
+    ) -> None:
         dominator = users[0] if users else outside
         for user in users[1:]:
             dominator = user.common_ancestor(dominator or user)
@@ -42,7 +44,7 @@ class _Node(Scope):
         self.expr, self.kind, self.users = expr, kind, users
         self.leader, self.size, self.group_kind = self, 1, kind
 
-    def group(self) -> "_Node":
+    def group(self) -> "_FusionNode":
         node = self
         while node.leader is not node:
             node.leader, node = node.leader.leader, node.leader
@@ -64,13 +66,13 @@ def fusion_groups(function: Function, purity: Purity, max_size: int) -> dict[Exp
     for node in nodes:
         if node.group_kind <= Fusion.INJECTIVE:
             _try_to_join(node, max_size)
-    groups: dict[_Node, list[Expr]] = {}
+    groups: dict[_FusionNode, list[Expr]] = {}
     for node in nodes:
         groups.setdefault(node.group(), []).append(node.expr)  # type: ignore[arg-type]
     return {members[-1]: members for members in groups.values() if any(isinstance(each, Call) for each in members)}
 
 
-def _try_to_join(node: _Node, max_size: int) -> None:
+def _try_to_join(node: _FusionNode, max_size: int) -> None:
     sink, kind = node.parent, node.group_kind
     if sink is None or sink.expr is None or node.leader is not node or kind in (Fusion.REDUCE, Fusion.OPAQUE):
         return
@@ -100,12 +102,12 @@ def _try_to_join(node: _Node, max_size: int) -> None:
             each.leader = target
 
 
-def _is_elementwise_use(node: _Node, user: _Node) -> bool:
+def _is_elementwise_use(node: _FusionNode, user: _FusionNode) -> bool:
     shapes = [getattr(each.expr and each.expr.known_type, "shape", None) for each in (node, user)]
     return user.kind is Fusion.ELEMENTWISE or (user.kind is Fusion.BROADCAST and shapes[0] == shapes[1])
 
 
-def _dataflow_graph(function: Function, purity: Purity) -> list[_Node]:
+def _dataflow_graph(function: Function, purity: Purity) -> list[_FusionNode]:
     """The steps that can be fused, in the order of evaluation."""
     schedule = Schedule(function)
     steps = list(unfused_steps(schedule))
@@ -122,13 +124,13 @@ def _dataflow_graph(function: Function, purity: Purity) -> list[_Node]:
             kinds[step] = kind
     stuck = _stuck_behind_effects(steps, kinds, purity) if purity.has_state else set()
 
-    outside = _Node(None, Fusion.OPAQUE, [], None)
-    nodes: dict[Step | None, _Node] = {}
+    outside = _FusionNode(None, Fusion.OPAQUE, [], None)
+    nodes: dict[Step | None, _FusionNode] = {}
     for block, step in reversed(steps):
         if step in kinds and isinstance(step, Expr):
             inner = [nodes[user] for user in users[step] if user in nodes and schedule.home[user] is block]  # type: ignore[index]
             escapes = len(inner) < len(users[step]) or step in stuck
-            nodes[step] = _Node(step, kinds[step], [] if escapes else inner, outside)
+            nodes[step] = _FusionNode(step, kinds[step], [] if escapes else inner, outside)
     return list(reversed(nodes.values()))
 
 
@@ -175,7 +177,7 @@ def _needs_contents(call: Call) -> bool:
 def _stuck_behind_effects(
     steps: list[tuple[Block, Step]], kinds: dict[Step | None, Fusion], purity: Purity
 ) -> set[Expr]:
-    """A group runs where its last member did. These must end theirs, or a failure would move past an effect."""
+    """The steps that must be last in their group, or fusing would move a failure past a side effect."""
     stuck: set[Expr] = set()
     effects_before: dict[Expr, int] = {}  # For each step that may fail, or may be fused with one that does.
     effects = 0

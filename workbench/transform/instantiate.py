@@ -18,7 +18,7 @@ from workbench.ir import (
 
 @dataclass(frozen=True)
 class Instance:
-    """The callee's type parameters, and whether its names for dimensions might mean something else to the caller."""
+    """The callee's type arguments. With `forgets_names`, its named dimensions become `?` in the caller."""
 
     type_args: Mapping[Any, Type] = field(default_factory=dict)
     forgets_names: bool = False

@@ -75,7 +75,7 @@ class Pass:
     is_exact = True
     """Whether results stay the same bit for bit, as opposed to being rounded differently."""
     keeps_results = True
-    """False for a pass that is meant to compute something else, whose step no verdict can be about."""
+    """False for a pass that is meant to change the result, such as `Gradient`. Its step is not checked."""
     keeps_types = False
     """Whether every node of its result has the right type already, so that inference can be skipped."""
 
@@ -90,7 +90,7 @@ class Pass:
 
     @property
     def info(self) -> Self:
-        """Relay's way to the `name` and `opt_level`."""
+        """The pass itself, so that Relay's `info.name` and `info.opt_level` work."""
         return self
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:

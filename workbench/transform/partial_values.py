@@ -23,45 +23,45 @@ from workbench.transform.lets import chain_lets, may_end_in_a_call, variable_for
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class PartialValue:
     """`expr` stands for the value in the residual program. `known` is what else is known of it, if anything."""
 
     expr: Expr
-    known: "Constant | Fields | Closure | Cell | None" = None
+    known: "Constant | StaticFields | StaticClosure | StaticCell | None" = None
 
     def literal(self) -> Expr:
         """A constant or a tuple of them if that is known, and otherwise `expr`."""
-        if isinstance(self.known, Fields) and self.known.constructor is None:
+        if isinstance(self.known, StaticFields) and self.known.constructor is None:
             fields = [each.known for each in self.known.values if isinstance(each.known, Constant)]
             return Tuple(fields) if len(fields) == len(self.known.values) else self.expr
         return self.known if isinstance(self.known, Constant) else self.expr
 
 
 @dataclass(frozen=True, eq=False)
-class Fields:
+class StaticFields:
     """A tuple, or what the constructor of this name has made."""
 
-    values: Sequence[Value]
+    values: Sequence[PartialValue]
     constructor: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Closure:
+class StaticClosure:
     function: Function
     schedule: Schedule
     is_recursive: bool
     instance: Instance = field(default_factory=Instance)
-    captured: dict[Expr, Value] = field(default_factory=dict)
+    captured: dict[Expr, PartialValue] = field(default_factory=dict)
 
 
-class Cell:
+class StaticCell:
     """One reference. Its contents are in `Residual.store`."""
 
 
 class Residual:
     """A block of the program that is being written. `depth` counts the undecided branches and closures around it."""
 
-    def __init__(self, depth: int, store: dict[Any, Value]) -> None:
+    def __init__(self, depth: int, store: dict[Any, PartialValue]) -> None:
         self.depth, self.store = depth, store
         self._lets: list[tuple[Var, Expr]] = []
 
@@ -72,19 +72,19 @@ class Residual:
         self._lets.append((variable, expr))
         return variable
 
-    def coerced(self, value: Value, type_: Type) -> Value:
-        """`value` under a dynamic type that it was given, which a later join of unlike shapes may rely on."""
+    def coerced(self, value: PartialValue, type_: Type) -> PartialValue:
+        """`value` with the dynamic type that it was declared with. Branches of different shapes may need that type."""
         if value.expr.known_type == type_ or is_static(type_) or is_polymorphic(type_):
             return value
-        return Value(self.emit(value.expr, type_), value.known)
+        return PartialValue(self.emit(value.expr, type_), value.known)
 
-    def close(self, result: Value) -> Expr:
+    def close(self, result: PartialValue) -> Expr:
         if self._lets and self._lets[-1][0] is result.expr and may_end_in_a_call(self._lets[-1][1]):
             return chain_lets(self._lets[:-1], self._lets[-1][1])
         return chain_lets(self._lets, result.expr)
 
 
-def fits(root: Pattern, subject: Value, bound: dict[Var, Value]) -> bool | None:
+def fits(root: Pattern, subject: PartialValue, bound: dict[Var, PartialValue]) -> bool | None:
     """Whether `subject` fits the pattern, or None if too little is known. It fills `bound` on the way."""
     pending, is_decided = [(root, subject)], True
     while pending:
@@ -92,7 +92,7 @@ def fits(root: Pattern, subject: Value, bound: dict[Var, Value]) -> bool | None:
         if isinstance(pattern, PatternVar):
             bound[pattern.var] = value
         elif isinstance(pattern, PatternConstructor | PatternTuple):
-            if not isinstance(value.known, Fields):
+            if not isinstance(value.known, StaticFields):
                 is_decided = False
             elif isinstance(pattern, PatternConstructor) and pattern.constructor.name_hint != value.known.constructor:
                 return False

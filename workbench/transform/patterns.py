@@ -184,7 +184,8 @@ class _Compound(ExprPattern):
                 yield from _all_fit(self.operands, args[::-1], found, uses)
 
     def prefilter(self) -> Prefilter:
-        kind, names, count = self.kind, self.op_names, len(self.operands or ())
+        kind: Any = self.kind
+        names, count = self.op_names, len(self.operands or ())
         tests = [(at, test) for at, each in enumerate(self.operands or ()) if (test := each.prefilter())]
 
         def may_fit(expr: Any) -> bool:

@@ -61,7 +61,7 @@ class Purity:
 
     @cached_property
     def has_state(self) -> bool:
-        """The check of an annotation counts, since a pass must neither drop it nor move it."""
+        """Whether the module has side effects. An annotation's check counts as one, since it must not move."""
         return any(map(_is_source_of_state, self._terms)) or self.narrowing.has_checks
 
     def is_pure(self, expr: Expr) -> bool:
@@ -77,13 +77,13 @@ class Purity:
         return bool((self.effects.of(step) if isinstance(step, If | Match) else self.effects.own(step)) & STATEFUL)
 
     def may_move(self, expr: Expr) -> bool:
-        """As `is_pure`, but a refusal makes `rewrite_safely` pin the effects and try again."""
+        """Like `is_pure`. If it is not, `rewrite_safely` binds each stateful step with a let, and tries again."""
         is_pure = self.is_pure(expr)
         self._was_hindered |= not is_pure
         return is_pure
 
     def rewrite_safely(self, function: Function, rewrite: Callable[[Function], Function]) -> Function:
-        """`rewrite(function)`, on a form in which no stateful node is shared. Pins stay only if it does something."""
+        """`rewrite(function)`, with stateful steps bound by lets if needed. These stay only if it changes something."""
         if not self._shares_state(function):
             self._was_hindered = False
             result = rewrite(function)

@@ -37,7 +37,7 @@ from workbench.transform.rules import Rule
 from workbench.transform.walk import is_fused, unfused_terms
 from workbench.wording import reason_of
 
-# A rule set is taken never to settle once it has spent this much, for a start and for each node of the function.
+# A rule set that exceeds these budgets is taken to have no fixed point. Each is a base, and an amount for each node.
 _REWRITES, _REWRITES_PER_NODE = 5_000, 20
 _VISITS, _VISITS_PER_NODE = 300_000, 30
 
@@ -105,7 +105,7 @@ class RulePass(Pass):
         return _Engine(self, module, is_recording=False).run()
 
     def passed_over(self, order: Sequence[Term], uses: Uses) -> Container[Term]:
-        """The nodes that the first sweep offers to no rule, since one will take them together with their user."""
+        """The nodes that the first sweep skips, because a rule will match them together with their user."""
         return ()
 
     def __call__(self, program: Program) -> IRModule:
@@ -214,7 +214,7 @@ class _Engine:
         for rule in self._rules_for(node):
             try:
                 may_fit = self._prefilters[rule]
-                applied = (may_fit is None or may_fit(node)) and self._apply(rule, node)
+                applied = self._apply(rule, node) if may_fit is None or may_fit(node) else None
             except Exception as error:
                 raise PassError(self._failure(rule, node, error)) from error
             if applied:

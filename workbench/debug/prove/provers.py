@@ -9,7 +9,7 @@ from workbench.debug.diff.top_level import is_operator_call
 from workbench.debug.prove.structure import is_proved
 from workbench.debug.prove.theories import Proof, exactly, over_the_reals
 from workbench.interpreter.probes import is_random
-from workbench.ir import Call, IRModule
+from workbench.ir import Call, IRModule, UnknownOp
 
 STRUCTURE = "equal once lets, sharing, dead code and fusion are normalised away"
 
@@ -51,6 +51,8 @@ def is_exhaustive(partition: Partition) -> bool:
     pair, cuts, flow = partition.pair, partition.cuts, partition.pair.after.flow
     if cuts is None:
         return True
+    if any(isinstance(each, UnknownOp) and each.definition.effect for each in pair.before.flow.exprs):
+        return False  # It may write into its arguments, as `vm.invoke_tvm_op` does, which no dataflow edge shows.
     covered = {node for region in partition.regions for node in region.cones[1].nodes}
     for node in pair.after.nodes:
         ports = pair.after.leaves(node)

@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from workbench.errors import WorkbenchError
-from workbench.formats.text.left_out import LeftOut, is_left_out, split_cuts
 from workbench.formats.text.lexer import REBOUND_MARK, Stretch, Token, unquoted
 from workbench.formats.text.locals import Locals
+from workbench.formats.text.operator_calls import read_operator_call
 from workbench.formats.text.syntax import Phrase, by_precedence
 from workbench.formats.text.types import TypeReader
-from workbench.formats.text.values import ValueReader, meta_key
-from workbench.formats.tvm_attributes import is_reduction, is_unsupported, opaque_form, our_attributes
+from workbench.formats.text.values import LeftOut, ValueReader, meta_key
 from workbench.ir import (
     Array,
     Call,
@@ -294,7 +294,9 @@ class ExpressionReader:
         attrs = self._values.attributes(attributes) if attributes else None
         if isinstance(callee, Op):
             if attrs or stored or isinstance(callee, UnknownOp):
-                callee, attrs = self._operator_call(phrase, callee, attrs or {}, stored)
+                callee, attrs = read_operator_call(
+                    self._values, phrase, callee, attrs or {}, stored, partial(self._noted_type, phrase)
+                )
         elif attrs:
             if list(attrs) != ["attrs"]:
                 raise self._lexer.error(attributes[0], "only an operator takes attributes")
@@ -303,29 +305,6 @@ class ExpressionReader:
             return Call(callee, args, attrs, provenance=self._provenance(phrase))
         except WorkbenchError as error:
             raise self._lexer.error(phrase, str(error)) from None
-
-    def _operator_call(self, call: Phrase, callee: Op, attrs: dict[str, Any], stored: Token | None) -> tuple[Op, Any]:
-        """The operator and its attributes. TVM prints those of some operators as a `meta[...]` token, `stored`."""
-        if stored:
-            found = self._values.stored_attributes(stored, callee)
-            if found is None:  # The defaults would be a guess.
-                return opaque_form(callee, {**attrs, "attrs": stored.text}, self._noted_type(call))
-            attrs = found | attrs
-        if isinstance(callee, UnknownOp) or (is_unsupported(callee, attrs) and self._noted_type(call)):
-            return opaque_form(callee, attrs, self._noted_type(call))
-        if not (is_reduction(callee) and any(map(_names_no_axes, call.children))):
-            attrs = our_attributes(callee, attrs)
-        if callee.name == "arange":  # TVM prints its operands a second time, as references to the metadata.
-            attrs = {key: value for key, value in attrs.items() if not isinstance(value, Expr | LeftOut)}
-        if callee.name == "split" and is_left_out(cuts := attrs.get("indices_or_sections")):
-            attrs["indices_or_sections"] = split_cuts(self._noted_type(call), cuts, attrs.get("axis", 0))
-        for key, value in attrs.items():
-            if isinstance(value, LeftOut) and key.endswith("virtual_device"):  # The reference still names it.
-                attrs[key] = str(value)
-            elif is_left_out(value):
-                advice = "print the module with astext(show_meta_data=True)"
-                raise self._lexer.error(call, f"{key} of {callee.name} is in the metadata, which was left out", advice)
-        return callee, attrs
 
     def _binary(self, phrase: Phrase) -> Task[Expr]:
         left, operator, right = phrase.children
@@ -377,13 +356,6 @@ class ExpressionReader:
         if name.text == "_" and not patterns:
             return PatternWildcard(provenance=provenance)
         return PatternConstructor(self._constructor(name), patterns, provenance=provenance)
-
-
-def _names_no_axes(item: Any) -> bool:
-    """`axis=()`, which TVM never prints, is how we write a reduction over no axes. Its `axis=[]` is all of them."""
-    if item.type != "attribute" or item.children[0].name != "axis" or item.children[1].type != "list":
-        return False
-    return [getattr(each, "text", None) for each in item.children[1].children] == ["(", ")"]
 
 
 def _is_alias(statement: Phrase) -> bool:

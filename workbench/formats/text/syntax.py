@@ -42,7 +42,7 @@ class _FedTokens(LarkLexer):
         return iter(())
 
 
-class _Reduction(NamedTuple):
+class _ReduceAction(NamedTuple):
     size: int
     rule: str
     build: Callable[[list[Any]], Any] | None
@@ -50,7 +50,7 @@ class _Reduction(NamedTuple):
 
 
 class _Automaton(NamedTuple):
-    actions: dict[int, dict[str, int | _Reduction]]
+    actions: dict[int, dict[str, int | _ReduceAction]]
     """By state and then by the type of the next token or phrase. An integer is the state to move to."""
     start: int
     end: int
@@ -64,12 +64,12 @@ def _automaton() -> _Automaton:
     table = parser.parse_interactive("").parser_state.parse_conf
     spelling = {terminal.name: terminal.pattern.value for terminal in parser.terminals}
 
-    def action(target: Any) -> int | _Reduction:
+    def action(target: Any) -> int | _ReduceAction:
         if isinstance(target, int):
             return target
         size, rule = len(target.expansion), f"<{target.origin.name}>"
         is_passed_on = size == 1 and target.options.expand1 and not target.alias and target.expansion[0].name[0] != "_"
-        return _Reduction(size, rule, None if is_passed_on else table.callbacks[target])
+        return _ReduceAction(size, rule, None if is_passed_on else table.callbacks[target])
 
     def key(symbol: str) -> str:
         return str(spelling.get(symbol, symbol)) if symbol.isupper() else f"<{symbol}>"
@@ -84,7 +84,7 @@ def read_phrases(lexer: Lexer) -> Phrase:
     previous = Token("", "", 0, 0)
     for token in lexer.tokens():
         action: Any = actions[states[-1]].get(token.type)
-        while type(action) is _Reduction:
+        while type(action) is _ReduceAction:
             size, rule, build = action
             if build is None:
                 states.pop()

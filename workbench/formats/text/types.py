@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 from workbench.errors import ParseError
-from workbench.formats.text.left_out import LeftOut
 from workbench.formats.text.lexer import Lexer, Token
 from workbench.formats.text.syntax import Phrase, read_phrases
-from workbench.formats.text.values import ValueReader
+from workbench.formats.text.values import LeftOut, ValueReader
 from workbench.ir import (
     Constructor,
     FuncType,

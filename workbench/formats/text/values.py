@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from workbench.errors import ParseError, WorkbenchError
-from workbench.formats.text.left_out import LeftOut
 from workbench.formats.text.lexer import Lexer, Stretch, Token
 from workbench.formats.text.syntax import Phrase, by_precedence
 from workbench.formats.tvm_json import MetadataSection
@@ -26,6 +25,10 @@ _DTYPES = {suffix: dtype for dtype, suffix in LITERAL_SUFFIXES.items()} | {"f32"
 _WORDS = {"None": None, "nullptr": None, "true": True, "false": False, "inf": math.inf, "nan": math.nan}
 _DIM_OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.floordiv, "%": operator.mod}
 _DIM_FUNCTIONS = {"min": dim_min, "max": dim_max}
+
+
+class LeftOut(str):
+    """A reference such as `meta[runtime.BoxInt][0]` in a dump that has no metadata."""
 
 
 class ValueReader:

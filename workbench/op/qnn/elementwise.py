@@ -7,11 +7,10 @@ from functools import partial
 from workbench.ir import Expr, Fusion, const
 from workbench.op.expansion import call, cast, chain, define, fields, tuple_of, type_of
 from workbench.op.qnn.conversion import centred, saturated, scale_for, zero_point_for
-from workbench.op.relations import require, same_dtype
+from workbench.op.relations import always, require, same_dtype
 
 
-def widened(data: Expr, *scales_and_zero_points: Expr, axis: int = -1) -> Expr:
-    """`qnn.requantize` to int32."""
+def requantized_to_int32(data: Expr, *scales_and_zero_points: Expr, axis: int = -1) -> Expr:
     return call("qnn.requantize", data, *scales_and_zero_points, axis=axis, out_dtype="int32")
 
 
@@ -38,8 +37,8 @@ def _binary(name: str) -> None:
             scale = call("multiply", lhs_scale, rhs_scale)
             return call("qnn.requantize", steps, scale, const(0), *output, axis=axis, out_dtype=dtype)
         # Each operand is rounded to the output's scale first, so the result may be a step from the nearest.
-        left = widened(lhs, lhs_scale, lhs_zero_point, *output, axis=lhs_axis)
-        right = widened(rhs, rhs_scale, rhs_zero_point, *output, axis=rhs_axis)
+        left = requantized_to_int32(lhs, lhs_scale, lhs_zero_point, *output, axis=lhs_axis)
+        right = requantized_to_int32(rhs, rhs_scale, rhs_zero_point, *output, axis=rhs_axis)
         return saturated(call(name, left, centred(right, output_zero_point)), dtype)
 
 
@@ -82,12 +81,12 @@ def leaky_relu(
     *,
     alpha: float = 0.25,
 ) -> Expr:
-    kept = widened(x, input_scale, input_zero_point, output_scale, output_zero_point)
+    kept = requantized_to_int32(x, input_scale, input_zero_point, output_scale, output_zero_point)
     leaked = call("add", _times(kept, alpha), _times(zero_point_for(output_zero_point, x), 1 - alpha))
     return saturated(call("where", call("less", centred(x, input_zero_point), 0), leaked, kept), type_of(x).dtype)
 
 
-@define("qnn.softmax", fusion=Fusion.OUT_ELEMENTWISE_FUSABLE, may_fail=lambda *ignored: True)
+@define("qnn.softmax", fusion=Fusion.OUT_ELEMENTWISE_FUSABLE, may_fail=always)
 def softmax(
     x: Expr, scale: Expr, zero_point: Expr, output_scale: Expr, output_zero_point: Expr, *, axis: int = -1
 ) -> Expr:

@@ -1,4 +1,4 @@
-"""Quantised convolutions, matrix products and pools. A product's scales are only notes for the requantize after it."""
+"""Quantised convolutions, matrix products and pools. A product ignores its scales, as in TVM."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from workbench.ir import Attrs, Dim, DType, Expr, Fusion, Ints, TensorType, get_
 from workbench.op.convolution import plain_weight
 from workbench.op.expansion import call, cast, define, type_of
 from workbench.op.qnn.conversion import centred, saturated
-from workbench.op.qnn.elementwise import widened
+from workbench.op.qnn.elementwise import requantized_to_int32
 
 
 def _costing_as(name: str) -> dict[str, Any]:
@@ -134,5 +134,5 @@ def avg_pool2d(
     out_layout: str = "",
 ) -> Expr:
     attrs = {name: value for name, value in locals().items() if not isinstance(value, Expr)}
-    steps = widened(data, input_scale, input_zero_point, output_scale, output_zero_point)
+    steps = requantized_to_int32(data, input_scale, input_zero_point, output_scale, output_zero_point)
     return saturated(call("nn.avg_pool2d", steps, **attrs), type_of(data).dtype)

@@ -55,7 +55,7 @@ Lets = list[tuple[Var, Expr]]
 def higher_order(module: IRModule, name: str, taken: Iterable[str]) -> tuple[Function, IRModule]:
     """The gradient of the global `name`, and the functions and data types that it adds, with no name in `taken`."""
     function: Function = module.functions[name]
-    pairing = _Pairing(module, taken)
+    pairing = _PairedModule(module, taken)
     backpropagator, lets = Var("backpropagator", _BACKPROPAGATOR), Lets()
     lets.append((backpropagator, RefCreate(Function([], Tuple([])))))
     params = [param.replace() for param in function.params]
@@ -81,7 +81,7 @@ def higher_order(module: IRModule, name: str, taken: Iterable[str]) -> tuple[Fun
     return gradient, pairing.definitions()
 
 
-class _Pairing:
+class _PairedModule:
     """The twins of a module's types and globals, in which each float tensor is a pair."""
 
     def __init__(self, module: IRModule, taken: Iterable[str]) -> None:
@@ -173,7 +173,7 @@ def _accumulate(lets: Lets, paired: Expr, grad: Expr, type_: Type) -> None:
 class _Translator:
     """Translates one global function."""
 
-    def __init__(self, pairing: _Pairing, backpropagator: Var) -> None:
+    def __init__(self, pairing: _PairedModule, backpropagator: Var) -> None:
         self._pairing, self._backpropagator = pairing, backpropagator
         self._values: dict[Any, Any] = {}
         self._lets: dict[Block, Lets] = defaultdict(list)

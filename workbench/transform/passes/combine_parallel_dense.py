@@ -1,4 +1,4 @@
-"""One large product in place of several that share their input."""
+"""Merging the dense layers that share an input into one matrix product."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -42,7 +42,7 @@ class CombineParallelDense(LocalPass):
     def rewrite_function(self, function: Function, purity: Purity) -> Function:
         if not any(getattr(term, "op_name", None) == "nn.dense" for term in use_counts(function)):
             return function
-        graph = _Graph(function)
+        graph = _DenseBranches(function)
         siblings: dict[Hashable, list[Call]] = defaultdict(list)
         for call in graph.calls:
             if call.op_name == "nn.dense" and (key := self._key(call, graph)) and purity.may_move(call):
@@ -66,7 +66,7 @@ class CombineParallelDense(LocalPass):
         result: Function = rebuild(function, visit) if groups else function
         return result
 
-    def _key(self, dense: Any, graph: "_Graph") -> Hashable:
+    def _key(self, dense: Any, graph: "_DenseBranches") -> Hashable:
         """Equal for the calls that can be combined, and None for one that cannot."""
         data, weight = dense.args
         if weight not in graph.early or not weight.checked_type.is_static or data.checked_type.shape is None:
@@ -77,7 +77,7 @@ class CombineParallelDense(LocalPass):
         return data, graph.schedule.home[dense], shape, weight.checked_type.dtype, dense.attrs.out_dtype
 
 
-class _Graph:
+class _DenseBranches:
     def __init__(self, function: Function) -> None:
         self.schedule, self._uses = Schedule(function), use_counts(function)
         steps = [step for _, step in unfused_steps(self.schedule)]
@@ -85,7 +85,7 @@ class _Graph:
         self._user = {call.args[0]: call for call in self.calls if call.args}
         bound_by_lets = {step.let.var for step in steps if isinstance(step, Binding)}
         self.early: set[Expr] = {term for term in self._uses if isinstance(term, Atom) and term not in bound_by_lets}
-        """What can be computed at the start of any block that uses it, and so before every branch."""
+        """The values that depend on no let and no dense layer, so that they can be computed before every branch."""
         for call in self.calls:
             is_plain = call.op_name != "nn.dense" and not call.op.definition.effect and not may_fail(call)  # type: ignore[attr-defined]
             if is_plain and self.early.issuperset(call.args):

@@ -1,4 +1,4 @@
-"""Computing equal things once."""
+"""Common subexpression elimination."""
 
 from collections.abc import Callable, Hashable
 from typing import Any

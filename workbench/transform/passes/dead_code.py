@@ -1,4 +1,4 @@
-"""Dropping the lets whose variables nothing needs."""
+"""Dead code elimination: dropping unused lets."""
 
 from collections import Counter
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Computing ahead of time what does not depend on the inputs."""
+"""Constant folding."""
 
 from typing import Any
 

@@ -57,7 +57,7 @@ class Inline(Pass):
 
 
 def _has_check(call: Call, callee: Function, purity: Purity) -> bool:
-    """Inlining forgets the callee's names for sizes, and its return type."""
+    """Whether an annotation needs a run-time check, which inlining would lose."""
     narrowing = purity.narrowing
     return narrowing.has_checks and any(map(narrowing.is_checked, (call, *post_order(callee))))
 

@@ -35,7 +35,7 @@ class LambdaLift(Pass):
     opt_level = 1
 
     def transform_module(self, module: IRModule, context: PassContext) -> IRModule:
-        names, purity = _Names(module), Purity(module)
+        names, purity = _GlobalNames(module), Purity(module)
         functions = {name: _with_captures_named(each, purity) for name, each in module.functions.items()}
         pending = [name for name, function in reversed(functions.items()) if is_optimisable(function)]
         while pending:
@@ -48,7 +48,7 @@ class LambdaLift(Pass):
         return module if functions == module.functions else module.with_functions(functions)
 
 
-class _Names:
+class _GlobalNames:
     def __init__(self, module: IRModule) -> None:
         self._taken, self._numbers = set(module.functions), count(2)
 
@@ -74,7 +74,7 @@ class _Lifted(NamedTuple):
 class _Lifter:
     """Lifts the outermost closures of one global. Those inside them are lifted when their new globals get a turn."""
 
-    def __init__(self, names: _Names) -> None:
+    def __init__(self, names: _GlobalNames) -> None:
         self.globals: dict[str, Function] = {}
         self._names = names
         self._lifted: dict[Term, _Lifted] = {}

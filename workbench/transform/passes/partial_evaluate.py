@@ -1,4 +1,4 @@
-"""Running a program as far as is possible without its inputs."""
+"""Partial evaluation: running a program as far as is possible without its inputs."""
 
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -36,7 +36,7 @@ from workbench.ir import (
 from workbench.ir.trampoline import Task, run_task
 from workbench.transform.instantiate import Instance
 from workbench.transform.manager import Pass, PassContext, is_optimisable, map_functions
-from workbench.transform.partial_values import Cell, Closure, Fields, Residual, Value, fits
+from workbench.transform.partial_values import PartialValue, Residual, StaticCell, StaticClosure, StaticFields, fits
 from workbench.transform.passes.dead_code import DeadCodeElimination
 from workbench.transform.passes.fold_constant import folded
 from workbench.transform.purity import Purity, unless_sizes_clash
@@ -65,12 +65,12 @@ class PartialEvaluate(Pass):
 
 
 @dataclass
-class _Frame:
+class _Activation:
     """One activation of a function."""
 
-    closure: Closure
+    closure: StaticClosure
     instance: Instance
-    values: dict[Expr, Value]
+    values: dict[Expr, PartialValue]
 
     def type_of(self, expr: Expr) -> Type:
         return self.instance.type_of(expr.checked_type)
@@ -81,7 +81,7 @@ class _Evaluator:
         self._module, self._purity = module, Purity(module)
         self._recursive_globals = recursive_functions(call_graph(module))
         self._recursive_closures: set[Function] = set()
-        self._globals: dict[str, Closure] = {}
+        self._globals: dict[str, StaticClosure] = {}
         self._entered_at: dict[Function, list[int]] = {}  # The residual depth of each activation under way.
         self._inlined_calls = self._open_closures = 0
         self._steps_left = [0, 0]  # Outside closures and inside them, so that many closures cannot starve the rest.
@@ -93,26 +93,28 @@ class _Evaluator:
         result: Function = run_task(self._residual_function(closure, depth=0))
         return result if self._has_progressed else closure.function
 
-    def _global(self, name: str) -> Closure:
+    def _global(self, name: str) -> StaticClosure:
         if name not in self._globals:
             function = self._module.functions[name]
-            self._globals[name] = Closure(function, schedule := Schedule(function), name in self._recursive_globals)
+            self._globals[name] = StaticClosure(
+                function, schedule := Schedule(function), name in self._recursive_globals
+            )
             self._recursive_closures |= schedule.recursive_closures()
         return self._globals[name]
 
-    def _value(self, expr: Expr, frame: _Frame) -> Value:
+    def _value(self, expr: Expr, frame: _Activation) -> PartialValue:
         if expr in frame.values:
             return frame.values[expr]
         if isinstance(expr, GlobalVar):
-            return Value(expr, self._global(expr.name_hint))
-        return Value(expr, expr if isinstance(expr, Constant) else None)
+            return PartialValue(expr, self._global(expr.name_hint))
+        return PartialValue(expr, expr if isinstance(expr, Constant) else None)
 
-    def _entered(self, block: Block, frame: _Frame, out: Residual) -> Task[Value]:
+    def _entered(self, block: Block, frame: _Activation, out: Residual) -> Task[PartialValue]:
         """`_block`, as a task of its own, since blocks and inlined calls nest to any depth."""
-        result: Value = yield self._block(block, frame, out)
+        result: PartialValue = yield self._block(block, frame, out)
         return result
 
-    def _block(self, block: Block, frame: _Frame, out: Residual) -> Task[Value]:
+    def _block(self, block: Block, frame: _Activation, out: Residual) -> Task[PartialValue]:
         self._steps_left[bool(self._open_closures)] -= (len(block.steps) + 1) * bool(self._inlined_calls)
         for step, after in zip_longest(block.steps, block.steps[1:]):
             inputs = [self._value(each, frame) for each in operands(step)]
@@ -124,7 +126,9 @@ class _Evaluator:
             frame.values[step] = out.coerced(value, frame.type_of(step))
         return self._value(block.result, frame)
 
-    def _step(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual, name: str) -> Task[Value]:
+    def _step(
+        self, step: Expr, inputs: list[PartialValue], frame: _Activation, out: Residual, name: str
+    ) -> Task[PartialValue]:
         if isinstance(step, Let):
             return inputs[0]
         if isinstance(step, Function):
@@ -138,20 +142,22 @@ class _Evaluator:
             parts += yield from self._residual_branches(step, frame, out)
         # Always a new node, since two activations must not share an effect.
         variable = out.emit(step.with_children(parts, known_type=step.known_type), frame.type_of(step), name)
-        return Value(variable, self._learn(step, inputs, out))
+        return PartialValue(variable, self._learn(step, inputs, out))
 
-    def _decided(self, step: Expr, inputs: list[Value], frame: _Frame, out: Residual) -> Task[Value | None]:
+    def _decided(
+        self, step: Expr, inputs: list[PartialValue], frame: _Activation, out: Residual
+    ) -> Task[PartialValue | None]:
         """The step's value, if what is known settles how to get it. Otherwise None."""
         subject = inputs[0].known if inputs else None
         blocks = frame.closure.schedule.blocks_of.get(step, [])
-        if isinstance(step, TupleGetItem) and isinstance(subject, Fields):
+        if isinstance(step, TupleGetItem) and isinstance(subject, StaticFields):
             return subject.values[step.index]
         if isinstance(step, RefRead):
             return out.store.get(subject)
         if isinstance(step, If) and isinstance(subject, Constant) and subject.data.ndim == 0:
             return (yield from self._entered(blocks[0 if subject.data else 1], frame, out))
         for clause, block in zip(step.clauses, blocks, strict=True) if isinstance(step, Match) else ():
-            bound: dict[Var, Value] = {}
+            bound: dict[Var, PartialValue] = {}
             if (is_fit := fits(clause.lhs, inputs[0], bound)) is None:
                 return None
             if is_fit:
@@ -161,27 +167,31 @@ class _Evaluator:
             with building_from(step.provenance):
                 result = folded(step.with_children([each.literal() for each in inputs]))
             return None if isinstance(result, Call) else self._literal(result, out)
-        if isinstance(step, Call) and isinstance(subject, Closure) and self._may_inline(step, subject, inputs[1:], out):
+        if (
+            isinstance(step, Call)
+            and isinstance(subject, StaticClosure)
+            and self._may_inline(step, subject, inputs[1:], out)
+        ):
             return (yield from self._inline(step, subject, inputs[1:], frame, out))
         return None
 
-    def _literal(self, literal: Any, out: Residual) -> Value:
+    def _literal(self, literal: Any, out: Residual) -> PartialValue:
         if isinstance(literal, Constant):
-            return Value(literal, literal)
-        return Value(
-            out.emit(literal, literal.checked_type), Fields([self._literal(each, out) for each in literal.fields])
+            return PartialValue(literal, literal)
+        return PartialValue(
+            out.emit(literal, literal.checked_type), StaticFields([self._literal(each, out) for each in literal.fields])
         )
 
-    def _learn(self, step: Expr, inputs: list[Value], out: Residual) -> Fields | Cell | None:
+    def _learn(self, step: Expr, inputs: list[PartialValue], out: Residual) -> StaticFields | StaticCell | None:
         """What is known of a step that is left in the program. It also notes what the step does to references."""
         if isinstance(step, Tuple):
-            return Fields(inputs)
+            return StaticFields(inputs)
         if isinstance(step, Call) and isinstance(inputs[0].expr, Constructor):
-            return Fields(inputs[1:], inputs[0].expr.name_hint)
+            return StaticFields(inputs[1:], inputs[0].expr.name_hint)
         if isinstance(step, RefCreate):
-            out.store[cell := Cell()] = inputs[0]
+            out.store[cell := StaticCell()] = inputs[0]
             return cell
-        if isinstance(step, RefWrite) and isinstance(inputs[0].known, Cell):
+        if isinstance(step, RefWrite) and isinstance(inputs[0].known, StaticCell):
             out.store[inputs[0].known] = inputs[1]
         elif out.store:
             effects = self._purity.effects
@@ -189,7 +199,7 @@ class _Evaluator:
                 out.store.clear()
         return None
 
-    def _may_inline(self, call: Call, callee: Closure, args: list[Value], out: Residual) -> bool:
+    def _may_inline(self, call: Call, callee: StaticClosure, args: list[PartialValue], out: Residual) -> bool:
         function = callee.function
         is_spent = self._steps_left[bool(self._open_closures)] <= 0
         if is_spent or not is_optimisable(function) or len(call.type_args) != len(function.type_params):
@@ -198,10 +208,12 @@ class _Evaluator:
             return depths[-1] == out.depth  # Past a branch that is not decided, unrolling need never end.
         return not callee.is_recursive or any(arg.known is not None for arg in args)
 
-    def _inline(self, call: Call, callee: Closure, args: list[Value], caller: _Frame, out: Residual) -> Task[Value]:
+    def _inline(
+        self, call: Call, callee: StaticClosure, args: list[PartialValue], caller: _Activation, out: Residual
+    ) -> Task[PartialValue]:
         type_args = [caller.instance.type_of(each) for each in call.type_args]
         instance = callee.instance.entering(callee.function, type_args, [arg.expr.known_type for arg in args])
-        frame = _Frame(callee, instance, dict(callee.captured))
+        frame = _Activation(callee, instance, dict(callee.captured))
         for param, arg in zip(callee.function.params, args, strict=True):
             frame.values[param] = out.coerced(arg, frame.type_of(param))
         self._inlined_calls += 1
@@ -209,21 +221,23 @@ class _Evaluator:
         self._inlined_calls -= 1
         return result
 
-    def _body(self, frame: _Frame, out: Residual, entered_at: int) -> Task[Value]:
+    def _body(self, frame: _Activation, out: Residual, entered_at: int) -> Task[PartialValue]:
         function = frame.closure.function
         self._entered_at.setdefault(function, []).append(entered_at)
         result = yield from self._entered(frame.closure.schedule.body(function), frame, out)
         self._entered_at[function].pop()
         return result
 
-    def _closure(self, function: Function, frame: _Frame, out: Residual, name: str) -> Task[Value]:
+    def _closure(self, function: Function, frame: _Activation, out: Residual, name: str) -> Task[PartialValue]:
         schedule = frame.closure.schedule
         if function.is_primitive:
-            return Value(clone(function, {each: frame.values[each].expr for each in schedule.captures(function)}))
-        closure = Closure(function, schedule, function in self._recursive_closures, frame.instance)
+            return PartialValue(
+                clone(function, {each: frame.values[each].expr for each in schedule.captures(function)})
+            )
+        closure = StaticClosure(function, schedule, function in self._recursive_closures, frame.instance)
         type_ = frame.type_of(function)
         variable = Var(name, type_, known_type=type_, provenance=function.provenance)
-        value, itself = Value(variable, closure), schedule.recursive_var.get(function)
+        value, itself = PartialValue(variable, closure), schedule.recursive_var.get(function)
         closure.captured.update(
             {each: value if each is itself else frame.values[each] for each in schedule.captures(function)}
         )
@@ -232,21 +246,21 @@ class _Evaluator:
         self._open_closures -= 1
         return value
 
-    def _residual_function(self, closure: Closure, depth: int) -> Task[Function]:
+    def _residual_function(self, closure: StaticClosure, depth: int) -> Task[Function]:
         """The function with its body evaluated for unknown arguments, at a time when nothing is known of any cell."""
         function, instance, out = closure.function, closure.instance, Residual(depth + 1, {})
         params = [instance.variable(param) for param in function.params]
         values = dict(closure.captured)
-        values.update(zip(function.params, map(Value, params), strict=True))
-        result = yield from self._body(_Frame(closure, instance, values), out, entered_at=depth)
+        values.update(zip(function.params, map(PartialValue, params), strict=True))
+        result = yield from self._body(_Activation(closure, instance, values), out, entered_at=depth)
         ret_type = function.ret_type and instance.type_of(function.ret_type)
         return function.replace(params=params, body=out.close(result), ret_type=ret_type)
 
-    def _residual_branches(self, step: If | Match, frame: _Frame, out: Residual) -> Task[list[Any]]:
+    def _residual_branches(self, step: If | Match, frame: _Activation, out: Residual) -> Task[list[Any]]:
         branches: list[Any] = []
         for index, block in enumerate(frame.closure.schedule.blocks_of[step]):
             fresh = {each: frame.instance.variable(each) for each in block.params}
-            frame.values.update({old: Value(new) for old, new in fresh.items()})
+            frame.values.update({old: PartialValue(new) for old, new in fresh.items()})
             inner = Residual(out.depth + 1, dict(out.store))
             body = inner.close((yield from self._entered(block, frame, inner)))
             if isinstance(step, Match):

@@ -119,7 +119,7 @@ def _is_fill(expr: Expr) -> bool:
 
 @rule(is_op("add", "subtract", "multiply", "divide", "maximum", "minimum", "power").where(_has_filled_operand))
 def broadcast_fill(call: Call) -> Expr | None:
-    """An operand that is filled with one number may as well be that number."""
+    """Replace an operand that is filled with one number by that number."""
     for index, fill in enumerate(call.args):
         if isinstance(fill, Call) and _is_fill(fill) and _fits_within(fill, call.args[1 - index]):
             name, dtype = fill.op_name, fill.checked_type.dtype  # type: ignore[attr-defined]
@@ -230,7 +230,7 @@ def _link_below(call: Any, uses: Uses) -> Call | None:
 
 @rule(_twice_by_constants(_INTEGER))
 def merge_integer_constants(call: Any, x: Expr, first: Constant, second: Constant, uses: Uses) -> Expr | None:
-    """A whole chain at once, since a rewrite for each link would cost far more than the arithmetic."""
+    """Merges a whole chain at once, since one rewrite for each link would be slow."""
     chain = [call]
     while below := _link_below(chain[-1], uses):
         chain.append(below)

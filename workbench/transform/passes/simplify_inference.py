@@ -1,4 +1,4 @@
-"""Spelling out the layers that differ between training and inference."""
+"""Decomposing normalisations and dropout for inference."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -29,7 +29,7 @@ def _along(vector: Any, call: Call, data: Any) -> Any:
 
 
 def _widened(operand: Any, data: Any) -> Any:
-    """In the dtype that the layer on `data` computes in. In float16, squares overflow and epsilon is lost."""
+    """`operand` in the working dtype of `data`. In float16, squares overflow and epsilon is lost."""
     dtype = data.checked_type.dtype
     return operand if working_dtype(dtype) == dtype else operand.astype(working_dtype(dtype))
 

@@ -1,4 +1,4 @@
-"""A let for every step."""
+"""Conversion to A-normal form."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ class ToANormalForm(FunctionPass):
     opt_level = 1
 
     def transform_function(self, function: Function, module: IRModule, context: PassContext) -> Function:
-        # A constant is no step, so each is wrapped in one for as long as it takes to give it a place.
+        # The schedule does not place constants, so each is wrapped in a `copy` until it has its let.
         done: dict[Term, Any] = {}
         wrapped: dict[Expr, Expr] = {}
         for term in unfused_terms(function):

@@ -1,4 +1,4 @@
-"""Dataflow in place of lets."""
+"""Conversion to graph normal form, in which shared nodes replace lets."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -75,7 +75,9 @@ def _role(term: Any) -> _FusionRole | None:
     result = ranked_type(term)
     if result is None or result.value is not None or not (result.rank or role is _FusionRole.REDUCTION):
         return None
-    operands = term.args[0].children() if role is _FusionRole.JOIN and isinstance(term.args[0], Tuple) else term.args
+    operands: Any = (
+        term.args[0].children() if role is _FusionRole.JOIN and isinstance(term.args[0], Tuple) else term.args
+    )
     return role if all(map(ranked_type, operands)) else None
 
 
@@ -104,8 +106,8 @@ def _pointwise_after(term: Any, names: Collection[str], depth: int = _LONGEST_FO
 
 def _groups(function: Function) -> list[list[Expr]]:
     """An operator joins its users if they all share a loop. So it also runs in the same block as before."""
-    order = post_order(function)
-    roles = {term: role for term in order if type(term) is Call and (role := _role(term))}
+    order: list[Any] = post_order(function)
+    roles: dict[Any, _FusionRole] = {term: role for term in order if type(term) is Call and (role := _role(term))}
     if not roles:
         return []
     fused = fused_parts(function)
