@@ -13,7 +13,7 @@ import numpy as np
 from workbench.analysis import infer_types
 from workbench.analysis.cost import op_calls
 from workbench.backends.backend import Backend
-from workbench.backends.layout import HOST, Layout, Region, Transfer
+from workbench.backends.layout import HOST, BackendRegion, PartitionedModule, Transfer
 from workbench.backends.report import RegionMismatch, Report
 from workbench.errors import ExecutionError, LimitError
 from workbench.interpreter import Interpreter
@@ -26,29 +26,29 @@ from workbench.wording import reason_of
 
 
 @dataclass(eq=False)
-class _Tensor:
+class _PlacedTensor:
     """One value, and its copy on each backend that has needed it."""
 
     home: str
     copies: dict[str, Any]
-    maker: Region | None = None
+    maker: BackendRegion | None = None
     type: Type | None = None
 
 
 @dataclass
-class _Run:
+class _RunState:
     report: Report | None
     tolerance: float | None
-    references: dict[Region, Interpreter] = field(default_factory=dict)
+    references: dict[BackendRegion, Interpreter] = field(default_factory=dict)
 
 
 class CompiledHybrid:
     """A module whose regions have been compiled by their backends. Call it with `main`'s arguments."""
 
-    def __init__(self, layout: Layout, backends: Mapping[str, Backend]) -> None:
+    def __init__(self, layout: PartitionedModule, backends: Mapping[str, Backend]) -> None:
         self.module, self.regions, self.transfers = layout.module, layout.regions, layout.transfers
         self._backends = backends
-        self._constants: dict[int, _Tensor] = {}
+        self._constants: dict[int, _PlacedTensor] = {}
         self._current = threading.local()
         calls = {}
         for region in self.regions:
@@ -58,7 +58,7 @@ class CompiledHybrid:
 
     def __call__(self, *args: Any, out: Any = None) -> Value:
         """The result. With `out`, an array or a tuple of them like the result, it is written there."""
-        result = self._run(args, _Run(None, None))
+        result = self._run(args, _RunState(None, None))
         if out is None:
             return owned_result(result)
         # A result may be an input, and `out` may be one too, so every copy is made before the first write.
@@ -69,7 +69,7 @@ class CompiledHybrid:
     def report(self, *args: Any) -> Report:
         """Run once, and give each region's time and each transfer that took place."""
         report = Report({region: [] for region in self.regions})
-        report.result = owned_result(self._run(args, _Run(report, None)))
+        report.result = owned_result(self._run(args, _RunState(report, None)))
         return report
 
     def check(self, *args: Any, tolerance: float = 1e-4) -> Value:
@@ -77,16 +77,16 @@ class CompiledHybrid:
 
         Each float may differ by `tolerance` times its own size and its neighbours', or by what rounding explains.
         """
-        return owned_result(self._run(args, _Run(None, tolerance)))
+        return owned_result(self._run(args, _RunState(None, tolerance)))
 
-    def _run(self, args: tuple[Any, ...], run: _Run) -> Value:
+    def _run(self, args: tuple[Any, ...], run: _RunState) -> Value:
         self._current.run = run
         checked = tuple(bind_arguments(self.module, self.module["main"], args))
-        inputs = map_tensors(checked, lambda array: _Tensor(HOST, {HOST: _read_only(array)}))
+        inputs = map_tensors(checked, lambda array: _PlacedTensor(HOST, {HOST: _read_only(array)}))
         return map_tensors(self._host.call(self._host.function("main"), list(inputs)), partial(self._on, HOST))
 
-    def _run_region(self, region: Region, compiled: Callable[..., Any], *args: Value) -> Value:
-        run: _Run = self._current.run
+    def _run_region(self, region: BackendRegion, compiled: Callable[..., Any], *args: Value) -> Value:
+        run: _RunState = self._current.run
         tensors = [self._on(region.label, arg) for arg in args]
         ret_type = region.function.ret_type
         with _blaming(region, "failed"):
@@ -99,10 +99,10 @@ class CompiledHybrid:
             ):
                 raise ExecutionError(f"it must give a tuple of {len(ret_type.fields)} tensors")
 
-        def held(tensor: Any, type_: Type | None) -> _Tensor:
+        def held(tensor: Any, type_: Type | None) -> _PlacedTensor:
             if isinstance(type_, OpaqueType):  # A sequence or a map is no tensor, so every backend gets it as it is.
-                return _Tensor(HOST, dict.fromkeys([HOST, *self._backends], tensor))
-            return _Tensor(region.label, {region.label: tensor}, region, type_)
+                return _PlacedTensor(HOST, dict.fromkeys([HOST, *self._backends], tensor))
+            return _PlacedTensor(region.label, {region.label: tensor}, region, type_)
 
         value = tuple(map(held, result, ret_type.fields)) if isinstance(ret_type, TupleType) else held(result, ret_type)
         if run.tolerance is not None:
@@ -116,8 +116,8 @@ class CompiledHybrid:
     def _on(self, label: str, value: Value) -> Any:
         """`value` as the backend with this label holds it. It is copied there the first time only."""
         if isinstance(value, np.ndarray):  # Only the module's constants are bare, so they stay for all calls.
-            value = self._constants.setdefault(id(value), _Tensor(HOST, {HOST: value}))
-        if not isinstance(value, _Tensor):
+            value = self._constants.setdefault(id(value), _PlacedTensor(HOST, {HOST: value}))
+        if not isinstance(value, _PlacedTensor):
             return value
         if label not in value.copies:
             if HOST not in value.copies:
@@ -129,7 +129,7 @@ class CompiledHybrid:
                 report.transfers.append(Transfer(value.home, label, TensorType.of(array)))
         return value.copies[label]
 
-    def _fetch(self, value: _Tensor) -> Array:
+    def _fetch(self, value: _PlacedTensor) -> Array:
         assert value.maker is not None
         with _blaming(value.maker, "failed"):
             array = np.asarray(value.maker.backend.to_host(value.copies[value.home]))
@@ -153,7 +153,9 @@ class _Host(Interpreter):
         return self._fetch(value)
 
 
-def _check_region(region: Region, reference: Interpreter, inputs: list[Value], actual: Value, tolerance: float) -> None:
+def _check_region(
+    region: BackendRegion, reference: Interpreter, inputs: list[Value], actual: Value, tolerance: float
+) -> None:
     if any(map(is_random, op_calls(region.function))):
         return
     expected = reference.run(inputs)
@@ -161,7 +163,7 @@ def _check_region(region: Region, reference: Interpreter, inputs: list[Value], a
         raise RegionMismatch(region, f"disagrees with the interpreter: {difference}", inputs, actual, expected)
 
 
-def _as_module(region: Region) -> IRModule:
+def _as_module(region: BackendRegion) -> IRModule:
     return infer_types(IRModule.from_expr(region.function.replace(attrs=None)))
 
 
@@ -173,7 +175,7 @@ def _read_only(array: Array) -> Array:
 
 
 @contextmanager
-def _blaming(region: Region, verb: str) -> Iterator[None]:
+def _blaming(region: BackendRegion, verb: str) -> Iterator[None]:
     try:
         yield
     except RegionMismatch:

@@ -1,4 +1,4 @@
-"""What backends have in common that run ONNX: they take a user's model whole, and a module through our exporter."""
+"""The base of the backends that run ONNX. They take a user's model whole, and a module through our exporter."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ Session = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class OnnxBackend(Backend):
-    """It supports the calls that export and then load."""
+    """A backend that supports a call if the call can be exported and the runtime then loads it."""
 
     formats = ("ONNX",)
     isolate = True

@@ -8,7 +8,7 @@ from workbench.analysis import infer_types
 from workbench.analysis.call_graph import reachable_functions
 from workbench.backends.backend import Backend
 from workbench.backends.execute import CompiledHybrid
-from workbench.backends.layout import Layout
+from workbench.backends.layout import PartitionedModule
 from workbench.backends.native import VM, Interpreter
 from workbench.backends.partition import PartitionRegions
 from workbench.backends.placement import PlaceOperators, Policy
@@ -46,7 +46,7 @@ class Hybrid(Backend):
         return [self._placement, PartitionRegions(self._placement.backends)]
 
     @paused_gc()
-    def partition(self, program: Program) -> Layout:
+    def partition(self, program: Program) -> PartitionedModule:
         """The regions and transfers of `main` and all that it uses, with nothing compiled."""
         module = infer_types(program)
         module[GlobalVar("main")]
@@ -57,10 +57,10 @@ class Hybrid(Backend):
         self._placement.check_pins(module)
         for step in self.passes():
             module = step(module)
-        return Layout(module, self._placement.backends)
+        return PartitionedModule(module, self._placement.backends)
 
     def compile(self, module: Program) -> CompiledHybrid:
-        """Remembered for as long as the module lives and is not changed."""
+        """Partition and compile. The result is cached for as long as the module lives and is not changed."""
         module = as_module(module)
         contents, compiled = self._compiled.get(module, (None, None))
         if compiled is None or contents != module.contents():

@@ -14,7 +14,7 @@ HOST = "host"
 
 
 @dataclass(frozen=True, eq=False)
-class Region:
+class BackendRegion:
     """A function that one backend compiles and runs."""
 
     name: str
@@ -55,12 +55,12 @@ class Transfer:
         return f"{self.source} → {self.target}: {self.type}, {self.bytes} bytes"
 
 
-class Layout:
+class PartitionedModule:
     """`module` is the partitioned program. `transfers` has each crossing in its text once, however often it runs."""
 
     def __init__(self, module: IRModule, backends: Mapping[str, Backend]) -> None:
         self.module = module
-        self.regions: list[Region] = []
+        self.regions: list[BackendRegion] = []
         crossings: dict[tuple[Port, str], Transfer] = {}
         for function in module.functions.values():
             flow = HostSteps(function)
@@ -68,7 +68,7 @@ class Layout:
                 uses: list[tuple[Expr, str]] = []
                 for step in steps:
                     if isinstance(step, Call) and isinstance(step.op, Function) and (label := backend_of(step)):
-                        self.regions.append(Region(f"region {len(self.regions) + 1}", backends[label], step.op))
+                        self.regions.append(BackendRegion(f"region {len(self.regions) + 1}", backends[label], step.op))
                         uses += ((arg, label) for arg in step.args)
                     else:
                         uses += ((operand, HOST) for operand in operands(step))

@@ -60,7 +60,7 @@ class OpenVINO(OnnxBackend):
         return found | (self.config or {})
 
     def supports(self, call: Call) -> bool:
-        """It loads float64 and the wide unsigned types too, but computes them in 32 bits."""
+        """False for float64 and the wide unsigned types, which it would load but compute in 32 bits."""
         types = leaf_types(each.checked_type for each in (call, *call.args))
         return all(getattr(each, "dtype", None) in _DTYPES for each in types) and super().supports(call)
 
@@ -84,7 +84,7 @@ def _read(source: Any, model_file: FilePath | None) -> tuple[Any, Any]:
     from workbench.formats.onnx.weights import SplitModel
 
     split = split_model(source, model_file)
-    inline = {at: each for at, each in split.weights.items() if not isinstance(each, np.ndarray)}
+    inline: dict[int, Any] = {at: each for at, each in split.weights.items() if not isinstance(each, np.ndarray)}
     if model_file and SplitModel(split.skeleton, inline).fits_one_file:
         # For a model that is given as bytes, it maps external data from the working folder. It follows no links.
         with chdir(Path(model_file).parent):
@@ -112,7 +112,7 @@ def _core() -> Any:
 
 
 def _converter_on_demand(name: str) -> Any:
-    """For the user's own code in this process."""
+    """Import the converter only when the user's own code asks for `openvino.convert_model`."""
     if name != "convert_model":
         raise AttributeError(f"module 'openvino' has no attribute {name!r}")
     return importlib.import_module(_CONVERTER).convert_model

@@ -80,7 +80,7 @@ class PlaceOperators(Pass):
         return module.with_functions({name: self._place(function) for name, function in module.functions.items()})
 
     def check_pins(self, module: IRModule) -> None:
-        """That no pin is a misspelling."""
+        """Raise an error for a pin that names no node or operator of the module."""
         names = {name for call in op_calls(module) for name in (call.op_name, *call.origin)}
         for name in self.pins.keys() - names:
             raise WorkbenchError(f"cannot pin {name}: the program has no node or operator with this name")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from workbench.backends.layout import Region, Transfer
+from workbench.backends.layout import BackendRegion, Transfer
 from workbench.errors import ExecutionError
 from workbench.interpreter.values import Value
 
@@ -11,7 +11,7 @@ from workbench.interpreter.values import Value
 class Report:
     """For each region, the seconds of each of its calls; and every transfer, in order."""
 
-    seconds: dict[Region, list[float]]
+    seconds: dict[BackendRegion, list[float]]
     transfers: list[Transfer] = field(default_factory=list)
     result: Value = None
 
@@ -30,7 +30,7 @@ class RegionMismatch(ExecutionError):
     """`region` gave a wrong result. After a check, `inputs`, `actual` and `expected` reproduce and show it."""
 
     def __init__(
-        self, region: Region, what: str, inputs: Value = None, actual: Value = None, expected: Value = None
+        self, region: BackendRegion, what: str, inputs: Value = None, actual: Value = None, expected: Value = None
     ) -> None:
         super().__init__(f"{region} {what}")
         self.region, self.inputs, self.actual, self.expected = region, inputs, actual, expected

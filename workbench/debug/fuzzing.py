@@ -32,16 +32,16 @@ _QUEUED = 256
 
 
 class _Symptom(NamedTuple):
-    """All that travels back from another process."""
+    """A failure in brief, so that it can come back from another process."""
 
     passes: int
-    """How many ran."""
+    """How many of the passes ran."""
     key: Hashable
     operators: set[str]
 
 
 @dataclass(frozen=True)
-class _Target:
+class _FuzzTarget:
     passes: list[Pass]
     backends: tuple[Backend, Backend] | None
     programs: Programs
@@ -81,7 +81,7 @@ def fuzz(
     if bool(flat) == (backends is not None) or (backends is not None and len(backends) != 2):
         raise WorkbenchError("fuzz takes either some passes, or backends=(reference, suspect)")
     pair = backends and (as_backend(backends[0]), as_backend(backends[1]))
-    target = _Target(flat, pair, programs if callable(programs) else _programs_of(programs, flat, pair), tolerance)
+    target = _FuzzTarget(flat, pair, programs if callable(programs) else _programs_of(programs, flat, pair), tolerance)
     end, cases, known = (
         time.monotonic() + (seconds or 0),
         list[ReducedCase](),
@@ -116,7 +116,7 @@ def _patience() -> AbstractContextManager[None]:
     return limits.override(tool_seconds=min(limits.tool_seconds, _TOOL_SECONDS))
 
 
-def _sweep(seeds: range, executor: Executor | None, target: _Target) -> Generator[_Symptom | None, None, None]:
+def _sweep(seeds: range, executor: Executor | None, target: _FuzzTarget) -> Generator[_Symptom | None, None, None]:
     if executor is None:
         yield from (_screen(target, seed) for seed in seeds)
         return
@@ -146,7 +146,7 @@ def _first_bad(seed: int, first: Snapshot, passes: list[Pass], settings: Setting
     return step if step and step.event.applied else None
 
 
-def _screen(target: _Target, seed: int) -> _Symptom | None:
+def _screen(target: _FuzzTarget, seed: int) -> _Symptom | None:
     if (step := target.first_bad(seed)) is None:
         return None
     first = step.trace.snapshots[0]
@@ -156,12 +156,12 @@ def _screen(target: _Target, seed: int) -> _Symptom | None:
     return _Symptom(count, (step.name, failure_key(step.event, step.verdict)), set(op_counts(step.trace.modules[0])))
 
 
-def _reduced(target: _Target, seed: int, symptom: _Symptom) -> ReducedCase:
+def _reduced(target: _FuzzTarget, seed: int, symptom: _Symptom) -> ReducedCase:
     if step := target.first_bad(seed):
         with suppress(WorkbenchError):
             search = start_search(step)
             shrink(search, step)
             return ReducedCase(f"seed {seed}", search.case)
-    # It does not fail twice alike. That is still a failure.
+    # It did not fail in the same way again, so it is given unreduced.
     first, passes = Snapshot.open(target.programs(seed)), target.passes[: symptom.passes]
     return ReducedCase(f"seed {seed}", Case(first, None, passes, tolerance=target.tolerance, backends=target.backends))

@@ -29,7 +29,7 @@ _STAND_INS = (0, 101, -101)
 
 
 def judge_backends(before: Snapshot, after: Snapshot, settings: Settings) -> Verdict:
-    """Of two snapshots that differ only in their backends. It names no culprits."""
+    """The verdict on two snapshots that differ only in their backends. It names no culprits."""
     if any(map(is_random, before.flow.nodes)):
         return Verdict("unchecked", "the program draws random numbers, and each backend has its own")
     runners: list[Runner | RunFailure] = []
@@ -78,7 +78,7 @@ class _BackendComparison:
         return Verdict("tested", reason, largest_error=max(errors), trials=len(errors))
 
     def _samples(self) -> Iterator[Sample]:
-        """Ordinary ones: a runtime's approximations do not suit extreme values, and it may refuse a size of 0."""
+        """Ordinary inputs only. A runtime's approximations do not suit extreme values, and it may refuse size 0."""
         generator = InputGenerator(self._program.flow, given=self._settings.samples_for(self._program))
         with suppress(NoInputs):
             for sample in itertools.islice(generator.samples(is_ordinary=True), _MOST_LOOKED_AT):
@@ -160,6 +160,6 @@ class _BackendComparison:
 
 
 def _one_line(failure: RunFailure) -> str:
-    """A runtime's first line often says only where in its source it was."""
+    """The whole message on one line. A runtime's first line is often only a place in its source."""
     text = " ".join(str(failure).split())
     return text if len(text) < 400 else f"{text[:100]} … {text[-300:]}"

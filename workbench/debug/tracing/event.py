@@ -31,7 +31,7 @@ class Event:
     failure: Failure | None = None
     applied: Pass | None = None
     continues_run: bool = False
-    """Whether it is of the same run of an outside tool as the step before."""
+    """Whether it belongs to the same run of an outside tool as the step before."""
 
     @property
     def is_interrupt(self) -> bool:
@@ -47,14 +47,14 @@ class Event:
         if after.backend:
             return _judge_backends(before, after, settings)
         verdict = validate(before, after, settings, diff)
-        # A format may lack tuples, for one. No pass is to blame for that.
+        # An export may change the signature, as when the format lacks tuples. No pass is to blame for that.
         if self.applied is None and self.name.startswith(EXPORT) and verdict.kind == "invalid":
             return Verdict("unchecked", f"the export cannot be compared with its source, as {verdict.reason}")
         return verdict
 
 
 def _judge_backends(before: Snapshot, after: Snapshot, settings: Settings) -> Verdict:
-    """Its culprits come from a reduction, which judges smaller programs in turn."""
+    """The imports are late because culprits come from a reduction, which calls `Event.judge` in turn."""
     from workbench.debug.runtimes.culprits import with_culprits
     from workbench.debug.runtimes.judging import judge_backends
 

@@ -44,14 +44,14 @@ def load_trace(
 
 
 def holds_trace(path: Path) -> bool:
-    """As opposed to one program."""
+    """Whether the path holds several versions of a program, and not just one."""
     if path.is_dir() or path.suffix.lower() == ".wbir":
         return path.is_dir() or isinstance(_archive(path), SavedTrace)
     return frontend_for(path).is_log(path)
 
 
 def program_suffixes() -> list[str]:
-    """Of the files that some front end opens."""
+    """The suffixes of the files that some front end opens."""
     return [suffix for frontend in frontends() for suffix in frontend.suffixes]
 
 

@@ -22,7 +22,7 @@ Progress = Callable[[str], object]
 def run_passes(
     first: Snapshot, passes: Sequence[Pass], pool: WeightPool, progress: Progress | None = None
 ) -> tuple[list[Snapshot], list[Event]]:
-    """There is one snapshot more than there are events. It stops at a step that leaves nothing to go on with."""
+    """A snapshot before each step and after the last, and an event for each. It stops if a step leaves no program."""
     snapshots, events = [first], list[Event]()
 
     def take_step(
@@ -57,7 +57,7 @@ def run_passes(
 
 
 def in_runs(passes: Sequence[Pass]) -> list[list[Any]]:
-    """The steps of one run of an outside tool together, and any other pass alone."""
+    """Group the passes: the steps of one run of an outside tool together, and any other pass alone."""
     runs: list[list[Any]] = []
     for each in passes:
         if runs and isinstance(each, ToolStep) and isinstance(runs[-1][0], ToolStep) and each.continues(runs[-1]):
@@ -68,12 +68,12 @@ def in_runs(passes: Sequence[Pass]) -> list[list[Any]]:
 
 
 def as_called(passes: Sequence[Pass]) -> list[Pass]:
-    """With each run of an outside tool as one pass."""
+    """The same passes, with the steps of each run of an outside tool joined into one call of it."""
     return [run[-1].whole_run(run) if isinstance(run[-1], ToolStep) else run[0] for run in in_runs(passes)]
 
 
 def _failure_of_whole(run: Sequence[ToolStep], given: Snapshot) -> str | None:
-    """The cause, if the tool fails with all these steps on. If it does not, its users never meet a step's crash."""
+    """The cause of the tool's failure with all these steps on. None if it succeeds: users then meet no crash."""
     try:
         run[-1].whole_run(run).prepare(given)()
     except Exception as error:

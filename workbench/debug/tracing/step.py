@@ -187,7 +187,7 @@ class Step:
         return type(self.trace)(self.name, snapshots, events, self.trace.settings)
 
     def summary(self) -> dict[str, Any]:
-        """As JSON can hold it. This works out the verdict."""
+        """The step as data for JSON. This computes the verdict."""
         diff, change = self.diff, self.change
         return {
             "name": self.name,

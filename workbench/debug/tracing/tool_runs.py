@@ -38,7 +38,7 @@ class ToolRun:
 
     @cached_property
     def _results(self) -> list[Snapshot]:
-        """The different programs that the steps gave, the last first."""
+        """The distinct programs that the steps gave, from the last to the first."""
         gave = (each for each, event in zip(self._snapshots[1:], self._events, strict=True) if not event.failure)
         return list(dict.fromkeys(reversed(list(gave))))
 
@@ -59,7 +59,7 @@ class ToolRun:
         return self._from_start[snapshot]
 
     def _is_undone(self, faulty: Snapshot, own: Verdict) -> bool:
-        """The counterexample is tried too: the later nodes may hide the fault from the generated inputs."""
+        """Whether a later step mends the fault. Its counterexample is tried too, as generated inputs may miss it."""
         first, found = self._snapshots[0], own.counterexample if own.function == "main" else None
         for snapshot in self._results[: self._results.index(faulty) + 1]:
             verdict = self._against_start(snapshot)

@@ -42,7 +42,7 @@ class Trace:
     ) -> None:
         self.name, self.snapshots, self.settings, self.notes = name, snapshots, settings, list(notes)
         self.passes = passes
-        """All that were asked for, run or not. None if the trace came from files."""
+        """All the passes that were asked for, run or not. None if the trace came from files."""
         self.steps = [Step(self, index, index + 1, event) for index, event in enumerate(events)]
         self.tool_runs = tool_runs(snapshots, events, settings)
         self._between: dict[tuple[int, int], Step] = {}
@@ -106,7 +106,7 @@ class Trace:
         return self.passes is None and len(self.steps) == 1 and self.steps[0].has_result
 
     def swapped(self) -> "Trace":
-        """Of a pair: the same two programs the other way round."""
+        """The same pair of programs, the other way round."""
         if not self.is_pair or self.snapshots[1].type_error:
             raise WorkbenchError("only a pair of sound programs can be swapped")
         names = self.steps[0].name.split(" → ")
@@ -163,7 +163,7 @@ class Trace:
         return joined
 
     def save(self, path: str | os.PathLike[str], *, copy_weights: bool = True) -> None:
-        """As a `.wbir` archive, in which each weight is stored once. `load_trace` opens it.
+        """Save it as a `.wbir` archive, in which each weight is stored once. `load_trace` opens it.
 
         Without `copy_weights`, it refers to the weights that are mapped from your own data files.
         """
@@ -171,7 +171,7 @@ class Trace:
         save_trace(Path(path), self.name, self.snapshots, events, self.settings, self.notes, copy_weights)
 
     def summary(self) -> dict[str, Any]:
-        """As JSON can hold it. This works out every verdict."""
+        """The trace as data for JSON. This computes every verdict."""
         bad = self.first_bad
         steps = [step.summary() for step in self.steps]
         return {"name": self.name, "first_bad": bad and bad.index, "notes": self.notes, "steps": steps}
@@ -262,7 +262,7 @@ def assert_same_program(
 
 
 def flat_passes(passes: Passes) -> list[Pass]:
-    """Lists may nest, so that one of an optimiser's can stand among ours."""
+    """Flatten nested lists, so that an optimiser's list of steps can stand among other passes."""
     if not isinstance(passes, Iterable) or isinstance(passes, str):
         return flatten_passes([passes])
     return [step for each in passes for step in flat_passes(each)]

@@ -9,7 +9,7 @@ from workbench.analysis.call_graph import reachable_functions
 from workbench.analysis.cost import op_calls
 from workbench.backends import VM, Backend, Hybrid, Interpreter, OnnxRuntime, Restricted
 from workbench.backends.backend import labelled
-from workbench.backends.layout import Layout
+from workbench.backends.layout import PartitionedModule
 from workbench.backends.stand_in import stand_ins
 from workbench.errors import WorkbenchError
 from workbench.ir import Call, Fusion, Op, Program
@@ -33,12 +33,12 @@ class Assignment:
                 self.calls.setdefault(str(call.op_name), []).append(call)
         self.possible = {label: self._supported(_unrestricted(each)) for label, each in self.backends.items()}
         self._initial = {label: self._supported(each) for label, each in self.backends.items()}
-        self._partitioned: tuple[Hybrid, Layout] | None = None
+        self._partitioned: tuple[Hybrid, PartitionedModule] | None = None
         self._lock = threading.Lock()
         self._adopt(self._initial)
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> PartitionedModule:
         """The regions and transfers. They are found when first asked for, since that is slow for a large program."""
         with self._lock:
             hybrid = self.hybrid

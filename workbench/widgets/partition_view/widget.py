@@ -7,7 +7,7 @@ import traitlets
 
 from workbench.analysis import infer_types, op_counts
 from workbench.backends import Backend, Hybrid
-from workbench.backends.layout import Layout, Region, Transfer
+from workbench.backends.layout import BackendRegion, PartitionedModule, Transfer
 from workbench.backends.report import Report
 from workbench.draw import Drawing, Mark
 from workbench.draw.graph.labels import amount_text, seconds_text, shape_text
@@ -46,7 +46,7 @@ class PartitionView(Widget):
         module = infer_types(read_program(program))
         self.assignment = Assignment(module, backends)
         self._inputs, self._is_large = InputChoices(module, inputs), is_large(module)
-        self._layout: Layout | None = None  # What is drawn.
+        self._layout: PartitionedModule | None = None  # What is drawn.
         self._calls: list[Call] = []  # That of each of its regions.
         self._jobs = Jobs(self, self._publish_ticks)
         super().__init__(height=height)
@@ -62,7 +62,7 @@ class PartitionView(Widget):
         return self.assignment.hybrid
 
     @property
-    def regions(self) -> list[Region]:
+    def regions(self) -> list[BackendRegion]:
         """The subgraphs that each run on one backend."""
         return self.assignment.layout.regions
 
@@ -152,7 +152,7 @@ class PartitionView(Widget):
             }
 
 
-def _partition_table(layout: Layout, earlier: Layout, tones: dict[str, str]) -> Json:
+def _partition_table(layout: PartitionedModule, earlier: PartitionedModule, tones: dict[str, str]) -> Json:
     counts = [op_counts(region.function) for region in layout.regions]
     taken: dict[str, set[str]] = {label: set() for label in tones}
     for region, count in zip(layout.regions, counts, strict=True):
@@ -177,7 +177,7 @@ def _partition_table(layout: Layout, earlier: Layout, tones: dict[str, str]) -> 
     }
 
 
-def _totals(layout: Layout) -> tuple[int, int, Dim]:
+def _totals(layout: PartitionedModule) -> tuple[int, int, Dim]:
     return len(layout.regions), len(layout.transfers), sum(each.bytes for each in layout.transfers)
 
 

@@ -63,7 +63,7 @@ class OptimizerRun(OnnxPass):
         return self.prepare_against(before, before)
 
     def prepare_against(self, given: Snapshot, before: Snapshot) -> Callable[[], Subject | None]:
-        """Its function gives None if the run on `given` makes `before`."""
+        """As `prepare`, for a run on `given`. The function gives None if the result is `before`."""
         known, call = {_digest(before)}, self.call()
         return lambda: _optimised(given, call, known).model
 

@@ -23,7 +23,8 @@ def shrink_pair(search: Search, verdict: Verdict) -> None:
     """First the outputs move up to the fault, and then the inputs move down to it."""
     assert search.case.second is not None
     old, new = (
-        _Graph(stored_model(each).lent(), search.case.inputs) for each in (search.case.first, search.case.second)
+        _CuttableGraph(stored_model(each).lent(), search.case.inputs)
+        for each in (search.case.first, search.case.second)
     )
     shared, inputs = _shared_values(old, new), search.case.inputs
 
@@ -43,7 +44,7 @@ def shrink_pair(search: Search, verdict: Verdict) -> None:
         minimise(starts, lambda inner: holds({name: shared[name] for name in starts if name not in inner}, ends))
 
 
-class _Graph:
+class _CuttableGraph:
     def __init__(self, model: onnx.ModelProto, inputs: NamedInputs | None) -> None:
         self.model, graph = model, model.graph
         self.outputs = [each.name for each in graph.output]
@@ -101,7 +102,7 @@ class _Graph:
         return model
 
 
-def _shared_values(old: _Graph, new: _Graph) -> dict[str, str]:
+def _shared_values(old: _CuttableGraph, new: _CuttableGraph) -> dict[str, str]:
     """By value if `after` runs, and otherwise by name."""
     if not new.values:
         return {name: name for name in new.made if name in old.values}
@@ -113,7 +114,7 @@ def _shared_values(old: _Graph, new: _Graph) -> dict[str, str]:
     return shared
 
 
-def _ends(old: _Graph, new: _Graph, shared: Pairs, verdict: Verdict) -> Iterator[Pairs]:
+def _ends(old: _CuttableGraph, new: _CuttableGraph, shared: Pairs, verdict: Verdict) -> Iterator[Pairs]:
     """Single outputs to try, the earliest first: those of faulty regions, then values of one name, then the graph's."""
     for region in (each for each in verdict.regions if each.kind == "differs"):
         for old_port, new_port in region.outputs:

@@ -1,4 +1,4 @@
-"""Our side of lending: models whose large weights are references to files that are mapped here."""
+"""Models whose large weights are references to files that this process has mapped. See `standalone/lending.py`."""
 
 import tempfile
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Received(NamedTuple):
 
 
 def received(data: bytes) -> Received:
-    """Of what `lending.through` gave. A temporary file that it made is ours from here on."""
+    """Parse what `lending.through` gave. If that made a temporary file, this process now deletes it when done."""
     model, files = onnx.load_from_string(data), []
     for path in _lent_files(model):
         is_spill = path.name.startswith(lending.SPILLED) and path.parent == Path(tempfile.gettempdir()).resolve()
@@ -57,7 +57,7 @@ def _place(array: Array | None) -> lending.Place | None:
 
 
 def folder_of(model: onnx.ModelProto) -> str | None:
-    """The `model_file` of a model with lent weights. Those that are not large initializers are read into it.
+    """The `model_file` to open a model with if it has lent weights. All but its large initializers are read into it.
 
     A reference to a file that is not mapped here is never followed.
     """

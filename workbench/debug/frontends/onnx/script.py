@@ -96,7 +96,7 @@ def _runtime_call(backend: Any, writer: ScriptWriter) -> str | None:
 
 
 def _arrays(case: Case) -> list[tuple[str, Array]]:
-    """As `load_inputs` reads them."""
+    """The entries of `inputs.npz`, in the form that `load_inputs` reads."""
     found = []
     for name, value in (case.inputs or {}).items():
         if isinstance(value, dict):

@@ -145,7 +145,7 @@ def declaration(name: str, value: Array, is_dynamic: bool = False) -> onnx.Value
 
 
 class _ShelvingProbe(Probe):
-    """For a program that returns all its inner values."""
+    """Moves values to the disk as they pile up, since the program returns all its inner values."""
 
     def __init__(self, module: IRModule) -> None:
         super().__init__(module)
@@ -156,7 +156,7 @@ class _ShelvingProbe(Probe):
 
 
 def values_of(model: onnx.ModelProto, names: list[str], inputs: NamedInputs | None) -> dict[str, Array]:
-    """Of the tensors with these names. With no inputs, zeros stand in for those whose types are known."""
+    """The values of the tensors with these names. With no inputs, zeros stand in for those whose types are known."""
     exposed = onnx.ModelProto()
     exposed.CopyFrom(model)
     del exposed.graph.output[:]
@@ -184,7 +184,7 @@ def values_of(model: onnx.ModelProto, names: list[str], inputs: NamedInputs | No
 
 
 def _is_weight(tensor: onnx.TensorProto) -> bool:
-    """As opposed to a list of sizes, axes or pads, whose length means something."""
+    """False for a list of sizes, axes or pads, which cannot be cropped."""
     return len(tensor.dims) > 1 or tensor.data_type != onnx.TensorProto.INT64
 
 

@@ -96,7 +96,7 @@ class StoredModel(Artefact):
         return self._filled(model, weights)
 
     def serialised(self, for_worker: bool = False) -> bytes:
-        """How a model of any size travels to a pass or a runtime."""
+        """The bytes of `lent`. In this form a model of any size can go to a pass or a runtime."""
         from workbench.debug.frontends.onnx.standalone.lending import serialise
 
         data: bytes = serialise(self.lent(for_worker))
@@ -120,11 +120,11 @@ class StoredModel(Artefact):
 
     @cached_property
     def key(self) -> str:
-        """By which another process knows a model that it has been sent."""
+        """The name under which the worker keeps this model."""
         return uuid.uuid4().hex
 
     def check(self) -> None:
-        """For one that came from a file: it must be whole, and must send no runtime looking for other files."""
+        """Raise `FormatError` if a model from an archive is damaged, or would make a runtime read other files."""
         from google.protobuf.message import DecodeError
 
         from workbench.formats.onnx.graphs import stored_tensors

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
-from workbench.debug.frontends.onnx.programs.builder import NUMBERS, GraphBuilder, Misfit, Motif, Tensor, code_of
+from workbench.debug.frontends.onnx.programs.builder import NUMBERS, GraphBuilder, GraphValue, Misfit, Motif, code_of
 
 _TO_THE_END = 2**63 - 1
 
@@ -29,7 +29,7 @@ def reshapes(g: GraphBuilder) -> None:
 
 
 def transposes(g: GraphBuilder) -> None:
-    """With something between them that a transpose may be pushed through."""
+    """Two transposes, often with an operator between them that one may be pushed through."""
     x = _permuted(g, g.tensor((2, 3, 4)))
     between = g.one_of("", "", "Relu", "Add", "Softmax", "Reduce", "Concat", "Pad", "Slice", "Tile", "Gather", "ArgMax")
     if between == "Add":
@@ -116,7 +116,7 @@ def shape_arithmetic(g: GraphBuilder) -> None:
     shape = g.op("Shape", g.op("Cast", x, to=code_of("float32")) if g.chance(0.2) else x)
     order = g.one_of(list(range(x.rank)), g.random.sample(range(x.rank), x.rank))
 
-    def size(axis: int) -> Tensor | list[int]:
+    def size(axis: int) -> GraphValue | list[int]:
         style, index = g.random.randrange(5), axis - x.rank * g.chance(0.3)
         if style == 0:
             return g.op("Slice", shape, [index], [index + 1 or _TO_THE_END])
@@ -155,11 +155,11 @@ def gathers(g: GraphBuilder) -> None:
     g.op("Gather", x, g.op("Range", start, stop, step) if g.chance(0.6) else indices, axis=axis)
 
 
-def _permuted(g: GraphBuilder, x: Tensor) -> Tensor:
+def _permuted(g: GraphBuilder, x: GraphValue) -> GraphValue:
     return g.op("Transpose", x, perm=None if g.chance(0.15) else g.random.sample(range(x.rank), x.rank))
 
 
-def _sliced(g: GraphBuilder, x: Tensor) -> Tensor:
+def _sliced(g: GraphBuilder, x: GraphValue) -> GraphValue:
     axes = g.axes(x.rank)
     spans = [(0, _TO_THE_END, 1), (1, _TO_THE_END, 1), (0, -1, 1), (0, _TO_THE_END, 2), (-1, -_TO_THE_END, -1)]
     chosen = [g.one_of(*spans, (0, x.shape[axis], 1), (0, 2, 1), (-2, 9, 1)) for axis in axes]
@@ -170,8 +170,8 @@ def _sliced(g: GraphBuilder, x: Tensor) -> Tensor:
     return y
 
 
-def _consumer(g: GraphBuilder, x: Tensor) -> None:
-    """Many rewrites leave a graph's outputs alone."""
+def _consumer(g: GraphBuilder, x: GraphValue) -> None:
+    """Often append an operator, since many rewrites skip a node that gives an output of the graph."""
     if g.chance(0.7):
         g.op("Abs", x)
 

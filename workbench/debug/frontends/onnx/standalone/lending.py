@@ -1,7 +1,7 @@
 """Lending a large model to a pass: its weights stay in their files, and read as if `onnx.load` had loaded them.
 
-A lent tensor is external, and its location is `LENT` and then the file's path from the root. No native code may see
-one unawares: onnxoptimizer, for one, takes all external tensors of one shape for equal.
+A lent tensor is external, and its location is `LENT` and then the file's path from the root. Serialising a model puts
+the data back, since native code may misread a reference: onnxoptimizer takes external tensors of one shape as equal.
 """
 
 import math
@@ -28,7 +28,7 @@ _NEED_DATA = {"external_data", "ClearField", "ListFields", "MergeFrom", "Seriali
 _get, _set = TensorProto.__getattribute__, TensorProto.__setattr__
 _one_at_a_time = threading.RLock()
 serialise = onnx.ModelProto.SerializeToString
-"""With lent tensors left as they are."""
+"""The unpatched method, which leaves lent tensors as references."""
 
 Place = tuple[str, int, int]  # A path, an offset and a length.
 
@@ -62,9 +62,9 @@ def through(
     return serialise(result)
 
 
-def session_config(data: bytes) -> dict[str, str]:
-    """With which ONNX Runtime maps lent weights, and makes no packed copy of them."""
-    if not any(map(place_of, onnx.load_from_string(data).graph.initializer)):
+def session_config(model: onnx.ModelProto) -> dict[str, str]:
+    """The session entries that make ONNX Runtime map lent weights, and keep no packed copy of them."""
+    if not any(map(place_of, model.graph.initializer)):
         return {}
     return {"session.model_external_initializers_file_folder_path": ROOT, "session.disable_prepacking": "1"}
 
@@ -76,6 +76,14 @@ def lend(tensor: TensorProto, place: Place) -> None:
     for key, value in {"location": LENT + path.removeprefix(ROOT), "offset": offset, "length": length}.items():
         tensor.external_data.add(key=key, value=str(value))
     tensor.data_location = TensorProto.EXTERNAL
+
+
+def lend_external(model: onnx.ModelProto, path: str) -> None:
+    """Mark as lent the external tensors that a tool has just written to this file."""
+    for tensor in _tensors_within(model):
+        if tensor.data_location == TensorProto.EXTERNAL and not place_of(tensor):
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            lend(tensor, (path, int(entries.get("offset", 0)), int(entries["length"])))
 
 
 def place_of(tensor: TensorProto) -> Place | None:
@@ -162,12 +170,16 @@ def _hold(tensor: TensorProto, data: bytes) -> None:
 
 
 def _lent_within(message: Any) -> Iterator[tuple[TensorProto, Place]]:
+    return ((tensor, place) for tensor in _tensors_within(message) if (place := place_of(tensor)))
+
+
+def _tensors_within(message: Any) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
-        yield from [(message, place)] if (place := place_of(message)) else ()
+        yield message
     elif isinstance(message, (*_HOLDERS, onnx.SparseTensorProto)):
         for field, value in message.ListFields():
             for each in () if field.message_type is None else [value] if isinstance(value, Message) else value:
-                yield from _lent_within(each)
+                yield from _tensors_within(each)
 
 
 def _lent_bytes(message: Any) -> int:

@@ -54,7 +54,7 @@ def run_and_report(model: onnx.ModelProto, options: dict[str, Any]) -> tuple[onn
 
 @functools.cache
 def _transformers(pickled_options: bytes) -> list[str]:
-    """In the order in which a session logs them."""
+    """The transformers that a session with these options runs, in order."""
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> g (float x) => (float y) { y = Relu(x) }')
     if not (names := [name for name, _ in _logged_run(model, pickle.loads(pickled_options))[1]]):
         raise RuntimeError("its log names no transformer")

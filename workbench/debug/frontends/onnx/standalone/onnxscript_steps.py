@@ -10,7 +10,7 @@ from onnxscript import optimizer, rewriter
 
 
 def default_steps(options: dict[str, Any]) -> list[str]:
-    """Read off the pipeline that `optimize` builds."""
+    """The names in the pipeline that `optimize` builds, in order."""
     pipelines = []
 
     def note(pipeline: Any, model: Any) -> Any:
