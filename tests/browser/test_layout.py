@@ -6,11 +6,13 @@ from playwright.sync_api import expect
 from workbench.widgets.lab import shipped_notebooks
 
 MODEL = repr(str(shipped_notebooks() / "data" / "resnet.onnx"))
+ENCODER = [str(shipped_notebooks() / "data" / f"encoder.{each}") for each in ("onnx", "float16.onnx", "data.npz")]
 # Each widget's cell, the click that fills it, and what that brings into sight.
 WIDGETS = {
     "builder": (f"Builder({MODEL})", "nn.conv2d", ".wb-slot"),
     "vm": (f"VMPanel({MODEL})", "Profile", ".wb-profile td"),
     "partition": (f"PartitionView({MODEL})", "Run", ".wb-good:not(:empty)"),
+    "accuracy": (f"AccuracyView(*{ENCODER})", "Node", ".wb-misfit"),
     "workbench": (f"Workbench({MODEL})", "Zoom out", ".wb-card"),
 }
 BOXES = "(cards) => cards.map((card) => card.getBoundingClientRect().toJSON())"
@@ -49,6 +51,10 @@ def test_every_control_is_in_reach_and_the_graph_has_room(lab, name):
         middles = [card["x"] + card["width"] / 2 for card in output.locator(".wb-card").evaluate_all(BOXES)]
         assert any(graph["x"] < middle < graph["x"] + graph["width"] for middle in middles)
         assert graph["width"] >= 250 and graph["height"] >= 200
+    if name != "accuracy":
+        nb.resize(900, 720, has_file_browser=True)
+        assert output.bounding_box()["height"] <= 720 - 120  # Less JupyterLab's own bars.
+        assert output.locator(".wb-canvas").bounding_box()["height"] >= 120
 
 
 def test_the_layout_does_not_depend_on_which_widget_was_shown_first(lab):
