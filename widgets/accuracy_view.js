@@ -4,7 +4,7 @@
 /** @import { Child } from "./dom.js" */
 import { curveChart, depthChart, figure, histogramChart } from "./accuracy_charts.js";
 import { defineWidget } from "./base.js";
-import { breakable, button, el, fill, menu, tabs } from "./dom.js";
+import { breakable, button, copyText, el, fill, menu, tabs } from "./dom.js";
 import { graphPane } from "./graph.js";
 import { clickable, hint, scrollToRow, spinner, textField, unlessAhead } from "./parts.js";
 import { downloadFrom, uploadButton } from "./upload.js";
@@ -22,14 +22,14 @@ import { downloadFrom, uploadButton } from "./upload.js";
  */
 
 const ROWS_AT_A_TIME = 200;
-const [DEPTH, CURVE, OUTPUTS] = ["Along the depth", "Against size", "Outputs"];
+const [DEPTH, CURVE, OUTPUTS] = ["Error by depth", "Error by size", "Outputs"];
 /** @type {[key: "depth" | "cost" | "own" | "accumulated" | "cause", label: string, title: string][]} */
 const COLUMNS = [
   ["depth", "Node", "In the order in which they run"],
   ["cost", "Cost", "The error of the outputs when only this node is lowered"],
   ["own", "Own", "The error of its own result, on exact inputs"],
-  ["accumulated", "Accum.", "The error of its own result, with all that went wrong before it"],
-  ["cause", "Cause", "What goes wrong in it"],
+  ["accumulated", "Accum.", "The error of its own result, including the errors of earlier nodes"],
+  ["cause", "Cause", "Why it loses accuracy"],
 ];
 
 /** @type {(ui: Ui) => Row[]} */
@@ -70,7 +70,7 @@ function toolbar(ui) {
   follow(ui, ["_kept", "_activity", "_ranking"], () => {
     const [activity, kept] = [ui.get("_activity"), ui.get("_kept")];
     const { ranks = [], errorText, bytesText, exclusions } = kept;
-    const copy = () => navigator.clipboard.writeText(exclusions);
+    const copy = () => copyText(exclusions);
     const isUnfinished = !ui.get("_ranking").rows || ui.get("_ranking").wasInterrupted;
     const totals = ranks.length
       ? [el("b", {}, ranks.length), " kept: error ", el("b", {}, errorText || "…"), `, ${bytesText} more`]
@@ -86,7 +86,12 @@ function toolbar(ui) {
     note.hidden = !kept.note;
     note.textContent = kept.note;
   });
-  return el("div", {}, el("div", { class: "wb-toolbar" }, status, ui.get("_is_live") && actions(ui)), note);
+  return el(
+    "div",
+    {},
+    el("div", { class: "wb-toolbar" }, status, ui.get("_is_live") && el("span", { class: "wb-group" }, actions(ui))),
+    note,
+  );
 }
 
 /** @param {Ui} ui */
@@ -94,7 +99,7 @@ function actions(ui) {
   const repair = () => {
     const value = Number(target.value.trim() || Number.NaN);
     if (value >= 0) ui.call("repair", { target: value });
-    else ui.set("error", "the target is an error of 0 or more, such as 0.01");
+    else ui.set("error", "the target must be a number of 0 or more, such as 0.01");
   };
   const onkeydown = (/** @type {KeyboardEvent} */ event) => event.key === "Enter" && repair();
   const target = textField("Target", { value: figure(ui.get("_overview").healthyError), size: 5, onkeydown });
@@ -104,7 +109,7 @@ function actions(ui) {
   ]);
   return [
     el("label", { class: "wb-check" }, "Target", target),
-    button("Repair", repair, { primary: true, title: "Tick as few nodes as reach the target" }),
+    button("Repair", repair, { primary: true, title: "Tick the fewest nodes that bring the error down to the target" }),
     uploadButton(ui, "Data…", "open_data", { accept: ".npz,.npy,.pb", title: "Measure on other samples" }),
     menu("Save", files, (what) => downloadFrom(ui, "download", { what })),
   ];
@@ -157,7 +162,7 @@ function ranking(ui) {
       show();
     };
     const left = ranks.length - visible.length;
-    const more = left > 0 && el("tr", {}, el("td", { colspan: 6 }, button(`Show more of ${left} others`, showMore)));
+    const more = left > 0 && el("tr", {}, el("td", { colspan: 6 }, button(`Show more (${left} left)`, showMore)));
     const heads = el("tr", {}, el("th", { scope: "col" }, "Keep"), COLUMNS.map(head));
     fill(table, el("thead", {}, heads), el("tbody", {}, [...visible.map((rank) => row(rank, kept)), more]));
   };

@@ -4,7 +4,7 @@ import { el, iconButton } from "./dom.js";
 import { graphPane } from "./graph.js";
 import { Calls, mendIfDeaf, watchKernel } from "./kernel.js";
 
-const GONE = "This is a still picture: its kernel is gone. Run the cell again to use it.";
+const GONE = "The kernel has stopped, so this is a still picture. Run the cell again to use it.";
 const POLL_MS = 400;
 
 /**
@@ -54,7 +54,7 @@ export class Ui {
   #cleanups = [];
   /** @type {Record<string, (event: KeyboardEvent) => unknown>} */
   #keys = {};
-  /** @type {(() => void)[] | null} News from Python that waits for the end of a click. */
+  /** @type {(() => void)[] | null} Updates from Python that wait for the end of a click. */
   #held = null;
   /** What is on the screen, which may be behind what Python holds. Each call says so. */
   #seen = { error: "", drawings: {} };

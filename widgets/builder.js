@@ -37,8 +37,8 @@ function offer(ui) {
     bar.hidden = !offered;
     fill(
       bar,
-      el("span", { class: "wb-spacer" }, `What you built here on ${time} was kept.`),
-      button("Restore", answer(true), { primary: true, title: "Undo brings back what is here now" }),
+      el("span", { class: "wb-spacer" }, `There is a draft of this program from ${time}.`),
+      button("Restore", answer(true), { primary: true, title: "Open the draft. Undo returns to this program" }),
       button("Discard", answer(false)),
     );
   });
@@ -63,7 +63,7 @@ function toolbar(ui) {
     );
     fill(
       status,
-      !isEmpty && [chip, !error && el("span", { class: "wb-mono wb-muted", title: type }, ` gives ${type}`)],
+      !isEmpty && [chip, !error && el("span", { class: "wb-mono wb-muted", title: type }, ` returns ${type}`)],
     );
     const choices = functions.map((/** @type {string} */ name) => [name, `in @${name}`]);
     const choose = (/** @type {string} */ name) => ui.call("_open_function", { name });

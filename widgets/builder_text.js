@@ -1,6 +1,6 @@
 // The Builder's text pane. Python is told what is typed, so that it outlasts this view and counts for Run and Save.
 /** @import { Ui } from "./base.js" */
-import { button, el, tabs } from "./dom.js";
+import { button, copyText, el, tabs } from "./dom.js";
 import { unlessAhead } from "./parts.js";
 
 const PAUSE_MS = 400;
@@ -45,10 +45,11 @@ export function textPane(ui) {
     send();
     echo.track(ui.call("_type_text", { text: null }));
   };
-  const copyText = () => {
-    (language === "Relay" ? relay : python).select();
-    // The clipboard's newer interface is missing from pages that are served over plain HTTP.
-    copy.textContent = document.execCommand("copy") ? "Copied" : "Press Ctrl+C";
+  const copyShown = () => {
+    const area = language === "Relay" ? relay : python;
+    const isCopied = copyText(area.value);
+    if (!isCopied) area.select();
+    copy.textContent = isCopied ? "Copied" : "Press Ctrl+C";
   };
 
   /** @type {HTMLTextAreaElement} */
@@ -70,8 +71,12 @@ export function textPane(ui) {
   const revert = button("Revert", discard, { title: "Drop the edits to this text" });
   const resetCopy = () => (copy.textContent = "Copy");
   /** @type {HTMLButtonElement} */
-  const copy = button("Copy", copyText, { onpointerleave: resetCopy, onfocus: resetCopy });
-  const behind = el("div", { class: "wb-notice" }, "The graph has changed since. Apply would undo that change.");
+  const copy = button("Copy", copyShown, { onblur: resetCopy });
+  const behind = el(
+    "div",
+    { class: "wb-notice" },
+    "The graph has changed since you began to type. Apply would undo that.",
+  );
   const languages = tabs(["Relay", "Python"], language, (chosen) => {
     language = chosen;
     relay.hidden = apply.hidden = revert.hidden = language !== "Relay";

@@ -57,7 +57,7 @@ export function fill(parent, ...children) {
 function passFocus(from, parent) {
   const name = (/** @type {Element} */ control) => control.getAttribute("aria-label") ?? control.textContent;
   const twins = [...parent.querySelectorAll(`${from.localName}:not(:disabled)`)];
-  // With no heir the focus would drop out of the widget, and its keys would stop working.
+  // With no such control, the focus would drop out of the widget, and its keys would stop working.
   const heir = twins.find((each) => name(each) === name(from)) ?? parent.closest("[tabindex]");
   if (heir instanceof HTMLElement) heir.focus({ preventScroll: true });
   if (heir instanceof HTMLInputElement && from instanceof HTMLInputElement && from.selectionStart !== null) {
@@ -169,6 +169,22 @@ export function tabs(options, value, onchange) {
     return el("button", { type: "button", role: "tab", "aria-selected": each === value, onclick: choose }, text);
   });
   return el("div", { class: "wb-tabs", role: "tablist" }, buttons);
+}
+
+/**
+ * Returns whether the browser allowed it. `navigator.clipboard` is missing from pages served over plain HTTP.
+ * @param {string} text
+ */
+export function copyText(text) {
+  /** @param {ClipboardEvent} event */
+  const put = (event) => {
+    event.clipboardData?.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", put);
+  const isCopied = document.execCommand("copy");
+  document.removeEventListener("copy", put);
+  return isCopied;
 }
 
 /** @param {string} name @param {Blob} blob */

@@ -29,15 +29,6 @@ const ZOOM_STEP = 1.3;
 const PAN_STEP = 80;
 /** @type {Record<string, [number, number]>} */
 const DIRECTIONS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
-/** @type {Record<string, string>} */
-const COLORINGS = {
-  kind: "operator kind",
-  cost: "cost",
-  time: "time",
-  error: "error",
-  backend: "backend",
-  none: "none",
-};
 
 /**
  * Options: `search` and `colors` switch those controls off, and `heading` is an element to put first in the bar.
@@ -239,7 +230,7 @@ class GraphPane {
       legend.map(([tone, words]) => el("span", {}, swatch(tone), words)),
     );
     /** @type {[string, string][]} */
-    const choices = colorings.map((each) => [each, `Colour: ${COLORINGS[each]}`]);
+    const choices = colorings.map((each) => [each, `Colour: ${each}`]);
     fill(
       this.colors,
       choices.length > 1 && select("Colour by", choices, colorBy, (by) => this.ask("color_pane", { by })),

@@ -12,9 +12,10 @@ import { verdictChip, verdictOf } from "./verdict.js";
  */
 export function headline(ui, moves) {
   const read = () => {
-    const { name, verdict, facts, rules, isNoop, hasResult, onDemand } = stepOf(ui);
+    const { name, verdict, facts, rules, isNoop, hasResult, onDemand, backends } = stepOf(ui);
     const { isLive, canReduce, canSwap, canOpenAccuracy } = contextOf(ui);
-    const canTime = !isNoop && hasResult && verdict?.kind !== "invalid";
+    // Time it runs both sides on the VM, which would say nothing of two backends.
+    const canTime = !isNoop && hasResult && verdict?.kind !== "invalid" && !backends.length;
     return { name, verdict, facts, rules: onDemand ? [] : rules, canTime, isLive, canReduce, canSwap, canOpenAccuracy };
   };
   return live(ui, el("header", { class: "wb-headline" }), ["_step", "_context"], read, (step) => {
@@ -23,8 +24,11 @@ export function headline(ui, moves) {
       step.canSwap && button("Swap", () => ui.call("swap"), { title: "Compare the two programs the other way round" }),
       rules.length > 0 && button("Step through rewrites", () => ui.call("open_rewrites")),
       step.canOpenAccuracy &&
-        button("Accuracy", () => ui.call("open_accuracy"), { primary: true, title: "Find and repair what it loses" }),
-      step.canTime && button("Time it", () => ui.call("measure"), { title: "Run before and after on the VM" }),
+        button("Accuracy", () => ui.call("open_accuracy"), {
+          primary: true,
+          title: "Find the nodes that lose accuracy",
+        }),
+      step.canTime && button("Time it", () => ui.call("measure"), { title: "Time both programs on the VM" }),
       verdict?.isBad &&
         step.canReduce &&
         button("Reduce", () => ui.call("reduce"), { primary: true, title: "Shrink to the smallest case that fails" }),
@@ -40,7 +44,7 @@ export function headline(ui, moves) {
       ),
       el(
         "p",
-        { class: "wb-step-facts" },
+        { class: "wb-step-facts", title: step.facts.join("\n") },
         verdict && regionTally(verdict, moves),
         rules.map(([rule, count]) =>
           el("span", { class: "wb-rule" }, "rule ", el("code", {}, rule), count > 1 && ` ×${count}`),
@@ -52,14 +56,14 @@ export function headline(ui, moves) {
 }
 
 /**
- * "41 of 42 regions proved", which leads to the other.
+ * "41 of 42 regions proved". A click goes to a region that is not.
  * @param {Verdict} verdict
  * @param {Moves} moves
  */
-function regionTally({ regions, provedRegions }, moves) {
+function regionTally({ regions, provedRegions, reason }, moves) {
   if (!regions) return null;
   const text = `${provedRegions.toLocaleString()} of ${regions.toLocaleString()} region${regions > 1 ? "s" : ""} proved`;
-  if (provedRegions === regions) return el("span", { class: "wb-proved-regions wb-ink-green" }, text);
+  if (provedRegions === regions) return !reason.includes(text) && el("span", { class: "wb-ink-green" }, text);
   const title = "Go to a region that is not proved";
   return el("button", { type: "button", class: "wb-proved-regions wb-link", title, onclick: moves.worstGroup }, text);
 }

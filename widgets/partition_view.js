@@ -42,7 +42,10 @@ function toolbar(ui) {
     verdict.textContent = partition.verdict ? `✓ ${partition.verdict}` : "";
   });
   ui.watch("_ticks", ({ isPartitioning }) => ([working.hidden, verdict.hidden] = [!isPartitioning, isPartitioning]));
-  const run = button("Run", () => ui.call("run"), { primary: true, title: "Check and time each region" });
+  const run = button("Run", () => ui.call("run"), {
+    primary: true,
+    title: "Check each region against the interpreter, and time it",
+  });
   return el("div", { class: "wb-toolbar" }, totals, el("span", { class: "wb-spacer" }), working, verdict, run);
 }
 
@@ -87,7 +90,7 @@ function ticks(ui) {
   });
   ui.watch("_ticks", echo.show);
   ui.watch("_partition", echo.show);
-  const rule = hint("Each runs on its leftmost ticked backend, shown framed.");
+  const rule = hint("An operator runs on its leftmost ticked backend, which is framed.");
   return el("div", { class: "wb-column wb-ticks" }, el("div", { class: "wb-scroll" }, table), rule);
 }
 

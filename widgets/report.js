@@ -31,7 +31,7 @@ import { verdictOf } from "./verdict.js";
  */
 
 const MOST_HITS = 50;
-const NEEDS_KERNEL = "A report holds only these views. Open the trace in a notebook to fold and unfold.";
+const NEEDS_KERNEL = "A report cannot fold or unfold. Open the trace in a notebook for that.";
 
 /** Where the reader is. Its public methods are the stepper's actions. */
 class Reader {
@@ -81,9 +81,10 @@ class Reader {
 
   go_to_first_bad() {
     const bad = this.trace.rail.findIndex((row) => verdictOf(row.verdict).isBad);
+    const unchecked = this.trace.rail.filter((row) => row.verdict === "unchecked").length;
     this.selected = {};
     if (bad >= 0) this.go_to({ index: bad });
-    else this.notice = "No pass is bad.";
+    else this.notice = `No pass is bad${unchecked ? `, but ${unchecked} could not be checked` : ""}.`;
   }
 
   /** @param {{index: number}} args */
@@ -91,7 +92,7 @@ class Reader {
     this.change = index;
     this.selected = {};
     if (this.step.state.groups.length && !this.step.stops[index])
-      this.notice = "This report does not draw this change. It is under Text.";
+      this.notice = "This report has no graph of this change. See it under Text.";
   }
 
   /** @param {{index: number}} args */

@@ -7,7 +7,7 @@ import { graphPane, linkPanes } from "./graph.js";
 import { changeGroups, headline } from "./headline.js";
 import { inspection } from "./inspector.js";
 import { rail, railButton, splitName } from "./rail.js";
-import { contextOf, groupIndex, live, Moves, railOf, SIDES, stepOf } from "./stepper_state.js";
+import { contextOf, groupIndex, live, Moves, railOf, SIDES, sideNames, stepOf } from "./stepper_state.js";
 import { textDiff } from "./text_diff.js";
 import { evidence } from "./verdict.js";
 
@@ -15,7 +15,7 @@ export default defineWidget((ui) => {
   const moves = new Moves(ui);
   const [before, after] = SIDES.map((side) => graphPane(ui, side, { heading: snapshotMenu(ui, side), colors: false }));
   linkPanes(before, after);
-  after.element.append(el("p", { class: "wb-no-result" }, "This step gave no program that can be shown."));
+  after.element.append(el("p", { class: "wb-no-result" }, "This step produced no program."));
   const graphs = el("div", { class: "wb-graphs" }, before.element, after.element);
   const text = textDiff(ui);
   ui.watch("mode", (mode) => {
@@ -120,10 +120,12 @@ function noticeBar(ui) {
 function snapshotMenu(ui, side) {
   const read = () => ({
     span: stepOf(ui).span,
+    heading: sideNames(ui)[SIDES.indexOf(side)],
     names: railOf(ui).flatMap((row) => (row.step === null ? [] : row.name)),
   });
-  return live(ui, el("span", { class: "wb-snapshot" }), ["_step", "_rail"], read, ({ span: [first, last], names }) => {
-    const title = el("b", {}, side === "before" ? "Before" : "After");
+  return live(ui, el("span", { class: "wb-snapshot" }), ["_step", "_rail"], read, ({ span, heading, names }) => {
+    const [first, last] = span;
+    const title = el("b", {}, heading);
     if (!contextOf(ui).isLive || names.length < 2) return title;
     /** @type {[number, string][]} */
     const snapshots = ["", ...names].map((name, at) => [at, at ? `${at} · ${splitName(name).rest}` : "the input"]);
@@ -145,7 +147,7 @@ function inspectorOfEither(ui) {
   const read = () => ({ pane: stepOf(ui).side, report: ui.get("_selections")[stepOf(ui).side]?.inspector });
   return live(ui, panel, ["_step", "_selections"], read, ({ pane, report }) => {
     if (!report) return null;
-    const kind = `${report.kind}, ${pane} the pass`;
+    const kind = stepOf(ui).backends.length ? report.kind : `${report.kind}, ${pane} the pass`;
     return inspection({ ...report, kind }, (id) => ui.call("select_in_pane", { pane, id }));
   });
 }
@@ -158,6 +160,7 @@ function evidencePanel(ui) {
     panel,
     ["_step"],
     () => stepOf(ui).verdict,
-    (verdict) => (verdict?.isBad ? evidence(verdict, (index) => ui.call("go_to_culprit", { index })) : null),
+    (verdict) =>
+      verdict?.isBad ? evidence(verdict, sideNames(ui), (index) => ui.call("go_to_culprit", { index })) : null,
   );
 }

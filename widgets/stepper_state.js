@@ -6,7 +6,7 @@ import { verdictOf } from "./verdict.js";
 
 /** @typedef {"before" | "after"} Side */
 /**
- * @typedef {object} RailRow A step, a pass, or as a rule both.
+ * @typedef {object} RailRow A step, a pass, or usually both.
  * @property {string} name
  * @property {number | null} step
  * @property {number | null} entry Its place in the pipeline.
@@ -29,6 +29,7 @@ import { verdictOf } from "./verdict.js";
  * @property {ChangeGroup[]} groups
  * @property {boolean} isNoop
  * @property {boolean} hasResult
+ * @property {string[]} backends The reference and the suspect, if the step compares two backends.
  * @property {Side} side
  * @property {boolean} whole
  * @property {boolean} onDemand
@@ -54,6 +55,15 @@ export const stepOf = (ui) => ui.get("_step");
 export const railOf = (ui) => ui.get("_rail");
 /** @type {(ui: Ui) => Context} */
 export const contextOf = (ui) => ui.get("_context");
+
+/**
+ * What the two sides are called.
+ * @param {Ui} ui
+ */
+export function sideNames(ui) {
+  const { backends } = stepOf(ui);
+  return backends.length ? backends : ["Before", "After"];
+}
 
 /**
  * Whether a row is folded away. A bad step and the steps in sight never are.

@@ -3,7 +3,7 @@
 /** @import { Child } from "./dom.js" */
 /** @import { Side } from "./stepper_state.js" */
 import { el, fill } from "./dom.js";
-import { SIDES, stepOf } from "./stepper_state.js";
+import { SIDES, sideNames, stepOf } from "./stepper_state.js";
 
 /** @typedef {[number: number, text: string, id: string | null, change: number | null]} Cell */
 /** @typedef {[before: Cell | null, after: Cell | null, isSame: boolean]} Pair */
@@ -15,7 +15,7 @@ const TOKENS =
 /** @param {Ui} ui */
 export function textDiff(ui) {
   const element = el("div", { class: "wb-text", tabindex: 0, "aria-label": "Text diff" });
-  const heading = el("div", { class: "wb-line-pair wb-text-heading" }, el("div", {}, "Before"), el("div", {}, "After"));
+  const heading = el("div", { class: "wb-line-pair wb-text-heading" });
   /** @type {Map<HTMLElement, Pair[]>} The buttons that stand for unchanged lines. */
   const folds = new Map();
   /** @type {{rows?: unknown, whole?: boolean, place?: string}} */
@@ -26,6 +26,10 @@ export function textDiff(ui) {
     const isNew = rows !== drawn.rows || whole !== drawn.whole;
     if (isNew) {
       folds.clear();
+      fill(
+        heading,
+        sideNames(ui).map((name) => el("div", {}, name)),
+      );
       fill(element, heading, folded(rows ?? [], whole));
     }
     const selected = SIDES.map((each) => selections[each]?.item);

@@ -47,9 +47,10 @@ export function verdictChip(kind) {
 /**
  * Columns for the culprits' values, the results and the counterexample; or a crash's traceback.
  * @param {Verdict} verdict
+ * @param {string[]} sides Their names.
  * @param {(index: number) => unknown} goToCulprit
  */
-export function evidence(verdict, goToCulprit) {
+export function evidence(verdict, sides, goToCulprit) {
   if (verdict.traceback) return column("Traceback", el("pre", { class: "wb-code" }, verdict.traceback));
   const culprits = verdict.culprits.map(({ title, origin, values }, index) => {
     const link = el(
@@ -60,7 +61,7 @@ export function evidence(verdict, goToCulprit) {
     );
     return [
       el("p", {}, link, el("span", { class: "wb-muted" }, values?.summary && ` · ${values.summary}`)),
-      values && comparison(values),
+      values && comparison(values, sides),
     ];
   });
   const inputs = verdict.inputs.map((input) => [
@@ -71,7 +72,8 @@ export function evidence(verdict, goToCulprit) {
   const { results } = verdict;
   return [
     culprits.length > 0 && column("Culprit", culprits),
-    results && column("Result of the program", el("p", { class: "wb-muted" }, results.summary), comparison(results)),
+    results &&
+      column("Result of the program", el("p", { class: "wb-muted" }, results.summary), comparison(results, sides)),
     inputs.length > 0 && column("Counterexample", inputs, more),
   ].filter(Boolean);
 }
@@ -84,8 +86,8 @@ function column(title, ...contents) {
   return el("section", {}, el("div", { class: "wb-section" }, title), contents);
 }
 
-/** @param {Values} values */
-function comparison({ rows }) {
+/** @param {Values} values @param {string[]} sides */
+function comparison({ rows }, sides) {
   if (!rows.length) return null;
   /** @type {(tag: "th" | "td", cells: string[]) => HTMLElement} */
   const line = (tag, cells) =>
@@ -97,7 +99,7 @@ function comparison({ rows }) {
   return el(
     "table",
     { class: "wb-comparison" },
-    line("th", ["at", "before", "after"]),
+    line("th", ["At", ...sides]),
     rows.map((row) => line("td", row)),
   );
 }

@@ -63,7 +63,8 @@ export function listing(ui) {
     ]);
     const blocks = [];
     while (headed.length) blocks.push(el("div", {}, headed.splice(0, ROWS_IN_A_BLOCK)));
-    fill(list, lines.length ? blocks : hint("The bytecode will stand here once it is compiled."));
+    const advice = lines.length ? "Click an address to set a breakpoint." : "The program is not compiled yet.";
+    fill(list, hint(advice), blocks);
     mark();
   });
   ui.watch("_status", mark);
@@ -90,7 +91,7 @@ export function profileTable(ui) {
     };
     const direction = key !== order.key ? null : order.sign > 0 ? "ascending" : "descending";
     const props = { class: key === "kernel" ? null : "wb-figure", "aria-sort": direction };
-    return el("th", props, el("button", { type: "button", onclick: sort }, label));
+    return el("th", props, el("button", { type: "button", title: "Sort by this column", onclick: sort }, label));
   };
   /** @param {Kernel} kernel */
   const row = ({ kernel, detail, calls, time, timeText, range, gflops, address }) => {
@@ -100,7 +101,7 @@ export function profileTable(ui) {
       "tr",
       {
         "data-address": address,
-        title: `Over the runs: ${range}`,
+        title: `Fastest to slowest run: ${range}`,
         ...clickable(() => ui.call("_select_address", { address })),
       },
       el("td", {}, breakable(kernel), el("div", { class: "wb-muted" }, breakable(detail))),

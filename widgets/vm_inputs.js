@@ -16,7 +16,7 @@ import { uploadButton } from "./upload.js";
 export function inputForm(ui, onEdited) {
   const form = () => /** @type {Form} */ (ui.get("_inputs"));
   const { rows, more, sizes } = form();
-  if (!rows.length) return el("div", {}, heading("Inputs"), hint("This program takes none."));
+  if (!rows.length) return el("div", {}, heading("Inputs"), hint("This program has no inputs."));
 
   /** @type {Set<HTMLInputElement>} Typed into, and not sent yet. */
   const typed = new Set();
@@ -84,9 +84,9 @@ export function inputForm(ui, onEdited) {
     { class: "wb-inputs" },
     heading("Inputs"),
     inputs,
-    more > 0 && hint(`and ${more.toLocaleString()} more, which an upload can give`),
+    more > 0 && hint(`and ${more.toLocaleString()} more. Upload a .npz file to set them.`),
     el("div", { class: "wb-sizes" }, sizeFields),
-    hint("Choose from the menu, or type a value such as 5 or [1, 2]. Enter runs."),
+    hint("Choose from the menu, or type a value such as 5 or [1, 2]. Press Enter to run."),
     el(
       "div",
       { class: "wb-sizes" },

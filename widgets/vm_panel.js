@@ -9,8 +9,13 @@ import { statePanel } from "./vm_state.js";
 
 const MOVES = [
   { command: "step", label: "Step", key: "s", title: "Run one instruction" },
-  { command: "step_over", label: "Over", key: "n", title: "Run one instruction, and all that it calls" },
-  { command: "step_out", label: "Out", key: "o", title: "Run until this function returns" },
+  {
+    command: "step_over",
+    label: "Over",
+    key: "n",
+    title: "Step over: run one instruction, and any call that it makes",
+  },
+  { command: "step_out", label: "Out", key: "o", title: "Step out: run until this function returns" },
   { command: "resume", label: "Continue", key: "c", title: "Run to the next breakpoint" },
 ];
 
@@ -47,7 +52,7 @@ function toolbar(ui) {
     for (const each of starts) each.disabled = isRunning;
     for (const each of moves) each.disabled = !canStep;
     stop.disabled = !isRunning && !stack;
-    stop.title = isRunning ? "Stop, or under the debugger pause" : "End this run";
+    stop.title = isRunning ? "Stop the run. Under the debugger, pause it" : "End this run";
     echo.show();
     fill(status, isBusy && spinner(), text);
   });
@@ -63,8 +68,7 @@ function codeColumn(ui) {
   const show = (/** @type {string} */ name) => {
     for (const [each, view] of Object.entries(views)) view.hidden = each !== name;
     column.dataset.view = name;
-    const advice = name === "Bytecode" ? "Breakpoint: click a number" : "Click a heading to sort";
-    fill(bar, tabs(Object.keys(views), name, show), el("span", { class: "wb-muted wb-ellipsis" }, advice));
+    fill(bar, tabs(Object.keys(views), name, show));
   };
   ui.watch("_profile", ({ rows }) => show(rows ? "Profile" : "Bytecode"));
   let wasPaused = false;

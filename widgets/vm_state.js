@@ -58,7 +58,9 @@ function registers(ui, { frame, registers: held, register, value }) {
   };
   return [
     heading(`Registers of frame ${frame}`),
-    held.length ? el("table", { class: "wb-table wb-rows wb-mono" }, held.map(row)) : hint("None holds a value."),
+    held.length
+      ? el("table", { class: "wb-table wb-rows wb-mono" }, held.map(row))
+      : hint("No register holds a value."),
     value && el("div", { class: "wb-register-detail" }, valueSections(value)),
   ];
 }

@@ -199,7 +199,7 @@ def test_text_typed_before_a_click_keeps_its_constants(lab, press):
     press(builder, "Delete")  # The second constant is gone, and the third would take its number.
     expect(builder.get_by_text("The graph has changed since")).to_be_visible()
     press(builder, "Run")
-    expect(builder.locator(".wb-error")).to_contain_text("press Apply for the text, or Revert")
+    expect(builder.locator(".wb-error")).to_contain_text("press Apply to keep the text, or Revert")
     nb.screenshot("builder-text-behind", builder)
     press(builder, "Apply")
     assert nb.run("print(wb.run(builder.module, [], 'interpreter'))") == "[110 240]"
@@ -266,7 +266,7 @@ def test_weights_from_a_saved_text_can_be_reshaped(lab, press):
     nb.click_node(builder, "⟨2×3⟩")
     builder.get_by_label("shape", exact=True).fill("3, 2")
     press(builder, "Update")
-    expect(builder.locator(".wb-build-status")).to_contain_text("gives Tensor[(3, 2), float32]")
+    expect(builder.locator(".wb-build-status")).to_contain_text("returns Tensor[(3, 2), float32]")
 
 
 @pytest.mark.parametrize(("top", "line"), [("%%relay\n", 3), ("\n%%relay m\n\n// A comment.\n", 6)])

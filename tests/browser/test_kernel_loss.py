@@ -26,6 +26,9 @@ def expect_still_pictures(page):
 def test_widgets_outlive_a_reload_and_become_still_pictures_without_their_kernel(lab):
     nb = lab.open(LOAD, *(f"{name}(module)" for name in WIDGETS))
     page, frames = nb.page, nb.page.locator(".wb")
+    # A progress bar that was a widget would stay open unseen, and could break the reload.
+    kinds = "{type(each).__name__ for each in ipywidgets.widgets.widget._instances.values()}"
+    assert nb.run(f"import ipywidgets\nprint(sorted({kinds} - {{*{WIDGETS}}}))") == "['Layout', '_Bar']"
     nb.reload()
     expect(frames).to_have_count(len(WIDGETS) + 1)  # The Workbench has its bar and its tab.
     expect(page.locator(".wb-still:visible, .wb-gone")).to_have_count(0)

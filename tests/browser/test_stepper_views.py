@@ -3,12 +3,14 @@
 import re
 import shutil
 
+import nbformat
 import pytest
 from playwright.sync_api import expect
 
 from tests.widgets.driving import DATA
 
 IMPORTS = "from tests.draw.programs import *\nfrom workbench.widgets import *"
+ROOM = "(notebook) => notebook.closest('.jp-WindowedPanel').clientHeight"
 
 
 def press(widget, name):
@@ -33,12 +35,13 @@ def is_uncovered(element):
 @pytest.mark.parametrize("width", [900, 1280])
 def test_it_fits_beside_the_file_browser(lab, width):
     notebook = lab.open(IMPORTS, "PassStepper(epsilon_trace())")
-    notebook.resize(width, has_file_browser=True)
+    notebook.resize(width, 720, has_file_browser=True)
     stepper = notebook.widget()
     press(stepper, "First bad pass")
     stepper.get_by_label("Evidence").get_by_role("button").first.click()
     expect(stepper.locator(".wb-inspector")).to_be_visible()
     notebook.hold_still()
+    assert stepper.bounding_box()["height"] <= notebook.page.locator(".jp-Notebook").evaluate(ROOM)
     for side in ("before", "after"):
         pane = stepper.locator(f"[data-pane={side}]")
         pane.scroll_into_view_if_needed()
@@ -176,6 +179,32 @@ PassStepper(small_cnn(), wb.transform.RulePass(mistype))""",
     after = notebook.widget(1).locator("[data-pane=after]")
     expect(after.get_by_text("no program")).to_be_visible()
     expect(after.locator(".wb-card:visible")).to_have_count(0)
+
+
+def test_a_comparison_of_backends_names_its_sides_and_is_reduced(lab):
+    notebook = lab.open(
+        f"{IMPORTS}\nfrom tests.debug.test_compare_backends import PROGRAM, FusesWrongly",
+        "PassStepper(wb.compare_backends(PROGRAM, 'interpreter', FusesWrongly()))",
+    )
+    stepper = notebook.widget()
+    expect(stepper.locator(".wb-snapshot")).to_have_text(["interpreter", "fuses wrongly"])
+    expect(stepper.locator(".wb-comparison th")).to_have_text(["At", "interpreter", "fuses wrongly"])
+    expect(stepper.locator("[data-pane=after] .wb-ring .wb-title")).to_have_text(["multiply", "tanh"])
+    expect(stepper.locator(".wb-actions button")).to_have_text(["Swap", "Reduce"])
+    press(stepper, "Reduce")
+    expect(stepper.locator("[data-pane=after] .wb-plain .wb-title")).to_have_text(["multiply", "tanh"])
+
+
+def test_notebook_4_shows_the_culprits_values_as_its_prose_says(lab):
+    cells = [
+        cell.source for cell in nbformat.read(DATA.parent / "4-write-a-pass.ipynb", 4).cells if cell.cell_type == "code"
+    ]
+    stepper = lab.open(*cells[: cells.index("PassStepper(trace)") + 1]).widget()
+    rows = stepper.get_by_label("Evidence").locator("section").first.locator("tr:has(td)")
+    expect(rows).to_have_count(4)
+    for row in rows.all_inner_texts():
+        before, after = map(float, row.split("\t")[1:])
+        assert before <= 0 <= after and before != after
 
 
 def test_save_case_keeps_the_edits_to_the_passes(lab):

@@ -10,7 +10,7 @@ from workbench.draw.graph import labels
 from workbench.draw.graph.building import graph_of
 from workbench.draw.graph.folding import FocusFolding, LayerFolding
 from workbench.draw.graph.graph import Graph
-from workbench.draw.graph.parts import Group, Item, Part, last_item
+from workbench.draw.graph.parts import Item, NodeGroup, Part, last_item
 from workbench.draw.graph.search import hit_of, search
 from workbench.draw.inspector import Json, inspect_group, inspect_node, row
 from workbench.draw.render.coloring import COLORINGS, Mark, Measures, Paint, backend_of, paint, type_error_mark
@@ -57,7 +57,7 @@ class Drawing:
         """Nodes that a widget points at and scrolls to, without selecting them."""
         self.change_sites: list[Expr] = []
         """A node for each change of a step. A folded card that has no other badge counts those inside it."""
-        self._selected: Expr | Group | None = None
+        self._selected: Expr | NodeGroup | None = None
         self._clicked: tuple[Part, str] | None = None  # One node may be drawn in several cards, boxes or rows.
         self._last_picture: tuple[tuple[object, ...], Json] = (), {}
         self._scene: Scene | None = None
@@ -104,7 +104,7 @@ class Drawing:
         """Whether `node` has a card or box of its own, or shares one only with calls of the same origin."""
         part = self._place(node)
         holder = self.scene.parts[self.scene.holder(part)]
-        return holder.id == part.id or (isinstance(holder, Group) and holder.kind == "origin")
+        return holder.id == part.id or (isinstance(holder, NodeGroup) and holder.kind == "origin")
 
     def focus(self, nodes: Iterable[Expr] | None) -> None:
         """Show only `nodes` and their neighbours, or with None the whole program in layers."""
@@ -217,7 +217,7 @@ class Drawing:
             "colorBy": self.color_by,
             "colorings": [name for name in COLORINGS if offered.get(name, True) or name == self.color_by],
             "canFold": bool(self.scene.boxes),
-            "canUnfold": any(isinstance(card.part, Group) for card in self.scene.cards),
+            "canUnfold": any(isinstance(card.part, NodeGroup) for card in self.scene.cards),
         }
 
     def selection_state(self) -> Json:
@@ -229,14 +229,14 @@ class Drawing:
         part: Part
         if selected is None:
             return {"id": None, "inspector": None}
-        if isinstance(selected, Group):
+        if isinstance(selected, NodeGroup):
             part, row_id, inspector = selected, None, inspect_group(selected)
             item = last_item(selected)
         else:
             part, row_id = self._clicked or (self._place(selected), None)
             inspector, item = (
                 self.inspect(selected),
-                last_item(self._place(selected) if isinstance(part, Group) else part),
+                last_item(self._place(selected) if isinstance(part, NodeGroup) else part),
             )
         return {"id": self.scene.holder(part), "row": row_id, "item": item.id, "inspector": inspector}
 
@@ -256,7 +256,7 @@ class Drawing:
 
     def toggle_id(self, id_: str) -> None:
         group = self._part(id_)
-        if isinstance(group, Group):
+        if isinstance(group, NodeGroup):
             self._folding.toggle(group)
             self._scene = None
 
@@ -269,20 +269,20 @@ class Drawing:
             return self.scene.parts[id_]
         if id_[:1] == "n" and id_[1:].isdecimal() and int(id_[1:]) < len(self.graph.items):
             return self.graph.items[int(id_[1:])]
-        raise WorkbenchError("that is no longer in the picture")
+        raise WorkbenchError("that node is no longer in the graph, so the click was ignored")
 
     def _place(self, node: Expr) -> Part:
         if not isinstance(node, Expr) or node not in self.graph.place:
             raise WorkbenchError(f"{describe(node)} is not a node of this program")
         return self.graph.place[node]
 
-    def _titled(self, title: str, parts: list[Part]) -> Group:
-        groups = [part for part in parts if isinstance(part, Group)]
+    def _titled(self, title: str, parts: list[Part]) -> NodeGroup:
+        groups = [part for part in parts if isinstance(part, NodeGroup)]
         for group in groups:
             if group.title == title:
                 return group
         known = ", ".join(group.title for group in groups[:12] if group.title) or "none"
-        raise WorkbenchError(f"there is no such layer as {title!r} in sight; there are: {known}")
+        raise WorkbenchError(f"no visible layer is named {title!r}; there are: {known}")
 
     def _all_marks(self) -> Mapping[Expr, Mark]:
         error = self.graph.type_error

@@ -10,7 +10,7 @@ from workbench.analysis import node_cost
 from workbench.draw.graph import labels
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.labels import amount_text, number_text, shorten
-from workbench.draw.graph.parts import Group, Item, items_of
+from workbench.draw.graph.parts import Item, NodeGroup, items_of
 from workbench.ir import Array, Attrs, Call, Constant, Effect, Expr, Op, Term, describe
 from workbench.ir.reflection import get_attr, list_attr_names, type_key
 from workbench.numerics.dtypes import dtype_name
@@ -64,7 +64,7 @@ def inspect_node(graph: Graph, node: Expr, facts: list[Json]) -> Json:
     }
 
 
-def inspect_group(group: Group) -> Json:
+def inspect_group(group: NodeGroup) -> Json:
     title = shorten(group.title, 80) or "folded nodes"
     return {"title": title, "kind": "layer", "doc": "", "sections": _contents(group)}
 
@@ -156,7 +156,7 @@ def _link(name: str, item: Item) -> Json:
     return row(name, f"{labels.item_title(item)}  {labels.item_name(item)}".strip(), target=item.id)
 
 
-def _contents(group: Group) -> list[Json]:
+def _contents(group: NodeGroup) -> list[Json]:
     members = items_of(group)
     rows = [row("size", count_text(len(members), "node"))]
     weights = {each.node for item in members for each in item.inputs if isinstance(each.node, Constant)}

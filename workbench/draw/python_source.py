@@ -46,7 +46,7 @@ def python_source(program: Program) -> str:
     size = sum(term.data.nbytes for term in terms if isinstance(term, Constant))
     if size > _MOST_BYTES:
         raise WorkbenchError(f"{size:,} bytes of constants are too many to write as Python; save a .wbir file instead")
-    writer = _Writer()
+    writer = _SourceWriter()
     definitions = {name: writer.text(definition) for name, definition in module.type_definitions.items()}
     for term in terms:
         writer.text(term)
@@ -56,7 +56,7 @@ def python_source(program: Program) -> str:
     return "\n".join([*imports, "", *writer.lines, "", "module = wb.IRModule()", *assignments, ""])
 
 
-class _Writer:
+class _SourceWriter:
     """Terms are written children first, each on a line of its own, so the source is flat however deep they nest."""
 
     def __init__(self) -> None:

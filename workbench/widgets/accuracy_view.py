@@ -1,4 +1,4 @@
-"""What a lower precision broke, and ticks that put nodes back."""
+"""The accuracy view: which nodes a lower precision damaged, and which to keep in float32."""
 
 import os
 import tempfile
@@ -27,7 +27,7 @@ from workbench.widgets.base import action
 from workbench.widgets.jobs import Jobs
 from workbench.widgets.uploads import UploadingWidget, download_reply
 
-_GENERATED = "These inputs are generated, and may be nothing like yours. Give it your own under Data…"
+_GENERATED = "These inputs are generated, and may be nothing like yours. Press Data… to upload your own."
 _TELL_SECONDS = 0.25
 
 
@@ -103,12 +103,12 @@ class AccuracyView(UploadingWidget):
             write_text(path, self._html())
 
     def wait(self) -> None:
-        """Until the work in the background is done."""
+        """Wait until the work in the background is done."""
         self._jobs.wait()
 
     @action
     def repair(self, target: float | None = None) -> None:
-        """Tick as few nodes as bring the error down to `target`."""
+        """Tick the fewest nodes that bring the error down to `target`."""
 
         def work() -> None:
             found = self.report.find_repair(target)
@@ -148,7 +148,7 @@ class AccuracyView(UploadingWidget):
 
     @action
     def rank_again(self) -> None:
-        """After the ranking was stopped."""
+        """Finish a ranking that was stopped."""
         self.wait()
         self.report.forget_ranking()
         self._open(self.report, self._overview["notice"])

@@ -27,7 +27,7 @@ Subject = Program | str | os.PathLike[str]
 Method = TypeVar("Method", bound=Callable[..., Any])
 _LARGE_PROGRAM = 1000  # Nodes.
 _DRAWINGS_KEPT = 4  # For each pane. A click may have been made on one that has since been replaced.
-_OVERTAKEN = "the program changed just as you clicked, so that click did nothing"
+_OVERTAKEN = "the program changed before your click arrived, so the click was ignored; click again"
 
 
 def read_program(subject: Subject) -> IRModule:
@@ -79,7 +79,7 @@ class Widget(anywidget.AnyWidget):
 
         @wraps(build)
         def build_and_open(self: Widget, *args: Any, **named: Any) -> None:
-            is_outermost = type(self) is cls  # Asked first, since anywidget changes the class as it adds traits.
+            is_outermost = type(self) is cls  # Checked first, since anywidget changes the class as it adds traits.
             build(self, *args, **named)
             if is_outermost:
                 self._id = self._model_id = uuid.uuid4().hex
@@ -252,7 +252,7 @@ class Widget(anywidget.AnyWidget):
             return self._catch_up()
         result, seen = None, message.get("seen", {})
         self._seen = seen.get("drawings") or {}
-        # An error that the user has not seen yet outlasts the actions that were asked for behind it.
+        # An action clears the error only if the user had seen that error when they clicked.
         if seen.get("error", self.error) == self.error and message["action"] != "left_screen":
             self.error = ""
         try:

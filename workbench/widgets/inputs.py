@@ -1,4 +1,4 @@
-"""What a program is run on, as chosen in a form, and what is said of the values that come out."""
+"""The inputs that a form chooses for a program, and summaries of its results."""
 
 from collections.abc import Mapping, Sequence
 
@@ -82,8 +82,10 @@ class InputChoices:
         return {str(dim): size for dim, size in zip(declared, shape, strict=False) if str(dim) in self.sizes}
 
     def _set_size(self, name: str, size: int) -> None:
-        if name not in self.sizes or not isinstance(size, int) or size < 0:
-            raise WorkbenchError(f"the size of {name} must be a whole number, and one of {', '.join(self.sizes)}")
+        if name not in self.sizes:
+            raise WorkbenchError(f"there is no dimension named {name}; there are: {', '.join(self.sizes) or 'none'}")
+        if not isinstance(size, int) or size < 0:
+            raise WorkbenchError(f"the size of {name} must be a whole number of 0 or more")
         self.sizes[name], self._generator, self._random = size, None, None
 
     def reseed(self) -> None:
@@ -118,7 +120,7 @@ class InputChoices:
         return map_tensors(sample, lambda array: make_tensor(choice, array.shape, str(array.dtype)))
 
     def _random_values(self) -> list[Value]:
-        """The checker's own, which know an index from a weight, and so keep a real model in its working range."""
+        """From the generator that verdicts use. It tells an index from a weight, so a real model gets valid inputs."""
         if self._generator is None:
             types = [map_leaves(param.checked_type, self._sized) for param in self._params]
             self._generator = InputGenerator(Dataflow(self._module), types)

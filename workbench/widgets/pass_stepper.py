@@ -12,10 +12,10 @@ from typing import Any
 import traitlets
 
 from workbench import debug, transform
-from workbench.debug import ReducedCase, Step, Trace
+from workbench.debug import ReducedCase, Step, Trace, Verdict
 from workbench.draw import StepView, html_report
 from workbench.draw.steps.evidence import partings_of
-from workbench.draw.steps.stepping import Entry, Stepping
+from workbench.draw.steps.stepping import PipelineEntry, Stepping
 from workbench.errors import WorkbenchError
 from workbench.formats.atomic import InputFiles, write_text
 from workbench.ir import Expr
@@ -29,8 +29,8 @@ _REDUCED = "Reduced case"
 class PassStepper(Widget):
     """Before and after each step of a trace, with its verdict.
 
-    Give it a `Trace`, or what `wb.trace` takes; `passes` defaults to the default pipeline. `more_passes` are offered
-    under "Add a pass" beside the built-in ones. Once it is on the screen, verdicts are computed in the background.
+    Give it a `Trace`, a `Verdict`, or the arguments of `wb.trace`. With no `passes` it runs the default pipeline.
+    `more_passes` are offered under "Add a pass". Once it is on the screen, verdicts are computed in the background.
     """
 
     script = "stepper.js"
@@ -54,6 +54,8 @@ class PassStepper(Widget):
         height: int = 600,
     ) -> None:
         self._files = InputFiles()
+        if isinstance(subject, Verdict) and subject.step:
+            subject, step = subject.step.trace, subject.step.index if step is None else step
         if not isinstance(subject, Trace):
             with self._files:
                 subject = debug.trace(subject, transform.default_pipeline() if passes is None else passes, inputs)
@@ -67,16 +69,16 @@ class PassStepper(Widget):
         self.reduced: ReducedCase | None = None
         """The last case that was reduced, with the edits to its passes."""
         self.on_swap: Callable[[Trace], object] | None = None
-        """Told of the swapped pair, so that whatever holds this stepper can follow."""
+        """Called with the new trace after Swap."""
         self.on_accuracy = on_accuracy
-        """Opens the accuracy view of a step, if whatever holds this stepper has a place for one."""
+        """Called with the step when Accuracy is pressed. With None there is no such button."""
         super().__init__(height=height)
         self.hide_unchanged = len(subject.steps) > 12
         self._publish()
 
     @property
     def trace(self) -> Trace:
-        """The trace in sight: with the edits to its passes, or that of a step's rewrites or of a reduced case."""
+        """The trace that is shown: with the edits to its passes, or that of a step's rewrites or of a reduced case."""
         return self._stepping.trace
 
     @property
@@ -172,7 +174,7 @@ class PassStepper(Widget):
         """Add a pass, or an offered one by its name, at `index` or at the end."""
         if isinstance(new, str):
             new = with_default_options(self._own_passes.get(new) or find_pass(new))
-        entries, added = self._entries(), Entry(new)
+        entries, added = self._entries(), PipelineEntry(new)
         entries.insert(len(entries) if index is None else index, added)
         self._retrace(entries, show=added)
 
@@ -222,7 +224,7 @@ class PassStepper(Widget):
             self._notice = f"Saved in {path}: {', '.join(sorted(each.name for each in path.iterdir()))}"
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
-        """Write the trace in sight as one HTML file."""
+        """Write the trace that is shown as one HTML file."""
         self._files.check(path)
         write_text(path, self.report())
 
@@ -267,7 +269,7 @@ class PassStepper(Widget):
     def _is_checking(self) -> bool:
         return self._is_watched and not self._is_paused
 
-    def _entries(self, index: int = 0) -> list[Entry]:
+    def _entries(self, index: int = 0) -> list[PipelineEntry]:
         entries = self._stepping.entries
         if entries is None:
             raise WorkbenchError("this trace was loaded, not run, so its passes cannot be changed")
@@ -275,7 +277,7 @@ class PassStepper(Widget):
             raise WorkbenchError(f"there is no pass {index}; the pipeline has {len(entries)}")
         return list(entries)
 
-    def _retrace(self, entries: list[Entry], show: Entry | None = None) -> None:
+    def _retrace(self, entries: list[PipelineEntry], show: PipelineEntry | None = None) -> None:
         with self._changing() as stepping:
             stepping.retrace(entries, show)
             if self.reduced and self._levels[-1][0] == _REDUCED:
@@ -324,7 +326,7 @@ class PassStepper(Widget):
                 self._checker = self.start_thread(self._check, "workbench verdicts", self._pause)
 
     def _pause(self) -> None:
-        self._is_paused, self._notice = True, "Checking was interrupted. It goes on when you next use the stepper."
+        self._is_paused, self._notice = True, "Checking was interrupted. It resumes when you next use the stepper."
 
     def _check(self) -> None:
         with self.reporting():

@@ -35,7 +35,7 @@ EXAMPLES = {
     "Float16: an overflow": ["encoder.onnx", "encoder.float16.onnx", "encoder.data.npz"],
 }
 _PROGRAM_SUFFIXES = (*program_suffixes(), ".log")
-_CHOICES = f"choose one program, or two to compare, named {', '.join(_PROGRAM_SUFFIXES)}"
+_CHOICES = f"choose one program, or two to compare; the extensions are {', '.join(_PROGRAM_SUFFIXES)}"
 _EARLIER = re.compile(r"before|orig\w*|old|base(line)?|source|src|input|in|raw|ref(erence)?|unopt\w*|pre|fp32|float32")
 _LATER = re.compile(r"after|opt\w*|new|out(put)?|sim(pl\w*)?|slim\w*|fused|quant\w*|post|fp16|float16|int8")
 
@@ -100,7 +100,10 @@ class Project:
         for step in self.saved_trace.steps if self.saved_trace else ():
             if step.lowers_precision:
                 return step
-        raise WorkbenchError("upload a model, its float16 or quantised version, and .npz files of inputs, all at once")
+        raise WorkbenchError(
+            "there is no lower precision to compare: upload a model, its float16 or quantised version, "
+            "and .npz files of inputs, all at once"
+        )
 
     def trace(self, name: str) -> Trace:
         if name not in self.pipelines:

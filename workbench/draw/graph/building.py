@@ -2,7 +2,7 @@
 
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.kinds import importance
-from workbench.draw.graph.parts import Group, Item, Part
+from workbench.draw.graph.parts import Item, NodeGroup, Part
 from workbench.draw.graph.walk import FunctionWalk
 from workbench.ir import IRModule, paused_gc
 
@@ -32,15 +32,15 @@ def _add_functions(graph: Graph) -> None:
 
 def _group_by_origin(graph: Graph) -> None:
     """The calls that one ONNX node became are one group."""
-    same_origin: dict[tuple[Group, tuple[str, ...]], list[Item]] = {}
+    same_origin: dict[tuple[NodeGroup, tuple[str, ...]], list[Item]] = {}
     for item in graph.items:
         if item.role == "step" and item.parent.kind != "fused" and (origin := item.node.origin):
             same_origin.setdefault((item.parent, origin), []).append(item)
-    regrouped: dict[Group, dict[Part, Group]] = {}
+    regrouped: dict[NodeGroup, dict[Part, NodeGroup]] = {}
     for (box, origin), members in same_origin.items():
         if len(members) > 1:
             main = max(members, key=lambda member: importance(member.node))
-            group = Group(f"g{len(graph.groups)}", "origin", ", ".join(origin), box, main.node, [*members])
+            group = NodeGroup(f"g{len(graph.groups)}", "origin", ", ".join(origin), box, main.node, [*members])
             graph.groups.append(group)
             regrouped.setdefault(box, {})[members[-1]] = group
             for member in members:

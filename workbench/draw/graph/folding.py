@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.layers import layers_of
-from workbench.draw.graph.parts import Group, Item, Part, groups_around, items_of
+from workbench.draw.graph.parts import Item, NodeGroup, Part, groups_around, items_of
 from workbench.errors import WorkbenchError
 
 _ALL_OPEN = 120  # A program of no more cards opens with nothing folded.
@@ -18,8 +18,8 @@ _WIDEST_FAN = 6
 class Sight:
     """Each card is an item or a folded group, and each box an open group. Both map to the box around them."""
 
-    cards: dict[Part, Group | None] = field(default_factory=dict)
-    boxes: dict[Group, Group | None] = field(default_factory=dict)
+    cards: dict[Part, NodeGroup | None] = field(default_factory=dict)
+    boxes: dict[NodeGroup, NodeGroup | None] = field(default_factory=dict)
 
 
 class LayerFolding:
@@ -39,11 +39,11 @@ class LayerFolding:
     def sight(self) -> Sight:
         return self._sight(self.open)
 
-    def toggle(self, group: Group) -> None:
+    def toggle(self, group: NodeGroup) -> None:
         self.open ^= {group.id}
 
     def reveal(self, part: Part) -> None:
-        current = self.layers.groups[part.id] if isinstance(part, Group) else part
+        current = self.layers.groups[part.id] if isinstance(part, NodeGroup) else part
         while parent := self.layers.parent.get(current):
             if parent.kind != "origin":
                 self.open.add(parent.id)
@@ -59,18 +59,18 @@ class LayerFolding:
         boxes = self.sight().boxes
         self.open -= {box.id for box in boxes.keys() - set(boxes.values())}
 
-    def _folded(self) -> list[Group]:
-        return [card for card in self.sight().cards if isinstance(card, Group)]
+    def _folded(self) -> list[NodeGroup]:
+        return [card for card in self.sight().cards if isinstance(card, NodeGroup)]
 
     def _size(self, open_ids: set[str]) -> int:
         return len(self._sight(open_ids).cards)
 
     def _sight(self, open_ids: set[str]) -> Sight:
         sight = Sight()
-        stack: list[tuple[Part, Group | None]] = [(child, None) for child in reversed(self.layers.root.children)]
+        stack: list[tuple[Part, NodeGroup | None]] = [(child, None) for child in reversed(self.layers.root.children)]
         while stack:
             part, box = stack.pop()
-            if isinstance(part, Group) and part.id in open_ids:
+            if isinstance(part, NodeGroup) and part.id in open_ids:
                 sight.boxes[part] = box
                 stack += ((child, part) for child in reversed(part.children))
             else:
@@ -88,7 +88,7 @@ class FocusFolding:
     def __init__(self, graph: Graph, parts: Iterable[Part]) -> None:
         self._graph = graph
         self._shown: set[Item] = set()
-        self._toggled: set[Group] = set()  # An origin starts folded, and any other group open.
+        self._toggled: set[NodeGroup] = set()  # An origin starts folded, and any other group open.
         if len(graph.items) <= _WHOLE_GAP // 2:
             self._shown.update(graph.items)
         for part in parts:
@@ -100,7 +100,7 @@ class FocusFolding:
         self._show(core)
         self._show(self._neighbours(core))
 
-    def toggle(self, group: Group) -> None:
+    def toggle(self, group: NodeGroup) -> None:
         if group.kind != "gap":
             self._toggled ^= {group}
             return
@@ -119,7 +119,7 @@ class FocusFolding:
         sight = Sight()
         root = self._graph.root
         reached = {group for item in self._shown for group in groups_around(item)}
-        stack: list[tuple[Group, Group | None]] = [(root, None)]
+        stack: list[tuple[NodeGroup, NodeGroup | None]] = [(root, None)]
         while stack:
             group, box = stack.pop()
             hidden: list[Part] = []
@@ -129,7 +129,7 @@ class FocusFolding:
                     continue
                 _add_gap(sight, hidden, box)
                 hidden = []
-                if isinstance(child, Group) and (child.kind == "origin") == (child in self._toggled):
+                if isinstance(child, NodeGroup) and (child.kind == "origin") == (child in self._toggled):
                     sight.boxes[child] = box
                     stack.append((child, child))
                 else:
@@ -150,8 +150,8 @@ class FocusFolding:
         return found
 
 
-def _add_gap(sight: Sight, hidden: list[Part], box: Group | None) -> None:
+def _add_gap(sight: Sight, hidden: list[Part], box: NodeGroup | None) -> None:
     if len(hidden) == 1 and isinstance(hidden[0], Item):
         sight.cards[hidden[0]] = box
     elif hidden:
-        sight.cards[Group(f"gap-{hidden[0].id}", "gap", "", box, None, hidden)] = box
+        sight.cards[NodeGroup(f"gap-{hidden[0].id}", "gap", "", box, None, hidden)] = box

@@ -5,7 +5,7 @@ from typing import Any
 
 from workbench.analysis import Effects, infer_types
 from workbench.analysis.annotate import retyped
-from workbench.draw.graph.parts import Group, GroupKind, Item, Part
+from workbench.draw.graph.parts import GroupKind, Item, NodeGroup, Part
 from workbench.errors import TypeCheckError
 from workbench.ir import (
     Call,
@@ -32,8 +32,8 @@ class Graph:
     def __init__(self, module: IRModule) -> None:
         self.module = module.snapshot()
         self.items: list[Item] = []
-        self.groups: list[Group] = []
-        self.root = Group("root", "module", "", None)
+        self.groups: list[NodeGroup] = []
+        self.root = NodeGroup("root", "module", "", None)
         self.place: dict[Expr, Part] = {}
         """Where each node is drawn. A weight is drawn in its first user."""
         self.type_error: TypeCheckError | None = None
@@ -61,10 +61,10 @@ class Graph:
                     users[each.source].append(item)
         return users
 
-    def new_group(self, kind: GroupKind, title: str, parent: Group, node: Expr | None = None) -> Group:
+    def new_group(self, kind: GroupKind, title: str, parent: NodeGroup, node: Expr | None = None) -> NodeGroup:
         if parent.depth >= _DEEPEST_BOX:
             return parent
-        self.groups.append(Group(f"g{len(self.groups)}", kind, title, parent, node, depth=parent.depth + 1))
+        self.groups.append(NodeGroup(f"g{len(self.groups)}", kind, title, parent, node, depth=parent.depth + 1))
         parent.children.append(self.groups[-1])
         return self.groups[-1]
 

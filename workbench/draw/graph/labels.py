@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.kinds import importance
-from workbench.draw.graph.parts import Group, Item
+from workbench.draw.graph.parts import Item, NodeGroup
 from workbench.ir import (
     Array,
     Atom,
@@ -162,7 +162,7 @@ def operator_counts(members: list[Item]) -> list[tuple[str, int]]:
     return list(totals.items())
 
 
-def layer_name(group: Group, members: list[Item]) -> str:
+def layer_name(group: NodeGroup, members: list[Item]) -> str:
     """A block found by structure has only a number, but its weights' names often share a better one."""
     if group.kind != "layer" or not group.title.startswith(("block ", "part ")):
         return ""

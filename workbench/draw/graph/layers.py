@@ -4,7 +4,7 @@ from itertools import accumulate, groupby
 from weakref import WeakKeyDictionary
 
 from workbench.draw.graph.graph import Graph
-from workbench.draw.graph.parts import Group, Item, Part, items_of
+from workbench.draw.graph.parts import Item, NodeGroup, Part, items_of
 
 _MOST_CHILDREN = 48  # A group with more is cut into blocks.
 _MOST_BLOCKS = 24  # More than these are gathered, `_GATHERED` at a time.
@@ -21,8 +21,8 @@ class Layers:
     def __init__(self, graph: Graph, by_scope: bool) -> None:
         self._count = 0
         self.root = _copy(graph.root)
-        self.parent: dict[Part, Group] = {}
-        self.groups: dict[str, Group] = {}
+        self.parent: dict[Part, NodeGroup] = {}
+        self.groups: dict[str, NodeGroup] = {}
         stack = [self.root]
         while stack:
             group = stack.pop()
@@ -34,11 +34,11 @@ class Layers:
             if len(group.children) > _MOST_CHILDREN:
                 group.children = self._by_structure(group)
             self.parent.update(dict.fromkeys(group.children, group))
-            stack += (child for child in group.children if isinstance(child, Group))
+            stack += (child for child in group.children if isinstance(child, NodeGroup))
 
-    def _layer(self, title: str, children: list[Part]) -> Group:
+    def _layer(self, title: str, children: list[Part]) -> NodeGroup:
         self._count += 1
-        return Group(f"l{self._count}", "layer", title, None, None, children)
+        return NodeGroup(f"l{self._count}", "layer", title, None, None, children)
 
     def _by_scope(self, parts: list[tuple[tuple[str, ...], Part]], depth: int) -> list[Part]:
         inside: dict[str, list[tuple[tuple[str, ...], Part]]] = {}
@@ -52,14 +52,14 @@ class Layers:
                 arranged.append(part)
             elif part is members[-1][1]:
                 children = self._by_scope(list(members), depth + 1)
-                if len(children) == 1 and isinstance(children[0], Group):
+                if len(children) == 1 and isinstance(children[0], NodeGroup):
                     children[0].title = f"{scope[depth]}/{children[0].title}"
                     arranged.append(children[0])
                 else:
                     arranged.append(self._layer(scope[depth], children))
         return arranged
 
-    def _by_structure(self, group: Group) -> list[Part]:
+    def _by_structure(self, group: NodeGroup) -> list[Part]:
         def has_role(part: Part, *roles: str) -> bool:
             return part.role in roles if isinstance(part, Item) else part.kind == "library" and "input" in roles
 
@@ -101,8 +101,8 @@ def layers_of(graph: Graph, by_scope: bool) -> Layers:
     return known[by_scope]
 
 
-def _copy(group: Group) -> Group:
-    return Group(group.id, group.kind, group.title, None, group.node, group.children)
+def _copy(group: NodeGroup) -> NodeGroup:
+    return NodeGroup(group.id, group.kind, group.title, None, group.node, group.children)
 
 
 def _scope_of(part: Part) -> tuple[str, ...]:

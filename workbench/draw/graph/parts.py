@@ -13,15 +13,15 @@ GroupKind = Literal["module", "library", "function", "branch", "fused", "origin"
 
 
 @dataclass(eq=False, slots=True)
-class Group:
+class NodeGroup:
     """Items that can be folded into one card. `node` is what a click on it selects."""
 
     id: str
     kind: GroupKind
     title: str
-    parent: "Group | None"
+    parent: "NodeGroup | None"
     node: Expr | None = None
-    children: list["Item | Group"] = field(default_factory=list)
+    children: list["Item | NodeGroup"] = field(default_factory=list)
     depth: int = 0
 
 
@@ -39,7 +39,7 @@ class Item:
 
     node: Expr
     role: Role
-    parent: Group
+    parent: NodeGroup
     inputs: list[Input]
     index: int = -1
     name: str = ""  # Of the variable that a let binds it to.
@@ -52,7 +52,7 @@ class Item:
         return f"n{self.index}"
 
 
-Part = Item | Group
+Part = Item | NodeGroup
 
 
 def items_of(part: Part) -> list[Item]:
@@ -69,12 +69,12 @@ def items_of(part: Part) -> list[Item]:
 
 def last_item(part: Part) -> Item:
     """The item that gives the value of `part`."""
-    while isinstance(part, Group):
+    while isinstance(part, NodeGroup):
         part = part.children[-1]
     return part
 
 
-def groups_around(part: Part) -> list[Group]:
+def groups_around(part: Part) -> list[NodeGroup]:
     """From the innermost out."""
     groups, current = [], part.parent
     while current:

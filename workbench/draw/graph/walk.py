@@ -5,7 +5,7 @@ from functools import cached_property
 
 from workbench.analysis.effects import STATEFUL
 from workbench.draw.graph.graph import Graph
-from workbench.draw.graph.parts import Group, Input, Item, groups_around
+from workbench.draw.graph.parts import Input, Item, NodeGroup, groups_around
 from workbench.ir import (
     Atom,
     Binding,
@@ -41,7 +41,7 @@ _MOST_INPUTS = 8  # A function with more parameters is taken to receive its weig
 class FunctionWalk:
     """Adds the items of one global function to a graph."""
 
-    def __init__(self, graph: Graph, function: Function, box: Group) -> None:
+    def __init__(self, graph: Graph, function: Function, box: NodeGroup) -> None:
         self.callees: dict[str, None] = {}
         self._graph, self._function = graph, function
         self._schedule = Schedule(function)
@@ -56,7 +56,7 @@ class FunctionWalk:
     def _uses(self) -> Counter[Term]:
         return use_counts(self._function)
 
-    def _global_function(self, function: Function, box: Group) -> Task[None]:
+    def _global_function(self, function: Function, box: NodeGroup) -> Task[None]:
         body = self._schedule.body(function)
         weights = set(filter(self._is_weight, function.params[1:] if len(function.params) > _MOST_INPUTS else ()))
         for param in function.params:
@@ -93,7 +93,7 @@ class FunctionWalk:
         # A function that is still being added is calling itself, and a wire would only loop back.
         return Input(port, node, value if value.index >= 0 else None)
 
-    def _block(self, block: Block, box: Group) -> Task[None]:
+    def _block(self, block: Block, box: NodeGroup) -> Task[None]:
         calls = [step for step in block.steps if isinstance(step, Call)]
         fused = {call.op for call in calls if self._is_fused(call)}
         packed = {call.args[0] for call in calls if self._is_packed(call)}
@@ -127,7 +127,7 @@ class FunctionWalk:
         is_tuple = len(call.args) == 1 and isinstance(call.args[0], Tuple)
         return is_tuple and isinstance(call.op, Op) and self._uses[call.args[0]] == 1
 
-    def _bind(self, let: Let, box: Group) -> None:
+    def _bind(self, let: Let, box: NodeGroup) -> None:
         value = self._values.get(let.value)
         if isinstance(let.value, Atom) or not isinstance(value, Item) or value.name:
             value = self._graph.add(Item(let.value, "value", box, [self._input("", let.value)]))
@@ -169,7 +169,7 @@ class FunctionWalk:
         if item.has_effect:
             item.after, self._last_effect[block] = self._last_effect.get(block), item
 
-    def _fused_call(self, call: Call, box: Group) -> Task[None]:
+    def _fused_call(self, call: Call, box: NodeGroup) -> Task[None]:
         function = call.op
         assert isinstance(function, Function)
         group = self._graph.new_group("fused", str(function.attrs.get("Compiler") or "fused"), box, call)
@@ -181,7 +181,7 @@ class FunctionWalk:
         self._values[call] = result
         self._graph.place[call] = self._graph.place[function] = group if group.node is call else result
 
-    def _closure(self, function: Function, box: Group) -> Task[None]:
+    def _closure(self, function: Function, box: NodeGroup) -> Task[None]:
         variable = self._schedule.recursive_var.get(function)
         group = self._graph.new_group("function", f"fn %{variable.name_hint}" if variable else "fn", box, function)
         closure = Item(function, "closure", group, [])
@@ -194,7 +194,7 @@ class FunctionWalk:
         closure.inputs.append(self._input("returns", body.result))
         self._define(function, closure)
 
-    def _branches(self, step: If | Match, block: Block, box: Group) -> Task[None]:
+    def _branches(self, step: If | Match, block: Block, box: NodeGroup) -> Task[None]:
         if isinstance(step, If):
             tested, titles, ports = self._input("cond", step.cond), ["then", "else"], ["then", "else"]
         else:
@@ -210,7 +210,7 @@ class FunctionWalk:
             inputs.append(Input(port, inner.result, self._result_inside(inner, group)))
         self._note_effect(self._define(step, Item(step, "step", box, inputs)), block)
 
-    def _result_inside(self, block: Block, group: Group) -> Item:
+    def _result_inside(self, block: Block, group: NodeGroup) -> Item:
         """The item that carries a block's value out of its box, which is then never empty."""
         result = self._input("", block.result)
         if result.source and group in groups_around(result.source):

@@ -10,7 +10,7 @@ from workbench.analysis import node_cost
 from workbench.draw.graph import labels
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.kinds import importance, kind_of
-from workbench.draw.graph.parts import Group, Item
+from workbench.draw.graph.parts import Item, NodeGroup
 from workbench.draw.render.scene import Scene
 from workbench.errors import TypeCheckError, WorkbenchError
 from workbench.ir import Call, Expr, Function, GlobalVar, dim_names, substitute_dim
@@ -97,7 +97,7 @@ def type_error_mark(error: TypeCheckError) -> Mark:
 
 def backend_of(graph: Graph, item: Item) -> str:
     """The `Compiler` of the function that the item calls or lies in."""
-    part: Item | Group | None = item
+    part: Item | NodeGroup | None = item
     while part:
         function = part.node.op if isinstance(part.node, Call) else part.node
         if isinstance(function, GlobalVar):
@@ -116,11 +116,11 @@ def _by_kind(scene: Scene) -> Paint:
             kind = kind_of(card.part.node)
             kinds.add((kind.tone, kind.name))
             painted.marks[card.id] = Mark(kind.tone, "opaque" if kind.name == "opaque" else "")
-        elif isinstance(card.part, Group) and card.part.kind in ("layer", "fused"):
+        elif isinstance(card.part, NodeGroup) and card.part.kind in ("layer", "fused"):
             kind = kind_of(max((item.node for item in card.members), key=importance))
             kinds.add((kind.tone, kind.name))
             painted.marks[card.id] = Mark(kind.tone)
-        elif isinstance(card.part, Group):
+        elif isinstance(card.part, NodeGroup):
             painted.marks[card.id] = Mark(_BOX_TONES.get(card.part.kind, "grey"))
     painted.marks.update({box.id: Mark(_BOX_TONES.get(box.group.kind, "grey")) for box in scene.boxes})
     painted.legend = sorted(kinds, key=lambda entry: (list(TONES).index(entry[0]), entry[1]))
@@ -198,7 +198,7 @@ def _apply_marks(scene: Scene, painted: Paint, marks: Mapping[Expr, Mark]) -> No
         part, under = scene.parts[id_], painted.of(id_)
         first = max(found, key=lambda mark: (mark.ring, bool(mark.badge)))
         badge = first.badge
-        if isinstance(part, Group) and part.kind in ("layer", "gap", "library"):
+        if isinstance(part, NodeGroup) and part.kind in ("layer", "gap", "library"):
             badge = _folded_badge(first, found)
         painted.marks[id_] = Mark(first.tone or under.tone, badge or under.badge, first.note, first.ring)
 

@@ -26,7 +26,7 @@ _WIRE_STYLES = {"data": "solid", "callee": "dashed", "order": "dotted", "hidden"
 
 
 def layout_dot(scene: Scene) -> str:
-    """Only sizes, so no word of the user's reaches Graphviz, and views of one structure share their layout."""
+    """It holds sizes and no labels. So no user text reaches Graphviz, and like graphs share a cached layout."""
 
     def card(each: Card) -> Attributes:
         width = max(each.width, text_width(each.shape, SHAPE_SIZE) + 8)

@@ -21,7 +21,7 @@ class Rect(NamedTuple):
     height: float
 
 
-class Layout(NamedTuple):
+class GraphLayout(NamedTuple):
     """With y growing downwards. A curve is the control points of a spline, and then the tip of its arrow."""
 
     width: float
@@ -39,19 +39,19 @@ def run_graphviz(dot: str, format_: str) -> bytes:
         drawn: bytes = graphviz.call(_DRAW, dot, format_, timeout=limits.layout_seconds)
     except ChildTimeout:
         raise WorkbenchError(
-            f"this view takes too many seconds to lay out; fold some of it ({limits.explain('layout_seconds')})"
+            f"this view takes too long to lay out; fold some of it ({limits.explain('layout_seconds')})"
         ) from None
     except ChildError as error:
         raise WorkbenchError("Graphviz failed on this view; fold or unfold a part of it") from error
     return drawn
 
 
-def lay_out(scene: Scene) -> Layout:
+def lay_out(scene: Scene) -> GraphLayout:
     return _lay_out(layout_dot(scene))
 
 
 @lru_cache(maxsize=64)
-def _lay_out(dot: str) -> Layout:
+def _lay_out(dot: str) -> GraphLayout:
     drawn = json.loads(run_graphviz(dot, "json0"))
     _, _, width, height = _numbers(drawn["bb"])
     rects, curves = {}, {}
@@ -66,7 +66,7 @@ def _lay_out(dot: str) -> Layout:
         if "pos" in each:
             tip, *controls = (_numbers(point.removeprefix("e,")) for point in each["pos"].split())
             curves[int(each["id"])] = [(x, height - y) for x, y in (*controls, tip)]
-    return Layout(width, height, rects, curves)
+    return GraphLayout(width, height, rects, curves)
 
 
 def _numbers(text: str) -> list[float]:

@@ -8,7 +8,7 @@ from workbench.draw.graph import labels
 from workbench.draw.graph.folding import Sight
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.labels import shorten
-from workbench.draw.graph.parts import Group, Input, Item, Part, items_of, last_item
+from workbench.draw.graph.parts import Input, Item, NodeGroup, Part, items_of, last_item
 from workbench.ir import Call, Constant, Expr, If, Match, MissingConstant, Op
 from workbench.wording import count_text
 
@@ -46,7 +46,7 @@ class Card:
 
     @property
     def width(self) -> float:
-        button = BUTTON_WIDTH if isinstance(self.part, Group) else 0
+        button = BUTTON_WIDTH if isinstance(self.part, NodeGroup) else 0
         head = text_width(self.title, TITLE_SIZE * 1.07) + button
         head += text_width(self.note, ROW_SIZE) + 10 if self.note else 0
         rows = (text_width(row.name + row.value, ROW_SIZE) + 14 for row in self.rows)
@@ -59,7 +59,7 @@ class Card:
 
 class Box(NamedTuple):
     id: str
-    group: Group
+    group: NodeGroup
     parent: str | None
     title: str
 
@@ -117,7 +117,7 @@ class Scene:
     def _shape(self, item: Item) -> str:
         return shorten(labels.wire_text(self.graph.type_of(item.projection or item.node)), 44)
 
-    def _folded_card(self, group: Group, box: str | None, members: list[Item]) -> Card:
+    def _folded_card(self, group: NodeGroup, box: str | None, members: list[Item]) -> Card:
         size = count_text(len(members), "node")
         if group.kind == "gap":
             return Card(group.id, group, box, members, "gap", count_text(len(members), "more node"))
@@ -158,7 +158,7 @@ class Scene:
                     rank[card] = max(rank[card], rank[source] + 1)
         wires = []
         for source, users in uses.items():
-            if isinstance(source.part, Group):  # It has a shape if all that leaves it has the same.
+            if isinstance(source.part, NodeGroup):  # It has a shape if all that leaves it has the same.
                 leaving = {each.source for inputs in users.values() for each in inputs if each.source}
                 shapes = {self._shape(item) for item in leaving}
                 source.shape = shapes.pop() if len(shapes) == 1 else ""
@@ -187,7 +187,7 @@ class Scene:
         """Folded functions have no wires, and would stand in one long row."""
         by_box: dict[str | None, list[str]] = {}
         for card in self.cards:
-            if isinstance(card.part, Group) and card.title.startswith("@"):
+            if isinstance(card.part, NodeGroup) and card.title.startswith("@"):
                 by_box.setdefault(card.box, []).append(card.id)
         return [Wire(a, b, "", "hidden") for ids in by_box.values() for a, b in zip(ids, ids[4:], strict=False)]
 
@@ -203,7 +203,7 @@ def _limited(rows: list[Row], most: int = _MOST_ROWS) -> list[Row]:
     return rows if len(rows) <= most else [*rows[: most - 1], Row("…", f"{len(rows) - most + 1} more")]
 
 
-def _box_title(group: Group) -> str:
+def _box_title(group: NodeGroup) -> str:
     name = labels.layer_name(group, items_of(group)) if group.kind == "layer" else ""
     return shorten(f"{group.title} · {name}" if name else group.title, 44)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 from html import escape
 
 from workbench.draw.graph.labels import shorten
-from workbench.draw.graph.parts import Group
+from workbench.draw.graph.parts import NodeGroup
 from workbench.draw.render.assets import read_asset
 from workbench.draw.render.coloring import TONES, Mark, Paint
-from workbench.draw.render.layout import Layout, Point, Rect
+from workbench.draw.render.layout import GraphLayout, Point, Rect
 from workbench.draw.render.scene import (
     BOX_HEAD,
     BOX_MARGIN,
@@ -49,7 +49,7 @@ def page_styles() -> str:
     return "\n".join((*(read_asset(f"{name}.css") for name in _STYLE_SHEETS), tone_styles()))
 
 
-def render(scene: Scene, layout: Layout, paint: Paint) -> str:
+def render(scene: Scene, layout: GraphLayout, paint: Paint) -> str:
     """An `<svg>` element for a page that has the styles."""
     places = {card.id: _outline(card, layout.rects[card.id]) for card in scene.cards}
     badges = {
@@ -75,11 +75,11 @@ def standalone(svg: str) -> str:
     return f'{opening}>{styles}<rect class="wb-paper" width="100%" height="100%"/>{rest}'
 
 
-def side_by_side(title: str, subtitle: str, pictures: dict[str, str]) -> str:
+def side_by_side(title: str, subtitle: str, pictures: Iterable[tuple[str, str]]) -> str:
     """A whole document with each of `pictures`, which `render` made, under its heading."""
     parts = [_text("wb-title", MARGIN, 24, title), _text("wb-name", MARGIN, 41, subtitle)]
     left, height = 0, 0
-    for heading, picture in pictures.items():
+    for heading, picture in pictures:
         across, down = map(int, re.findall(r'(?:width|height)="(\d+)"', picture.partition(">")[0]))
         parts.append(_text("wb-title wb-middle", left + across / 2, 68, heading))
         parts.append(f'<g transform="translate({left} 68)">{picture}</g>')
@@ -142,7 +142,7 @@ def _card(card: Card, place: Rect, paint: Paint, badge: Rect | None) -> str:
     width, height, mark = card.width, card.height, paint.of(card.id)
     radius = HEAD_HEIGHT // 2 if card.form in ("pill", "gap") else _RADIUS
     inset = PADDING + (4 if card.form == "pill" else 0)
-    is_group = isinstance(card.part, Group)
+    is_group = isinstance(card.part, NodeGroup)
     parts = [_opening(f"wb-card wb-{card.form}", card.id, card.title, mark, place.x, place.y)]
     if card.shape:
         parts.append(f'<path class="wb-stem" d="M{width / 2} {height}v4m0 {SHAPE_HEIGHT - 7}v3"/>')
@@ -189,7 +189,7 @@ def _box(box: Box, room: Rect, mark: Mark) -> str:
     )
 
 
-def _wires(scene: Scene, layout: Layout) -> Iterator[str]:
+def _wires(scene: Scene, layout: GraphLayout) -> Iterator[str]:
     """Graphviz ends every wire at the middle of its card's top. They are spread along it in the order of arrival."""
     arriving: dict[str, list[tuple[Wire, list[Point]]]] = {}
     for at, wire in enumerate(scene.wires):

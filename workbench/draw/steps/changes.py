@@ -20,28 +20,28 @@ _PAGE = 30  # How many edited nodes of a side are drawn at a time.
 _Key = tuple[Side, Expr]  # One node may be on both sides.
 
 
-class Change(NamedTuple):
+class GraphChange(NamedTuple):
     """Neighbouring nodes that were removed or changed, and those that they became."""
 
     before: list[Expr]
     after: list[Expr]
 
 
-class Comparison(NamedTuple):
-    """All that is costly about drawing a step."""
+class StepGraphs(NamedTuple):
+    """The two graphs of a step, and its changes. They are slow to build, so the stepper keeps some."""
 
     before: Graph
     after: Graph
-    changes: list[Change]
+    changes: list[GraphChange]
 
 
 @paused_gc()
-def compare_graphs(step: "Step", graph_of: Callable[[IRModule], Graph] = graph_of) -> Comparison:
+def compare_graphs(step: "Step", graph_of: Callable[[IRModule], Graph] = graph_of) -> StepGraphs:
     before, after = graph_of(step.before), graph_of(step.after)
-    return Comparison(before, after, [] if step.is_noop else _find_changes(step.diff, before, after))
+    return StepGraphs(before, after, [] if step.is_noop else _find_changes(step.diff, before, after))
 
 
-def _find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
+def _find_changes(diff: "Diff", before: Graph, after: Graph) -> list[GraphChange]:
     """In the order of the program."""
     graphs = {"before": before, "after": after}
     edited: dict[Side, list[Expr]] = {
@@ -70,7 +70,7 @@ def _find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
     for key, item in items.items():
         join(key, owner[item])
         if item.parent.kind == "fused" and graphs[key[0]].place[key[1]] is item.parent:
-            continue  # Or a pass that fuses everything would make one change.
+            continue  # Otherwise a pass that fuses everything would make one change.
         for each in item.inputs:
             join(key, owner.get(each.source) if each.source and each.source.role != "input" else None)
     for old, new in diff.changed:
@@ -80,13 +80,13 @@ def _find_changes(diff: "Diff", before: Graph, after: Graph) -> list[Change]:
             for successor in diff.forward(node):
                 join(("before", node), ("after", successor))
 
-    found: dict[_Key, Change] = {}
+    found: dict[_Key, GraphChange] = {}
     for side, node in sorted(items, key=lambda key: items[key].index / len(graphs[key[0]].items)):
-        getattr(found.setdefault(find((side, node)), Change([], [])), side).append(node)
+        getattr(found.setdefault(find((side, node)), GraphChange([], [])), side).append(node)
     return [piece for change in found.values() for piece in _split(change)]
 
 
-def paginate(changes: list[Change]) -> list[range]:
+def paginate(changes: list[GraphChange]) -> list[range]:
     """Runs of changes that are few enough to draw together."""
     pages: list[range] = []
     size = _PAGE
@@ -100,9 +100,9 @@ def paginate(changes: list[Change]) -> list[range]:
     return pages
 
 
-def _split(change: Change) -> list[Change]:
+def _split(change: GraphChange) -> list[GraphChange]:
     count = -(-max(map(len, change)) // _LARGEST_CHANGE)
     return [
-        Change(*(side[len(side) * at // count : len(side) * (at + 1) // count] for side in change))
+        GraphChange(*(side[len(side) * at // count : len(side) * (at + 1) // count] for side in change))
         for at in range(count)
     ]

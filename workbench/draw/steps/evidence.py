@@ -1,4 +1,4 @@
-"""What the stepper says of a step, as plain data: its verdict, its sizes, and the evidence against it."""
+"""What the stepper shows of a step, as plain data: its verdict, its sizes, and the evidence against it."""
 
 from typing import TYPE_CHECKING
 
@@ -23,7 +23,7 @@ _MOST_OPERATORS = 6
 
 def rail_row(step: "Step", with_size: bool) -> Json:
     size = ""
-    if with_size and not step.is_noop:
+    if with_size and not step.is_noop and not backend_names(step):
         before, after = step.change.before.calls, step.change.after.calls
         size = f"{_signed(after - before)} op{'' if abs(after - before) == 1 else 's'}" if after != before else "±0 ops"
     return {
@@ -32,6 +32,11 @@ def rail_row(step: "Step", with_size: bool) -> Json:
         "size": size,
         "time": "" if step.seconds is None else seconds_text(step.seconds),
     }
+
+
+def backend_names(step: "Step") -> list[str]:
+    """The reference and the suspect, if the step compares two backends."""
+    return [shorten(str(getattr(each.backend, "name", each.backend)), 24) for each in step.snapshots if each.backend]
 
 
 def step_facts(step: "Step") -> list[str]:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.labels import node_title, shorten
-from workbench.draw.graph.parts import Group, items_of
-from workbench.draw.steps.changes import SIDES, Change, Comparison, Side
+from workbench.draw.graph.parts import NodeGroup, items_of
+from workbench.draw.steps.changes import SIDES, GraphChange, Side, StepGraphs
 from workbench.ir import Expr
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ class ChangeGroup(NamedTuple):
     changes: list[int]
 
 
-def group_changes(comparison: Comparison, verdict: "Verdict | None") -> list[ChangeGroup]:
+def group_changes(comparison: StepGraphs, verdict: "Verdict | None") -> list[ChangeGroup]:
     """The worst first, and otherwise in the order of the program."""
     groups: dict[tuple[str, str | None, str], ChangeGroup] = {}
     regions = _worst_regions(comparison.changes, verdict.regions if verdict else ())
@@ -42,7 +42,7 @@ def group_changes(comparison: Comparison, verdict: "Verdict | None") -> list[Cha
     return sorted(groups.values(), key=lambda group: _WORST_FIRST.index(group.kind))
 
 
-def _worst_regions(changes: list[Change], regions: Sequence["Region"]) -> list["Region | None"]:
+def _worst_regions(changes: list[GraphChange], regions: Sequence["Region"]) -> list["Region | None"]:
     """For each change, the worst of the regions that share a node with it."""
     ranked = sorted(regions, key=lambda region: _WORST_FIRST.index(region.kind))
     rank: dict[tuple[Side, Expr], int] = {}
@@ -57,7 +57,7 @@ def _worst_regions(changes: list[Change], regions: Sequence["Region"]) -> list["
     return [ranked[min(ranks)] if ranks else None for ranks in found]
 
 
-def _title(change: Change, comparison: Comparison) -> str:
+def _title(change: GraphChange, comparison: StepGraphs) -> str:
     """`conv2d, batch_norm → conv2d, add`."""
     before, after = _operators(change.before, comparison.before), _operators(change.after, comparison.after)
     if before == after:
@@ -68,7 +68,7 @@ def _title(change: Change, comparison: Comparison) -> str:
 def _operators(nodes: list[Expr], graph: Graph) -> str:
     names = []
     for part, node in {graph.place[node]: node for node in reversed(nodes)}.items():
-        if isinstance(part, Group) and part.kind == "fused":
+        if isinstance(part, NodeGroup) and part.kind == "fused":
             names.append(f"{part.title}({_listed([_name(item.node) for item in items_of(part)])})")
         else:
             names.append(_name(node))

@@ -9,8 +9,8 @@ from workbench.draw.graph.parts import items_of, last_item
 from workbench.draw.inspector import Json
 from workbench.draw.render.coloring import Mark, type_error_mark
 from workbench.draw.render.svg import side_by_side
-from workbench.draw.steps.changes import SIDES, Comparison, Side, compare_graphs, paginate
-from workbench.draw.steps.evidence import partings_of
+from workbench.draw.steps.changes import SIDES, Side, StepGraphs, compare_graphs, paginate
+from workbench.draw.steps.evidence import backend_names, partings_of
 from workbench.draw.steps.groups import group_changes
 from workbench.draw.steps.text_view import TextView
 from workbench.errors import WorkbenchError
@@ -27,7 +27,7 @@ class StepView:
     """The drawings `before` and `after`, with the step's `changes` marked, and its culprits once it has a verdict."""
 
     @paused_gc()
-    def __init__(self, step: "Step", whole: bool = False, comparison: Comparison | None = None) -> None:
+    def __init__(self, step: "Step", whole: bool = False, comparison: StepGraphs | None = None) -> None:
         self.step = step
         self._comparison = comparison = comparison or compare_graphs(step)
         graphs, self.changes = (comparison.before, comparison.after), comparison.changes
@@ -125,10 +125,12 @@ class StepView:
     def svg(self) -> str:
         """The two drawings side by side under a headline, as one SVG document."""
         verdict = f"{self.step.verdict.kind}: {self.step.verdict.reason}" if self.step.has_verdict else ""
+        headings = [f"On {name}" for name in backend_names(self.step)] or ["Before", "After"]
+        drawings = list(self.drawings.values())[: 1 + self.step.has_result]
         return side_by_side(
             shorten(self.step.name, 60),
             shorten(verdict, 110),
-            {side.title(): self.drawings[side].picture_state()["svg"] for side in SIDES[: 1 + self.step.has_result]},
+            [(heading, each.picture_state()["svg"]) for heading, each in zip(headings, drawings, strict=False)],
         )
 
     def _repr_svg_(self) -> str:

@@ -11,8 +11,8 @@ from workbench.draw.graph.building import graph_of
 from workbench.draw.graph.graph import Graph
 from workbench.draw.graph.labels import seconds_text, shorten
 from workbench.draw.inspector import Json
-from workbench.draw.steps.changes import Comparison, Side, compare_graphs
-from workbench.draw.steps.evidence import rail_row, step_facts, verdict_state
+from workbench.draw.steps.changes import Side, StepGraphs, compare_graphs
+from workbench.draw.steps.evidence import backend_names, rail_row, step_facts, verdict_state
 from workbench.draw.steps.step_view import StepView
 from workbench.errors import WorkbenchError
 from workbench.ir import Expr, IRModule
@@ -26,7 +26,7 @@ _LARGE = 5000
 
 
 @dataclass(frozen=True)
-class Entry:
+class PipelineEntry:
     """A pass of the pipeline, which may be switched off."""
 
     step: Pass
@@ -41,12 +41,12 @@ class Stepping:
         """With `on_demand`, only the step in sight is looked at: a pass may have thousands of rewrites."""
         if not trace.steps:
             raise WorkbenchError("this trace has no steps; give it at least one pass")
-        self.entries = None if trace.passes is None else [Entry(each) for each in trace.passes]
+        self.entries = None if trace.passes is None else [PipelineEntry(each) for each in trace.passes]
         self.whole, self.color_by, self.on_demand = False, "none", on_demand
         self._counted: set[Step] = set()
         self._timings: dict[Step, tuple[float, float]] = {}
         self._graphs: WeakValueDictionary[tuple[object, ...], Graph] = WeakValueDictionary()
-        self._comparisons: dict[Step, Comparison] = {}
+        self._comparisons: dict[Step, StepGraphs] = {}
         self.side: Side = "before"
         self._trail: dict[int, list[Expr]] = {}  # By snapshot, what stands for the selected node.
         self._start(trace, index)
@@ -104,11 +104,11 @@ class Stepping:
         self.color_by = by
 
     def measure(self) -> tuple[float, float]:
-        """The seconds that the VM takes before and after this step."""
+        """The seconds that the VM takes to run the program, before and after this step."""
         self._timings[self.step] = self.step.measure()
         return self._timings[self.step]
 
-    def retrace(self, entries: Sequence[Entry], show: Entry | None = None) -> None:
+    def retrace(self, entries: Sequence[PipelineEntry], show: PipelineEntry | None = None) -> None:
         """Run another pipeline. If that fails, this one stays."""
         passes = [entry.step for entry in entries if entry.is_on]
         if not passes:
@@ -184,6 +184,7 @@ class Stepping:
             "verdict": verdict_state(step),
             "change": self.view.change,
             "hasResult": step.has_result,
+            "backends": backend_names(step),
             "groups": [group._asdict() for group in self.view.groups],
             "isNoop": step.is_noop,
             "side": self.side,
@@ -218,7 +219,7 @@ class Stepping:
             _ = step.change, step.rules
         self._counted.add(step)
 
-    def _comparison_of(self, step: "Step") -> Comparison:
+    def _comparison_of(self, step: "Step") -> StepGraphs:
         known = self._comparisons.pop(step, None)  # So that it becomes the most recent.
         found = self._comparisons[step] = known or compare_graphs(step, self._graph_of)
         for old in list(self._comparisons)[:-_COMPARISONS_KEPT]:

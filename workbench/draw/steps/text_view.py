@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from workbench.draw.graph.labels import shorten
 from workbench.draw.graph.parts import last_item
 from workbench.draw.inspector import Json
-from workbench.draw.steps.changes import SIDES, Comparison, Side
+from workbench.draw.steps.changes import SIDES, Side, StepGraphs
 from workbench.draw.steps.listings import Numbered, near_changes, paired_lines
 from workbench.ir import Expr
 
@@ -23,7 +23,7 @@ _WEIGHT = re.compile(r"meta\[relay\.Constant\]\[(\d+)\](?: /\* ty=Tensor\[\(([\d
 class TextView:
     """Of a long text it holds the first changes, and the lines that have been asked for."""
 
-    def __init__(self, step: "Step", comparison: Comparison) -> None:
+    def __init__(self, step: "Step", comparison: StepGraphs) -> None:
         self._pairs = paired_lines(step)
         self._places = {"before": comparison.before.place, "after": comparison.after.place}
         self._change_of = {

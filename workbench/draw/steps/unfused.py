@@ -1,6 +1,6 @@
 """A program's text with fused operators where they would be without fusion, and a comment for each group.
 
-As functions with parameters of their own they would share no line with the program that they came from.
+Printed as functions with their own parameters, they would share no line with the unfused program.
 """
 
 from collections.abc import Iterable, Mapping

@@ -60,7 +60,7 @@ class NodeForms:
         elif what == "constant":
             doc, fields = "", [text_field("name", free_name("w")), *_tensor_fields(TensorType((8, 4)), "random")]
         else:
-            doc = "It starts with one input, and returns that. Calls of it are in the list of operators."
+            doc = "It starts with one input, and returns that. To call it, pick it from the list of operators."
             name = self._editor.free_function_name()
             fields = [text_field("name", name), text_field("input", "n"), *_type_fields(TensorType((), "int32"))]
             fields.append(_result_field("int32"))
@@ -75,7 +75,7 @@ class NodeForms:
         shape = forms.read_shape(values["shape"])
         if what == "input":
             return editor.add_input(values["name"], shape, values["dtype"])
-        editor.add_function(values["name"], forms.read_type(values["gives"]))
+        editor.add_function(values["name"], forms.read_type(values["returns"]))
         return editor.add_input(values["input"], shape, values["dtype"])
 
     def form(self, node: Expr, slot: int | None) -> Json:
@@ -97,7 +97,7 @@ class NodeForms:
             fields = [text_field("name", draft.name), _result_field(str(node.ret_type or ""))]
             return {**form, "title": f"@{draft.name}", "fields": fields, "submit": "Update", "isFunction": True}
         else:
-            form["doc"] = "Edit it in the text."
+            form["doc"] = "Edit this node in the text pane."
         if form.get("fields"):
             form["submit"] = "Update"
         if self._editor.is_usable(value):
@@ -115,14 +115,14 @@ class NodeForms:
         if isinstance(node, Var):
             return editor.set_input(node, values["name"], forms.read_shape(values["shape"]), values["dtype"])
         if isinstance(node, Function):
-            editor.set_function(values["name"], forms.read_type(values["gives"]))
+            editor.set_function(values["name"], forms.read_type(values["returns"]))
             return editor.draft.shown.functions[editor.draft.name]
         if isinstance(node, Constant):
             if values["values"] != _UNCHANGED:
                 return editor.set_constant(node, self._tensor(values))
             shape = TensorType(forms.read_shape(values["shape"])).concrete_shape
             if math.prod(shape) != node.data.size:
-                raise WorkbenchError("another number of elements needs new values: choose some, or type them")
+                raise WorkbenchError("this shape has a different number of elements: choose or type new values")
             return editor.set_constant(node, node.data.astype(values["dtype"]).reshape(shape))
         assert isinstance(node, Call) and isinstance(node.op, Op)
         return editor.set_attributes(node, **forms.read_attributes(node.op, values))
@@ -192,7 +192,9 @@ def text_field(name: str, text: str, **more: Any) -> Json:
 
 
 def _result_field(text: str) -> Json:
-    return text_field("gives", text, hint="inferred", suggestions=["int32", "float32", "bool", "Tensor[(4), float32]"])
+    return text_field(
+        "returns", text, hint="inferred", suggestions=["int32", "float32", "bool", "Tensor[(4), float32]"]
+    )
 
 
 def _type_fields(type_: TensorType) -> list[Json]:

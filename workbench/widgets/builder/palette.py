@@ -38,7 +38,7 @@ def fitting_weights(op: Op, attrs: Attrs, given: Sequence[Type], seed: int) -> A
             if candidate.is_static and _accepts(op, attrs, [*given, *[candidate] * (op.num_inputs - len(given))]):
                 is_variance = op.definition.inputs[len(given)].endswith("var")
                 return make_tensor("ones" if is_variance else "random", shape, data.dtype, seed)
-    raise WorkbenchError(f"cannot guess this argument of {op}: choose the first one, or add a constant and click it")
+    raise WorkbenchError(f"cannot choose a shape for these weights of {op}: set the first argument, or add a constant")
 
 
 def _likely_shapes(op: Op, attrs: Attrs, data: TensorType) -> Iterator[tuple[Any, ...]]:

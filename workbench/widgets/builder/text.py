@@ -1,4 +1,4 @@
-"""A draft as the text that is edited, and back again with all that the text leaves out."""
+"""A draft as the text that is edited, and back again with the names and weights that the text leaves out."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -68,17 +68,17 @@ def _keyed(lines: Sequence[str]) -> Iterator[tuple[tuple[str, str], int]]:
 
 def _with_names(function: Expr, nodes_by_line: Mapping[int, Expr]) -> Any:
     order = post_order(function)
-    # Of the like nodes in a line, the outermost is the one that the line is about.
-    heirs = {
+    # If a line has several matching nodes, the outermost is the one that it defines.
+    new_of = {
         nodes_by_line[term.span.line]: term
         for term in order
         if isinstance(term, Expr) and term.span and _is_alike(term, nodes_by_line.get(term.span.line))
     }
-    forebears = {new: old for old, new in heirs.items() if old.origin or old.scope or old.value_name}
+    old_of = {new: old for old, new in new_of.items() if old.origin or old.scope or old.value_name}
     done: dict[Term, Term] = {}
     for term in order:
         new = term.with_children([done[child] for child in term.children()])
-        if isinstance(term, Expr) and (old := forebears.get(term)):
+        if isinstance(term, Expr) and (old := old_of.get(term)):
             new = new.replace(provenance=Provenance(term.span, old.origin, old.scope), value_name=old.value_name)
         done[term] = new
     return done[function]

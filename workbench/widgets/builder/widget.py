@@ -105,7 +105,7 @@ class Builder(Widget):
     def take_typed_text(self) -> None:
         """Apply what was typed in the text pane, before the program is used. Refused if that would undo an edit."""
         if self._typed and self._typed["base"] != self.editor.revision.number:
-            raise WorkbenchError("the text and the graph were both edited: press Apply for the text, or Revert")
+            raise WorkbenchError("the text and the graph were both edited: press Apply to keep the text, or Revert")
         if self._typed:
             self.apply_text(self._typed["text"])
 

@@ -1,4 +1,4 @@
-"""Which operators each backend may take, and the partition that follows. The PartitionView is a face for it."""
+"""Which operators each backend may take, and the partition that follows. PartitionView is the user interface."""
 
 import threading
 from collections.abc import Iterable

@@ -26,7 +26,7 @@ _MOST_ROWS = 500
 class PartitionView(Widget):
     """Tick the operators that each backend may take, and see the regions and transfers. `hybrid` is the outcome.
 
-    A call goes to the first of `backends` that has it ticked. `inputs` are for `run`, and are made up if not given.
+    A call goes to the first of `backends` that has it ticked. `inputs` are for `run`, and are generated if not given.
     """
 
     script = "partition_view.js"
@@ -47,7 +47,7 @@ class PartitionView(Widget):
         self.assignment = Assignment(module, backends)
         self._inputs, self._is_large = InputChoices(module, inputs), is_large(module)
         self._layout: PartitionedModule | None = None  # What is drawn.
-        self._calls: list[Call] = []  # That of each of its regions.
+        self._calls: list[Call] = []  # The call of each of its regions.
         self._jobs = Jobs(self, self._publish_ticks)
         super().__init__(height=height)
         if self._is_large:  # The browser asks for the regions once it has painted the program.
@@ -87,7 +87,7 @@ class PartitionView(Widget):
         compiled.check(*values)
         report = compiled.report(*values)
         seconds = [sum(report.seconds[region]) for region in compiled.regions]
-        verdict = f"Agrees with the interpreter; {seconds_text(sum(seconds))} in regions"
+        verdict = f"Agrees with the interpreter; {seconds_text(sum(seconds))} in the regions"
         self._partition = {**self._partition, "verdict": verdict, "times": [*map(seconds_text, seconds[:_MOST_ROWS])]}
         return report
 

@@ -9,7 +9,7 @@ from workbench.vm.bytecode import Bytecode
 
 
 def carried_over(addresses: Collection[int], old: Bytecode, new: Bytecode) -> set[int]:
-    """For each of `old`'s addresses: the like instruction of `new`, or else the first from the same source, if any."""
+    """Map addresses of `old` to `new`: to the matching instruction, or else to the first from the same source."""
     if not addresses:
         return set()
     old_keys, by_key = _keys(old), {key: address for address, key in _keys(new).items()}
