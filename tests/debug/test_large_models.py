@@ -16,7 +16,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import workbench as wb
-from workbench.debug.frontends.onnx.standalone import lending
+from workbench.debug.frontends.onnx import references
+from workbench.debug.frontends.onnx.standalone import entry_points, lending, serve
 from workbench.debug.runtimes import running
 from workbench.formats.onnx import external
 from workbench.interpreter import probes, reuse, shelf
@@ -167,6 +168,22 @@ def test_openvino_takes_weights_that_fit_in_no_message(path, monkeypatch):
     monkeypatch.setattr("workbench.formats.onnx.weights.LARGEST_INLINE", 0)
     module = wb.load(path)
     np.testing.assert_allclose(wb.backends.OpenVINO().compile(module)(X["x"]), wb.run(module, X), atol=1e-5)
+
+
+def test_onnxruntime_writes_weights_that_fit_in_no_message_to_a_file(scratch, monkeypatch):
+    def run(model, options):
+        if len(options["config"]) == 0:
+            raise RuntimeError("INVALID_PROTOBUF : Protobuf serialization failed.")
+        return entry_points.run_onnxruntime(model, **options), set()
+
+    siblings = {"lending": vars(lending), "onnxruntime_steps": {"run_and_report": run}}
+    monkeypatch.setattr(serve, "_sibling", siblings.get)
+    call = stack().SerializeToString(), "run_onnxruntime", {}
+    digest, data, _ = serve.optimise("key", *call, set())
+    result = references.received(data)
+    assert serve.optimise("key", *call, {digest})[1] is None  # Its file has another name, and is not kept.
+    assert len(data) < 2000 and [each.path for each in result.files] == list(scratch.iterdir())
+    np.testing.assert_allclose(*(wb.run(references.imported(each), X) for each in (result.model, stack())), atol=1e-6)
 
 
 def test_weights_with_no_file_travel_by_one_that_goes_with_the_trace(path, scratch):
