@@ -6,6 +6,7 @@ import torch
 import workbench as wb
 from tests.torch.programs import assert_agrees, aten, blocks, export, module_of, randn, running_mean
 from tests.torch.test_passes import failure_of
+from workbench.ir import post_order
 
 X = randn(3, 4)
 GOOD = {"alpha_equal", "proved", "equivalent", "tested"}
@@ -115,6 +116,8 @@ def test_freezing_is_stepped():
     trace = assert_sound_and_whole(program, freezing=True, freezing_discard_parameters=True)
     changed = {step.name for step in trace.steps if not step.is_noop}
     assert changed >= {"freezing.channels_last", "freezing.constant_fold", "freezing.binary_folding"}
+    frozen = next(step for step in trace.steps if step.name == "freezing.cse").after
+    assert "0.weight" in {getattr(each, "value_name", None) for each in post_order(frozen["main"])}
     assert "multiply" not in wb.analysis.op_counts(trace.modules[-1])  # The batch norm is in the weights.
     assert_agrees(trace.modules[-1], convolutional_net(), [x])
     assert torch.equal(program.module()(x), convolutional_net()(x))

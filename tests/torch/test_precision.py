@@ -1,4 +1,5 @@
 import copy
+from random import Random
 
 import numpy as np
 import pytest
@@ -61,6 +62,21 @@ def test_a_sound_conversion_is_healthy_and_its_view_opens():
     view = wb.widgets.AccuracyView(report)
     assert not view.error and "softmax" in view.picture()
     view.close()
+
+
+def test_any_choice_of_nodes_splices_into_a_program_with_the_error_that_was_foreseen():
+    def forward(self, x):
+        for _ in range(2):  # In float32 this cast returns its input, and later nodes then read the cast.
+            scale = x.to(torch.float32).pow(2).mean(-1, keepdim=True).rsqrt()
+            x = x + torch.dropout(self.inner((x * scale).to(x.dtype)), 0.1, False)
+        return x
+
+    torch.manual_seed(0)
+    net, random = module_of(forward, inner=nn.Linear(4, 4)), Random(0)
+    report = wb.accuracy(export(net, X), lowered(net, torch.bfloat16), DATA)
+    for _ in range(8):
+        names = [node.name for node in report.ranking if random.random() < 0.6]
+        assert report.keep(names).error == pytest.approx(report.error_with(names), rel=1e-3)
 
 
 def test_a_step_to_float16_leads_to_its_report():

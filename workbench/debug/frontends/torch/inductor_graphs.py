@@ -27,7 +27,7 @@ class GraphCopy(NamedTuple):
 def for_inductor(program: FxProgram, is_freezing: bool) -> tuple[Any, dict[str, Any]]:
     """The module as Dynamo would hand it over, and its weights by name. Its outputs are a flat tuple.
 
-    The weights are its first inputs. For freezing they are buffers instead, which tracing turns into the first inputs.
+    The weights are its first inputs. For freezing they are parameters, which tracing turns into the first inputs.
     Passes then see their data, so they are copies.
     """
     module = copy_module(program.module, lambda name, tensor: tensor.clone() if is_freezing else tensor)
@@ -46,10 +46,12 @@ def for_inductor(program: FxProgram, is_freezing: bool) -> tuple[Any, dict[str, 
             held[node.target] = attribute(module, node.target)
             continue
         if id(tensor) not in by_tensor:
-            weights[node.target] = tensor
             if is_freezing:
-                held[name := f"weight{len(weights)}"] = tensor.detach()
-            by_tensor[id(tensor)] = graph.get_attr(name) if is_freezing else graph.placeholder(node.name)
+                name = f"weight{len(weights)}"
+                weights[node.target] = held[name] = torch.nn.Parameter(tensor, requires_grad=False)
+                by_tensor[id(tensor)] = graph.get_attr(name)
+            else:
+                weights[node.target], by_tensor[id(tensor)] = tensor, graph.placeholder(node.name)
         copies[node] = by_tensor[id(tensor)]
     for node in placeholders_of(module):
         copies[node] = graph.placeholder(node.name)
@@ -108,17 +110,13 @@ def from_inductor(
     for node, copy in copies.items():
         copy.meta = dict(node.meta)
     # Freezing renames the weights. Those that it leaves as they were get their names back.
-    by_memory = dict(zip(map(_memory_of, weights.values()), by_name.values(), strict=False))
+    by_tensor = dict(zip(map(id, weights.values()), by_name.values(), strict=False))
     for node in source.find_nodes(op="get_attr"):
-        if torch.is_tensor(held := graphs[""].attributes[node.target]) and _memory_of(held) in by_memory:
-            copies[node] = by_memory[_memory_of(held)]
+        if found := by_tensor.get(id(graphs[""].attributes[node.target])):
+            copies[node] = found
     for node in set(by_name.values()).difference(made, copies.values()):
         graph.erase_node(node)
     return _assembled(graphs, "", graph, copies, weights)
-
-
-def _memory_of(tensor: Any) -> tuple[Any, ...]:
-    return tensor.data_ptr(), tensor.dtype, tuple(tensor.shape), tensor.stride()
 
 
 def _assembled(

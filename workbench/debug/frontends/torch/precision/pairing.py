@@ -86,7 +86,7 @@ class FxPairing(Pairing):
         for part, (old, new) in self._pairs.items():
             if part.lowered is not None:
                 lowered[part] = splicer.cast(splicer.copy(new), old)
-            values[old.name] = splicer.copy(old)
+            values[old.name] = splicer.distinct(splicer.copy(old))
             splicer.define((old, new), values[old.name])
         program = splicer.finish([*values.values(), *lowered.values()], keeps_structure=False)
         exprs = results_of(import_program(program).module)

@@ -51,6 +51,18 @@ class FxSplicer:
                 self._casts[made, dtype] = self._graph.call_function(torch.ops.aten.to.dtype, (made, dtype))
         return self._casts[made, dtype]
 
+    def distinct(self, made: Any) -> Any:
+        """A clone, if `made` may be its own input, as a cast to the same dtype is. Both would import as one value."""
+        if torch.Tag.pointwise in getattr(made.target, "tags", ()):
+            return made
+        sources = (each.meta["val"] for each in made.all_input_nodes if is_tensor(each))
+        if all(str(each.shape) != str(made.meta["val"].shape) for each in sources):
+            return made
+        with self._graph.inserting_before(self._output):
+            clone = self._graph.call_function(torch.ops.aten.clone.default, (made,))
+        clone.meta = dict(made.meta)
+        return clone
+
     def finish(self, results: Sequence[Any], keeps_structure: bool) -> FxProgram:
         """With `keeps_structure`, the results replace the old outputs one for one. Otherwise they are a flat tuple."""
         left = iter(results)
