@@ -101,18 +101,18 @@ def test_data_types_are_made_up():
 
 
 @pytest.mark.parametrize(
-    ("before", "after"),
+    ("before", "after", "kind"),
     [
-        ("sqrt(%x) * sqrt(%x)", "abs(%x)"),
-        ("log(exp(clip(%x, a_min=-1f, a_max=1f)) * 2f)", "clip(%x, a_min=-1f, a_max=1f) + 0.6931472f"),
-        ("%x * 1e32f * 1e-32f", "%x"),
-        ("nn.softmax(%x * 3f * %y)", "nn.softmax(%x * %y * 3f)"),
-        ("sin(%x * 0.3f * 7f)", "sin(%x * 2.1f)"),
+        ("sqrt(%x) * sqrt(%x)", "abs(%x)", "tested"),
+        ("log(exp(clip(%x, a_min=-1f, a_max=1f)) * 2f)", "clip(%x, a_min=-1f, a_max=1f) + 0.6931472f", "tested"),
+        ("%x * 1e32f * 1e-32f", "%x", "equivalent"),
+        ("nn.softmax(%x * 3f * %y)", "nn.softmax(%x * %y * 3f)", "equivalent"),
+        ("sin(%x * 0.3f * 7f)", "sin(%x * 2.1f)", "equivalent"),
     ],
     ids=["outside_domain", "cancellation", "overflow", "saturation", "ill_conditioned"],
 )
-def test_no_false_alarm(before, after):
-    assert wb.compare(floats(before), floats(after)).kind in ("equivalent", "tested")
+def test_no_false_alarm(before, after, kind):
+    assert wb.compare(floats(before), floats(after)).kind == kind
 
 
 def test_precision_may_be_gained_but_not_lost():

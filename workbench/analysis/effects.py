@@ -37,8 +37,6 @@ OBSERVABLE = Effect.WRITE | Effect.EXTERNAL
 """A node with one of these must run even if its value is unused. Failing or looping need not be kept."""
 STATEFUL = Effect.ALLOCATE | Effect.READ | OBSERVABLE
 """A node with one of these cannot be merged with a copy, duplicated, or moved past another."""
-PARTIAL = Effect.FAIL | Effect.DIVERGE
-"""A node with one of these must not be moved to where it would run when it did not before."""
 
 
 class Effects:

@@ -13,7 +13,7 @@ from workbench.analysis import infer_types
 from workbench.analysis.dataflow import Dataflow
 from workbench.errors import LimitError, WorkbenchError
 from workbench.inputs.literals import Literals
-from workbench.inputs.roles import Role, find_roles
+from workbench.inputs.roles import InputRole, find_roles
 from workbench.inputs.sizes import Sizes, SizeSpace, find_forced_sizes
 from workbench.inputs.tensors import STYLES, AllEqual, Style, make_tensor
 from workbench.interpreter.probes import Budget, Probe
@@ -75,7 +75,7 @@ class _Draw:
     style: Style | None
     """None for a style of its own for each tensor."""
     random: np.random.Generator
-    role: Role = field(default_factory=Role)
+    role: InputRole = field(default_factory=InputRole)
     data_nodes_left: int = _DATA_NODES
 
 
@@ -148,7 +148,7 @@ class InputGenerator:
                     values.append(own)  # It may be a shape or a count that nothing else would replace.
                     continue
                 type_ = TensorType.of(own) if style != "random" else type_
-            role = role if obeys_roles else Role(is_mask=role.is_mask)
+            role = role if obeys_roles else InputRole(is_mask=role.is_mask)
             values.append(self._in_range(index, self._value(type_, _Draw(sizes, its_style, random, role))))
         return Sample(values, style if isinstance(style, str) else "mixed" if style is None else "literals")
 
@@ -199,7 +199,7 @@ class InputGenerator:
         count = 0 if draw.style == "zero" else 2 if draw.style == "random" else int(draw.random.integers(1, 4))
         items = [self._value(element, draw) for _ in range(count)]
         if type_.container == "map":
-            keys = make_tensor((count,), str(type_.key), "literals", Role(), self.literals, draw.random).tolist()
+            keys = make_tensor((count,), str(type_.key), "literals", InputRole(), self.literals, draw.random).tolist()
             return {key: np.asarray(item).item() for key, item in zip(keys, items, strict=True)}
         return items if type_.container == "seq" else items[0] if items else None
 

@@ -17,8 +17,8 @@ _KEEP_SIGN = ("cast", "multiply", "divide", "copy", "nn.relu")
 
 
 @dataclass
-class Role:
-    """Of one parameter of `main`."""
+class InputRole:
+    """What the uses of one parameter of `main` say about its valid values."""
 
     is_nonnegative: bool = False
     index_bound: int | None = None
@@ -26,10 +26,10 @@ class Role:
     is_weight: bool = False
 
 
-def find_roles(flow: Dataflow, given: Sequence[Sequence[Value]] = ()) -> list[Role]:
+def find_roles(flow: Dataflow, given: Sequence[Sequence[Value]] = ()) -> list[InputRole]:
     """For each parameter of `main`. What the user's own samples show counts for more than a parameter's name."""
     params = flow.module["main"].params
-    roles = {param: Role(is_mask="mask" in param.name_hint.lower()) for param in params}
+    roles = {param: InputRole(is_mask="mask" in param.name_hint.lower()) for param in params}
     for role, examples in zip(roles.values(), zip(*given, strict=True), strict=False):
         role.is_mask = _is_mask(examples) or (role.is_mask and all(np.isin(each, (0, 1)).all() for each in examples))
     nonnegative: set[Expr] = set()

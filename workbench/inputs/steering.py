@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from workbench.inputs.roles import Role
+from workbench.inputs.roles import InputRole
 from workbench.interpreter.values import Value
 from workbench.ir import Array, Call, Expr
 from workbench.numerics.comparison import magnitude
@@ -60,7 +60,7 @@ def thresholds_of(node: Expr, users: Iterable[Expr]) -> list[Threshold]:
 
 
 def steer(
-    start: Sequence[Value], roles: Sequence[Role], distance: Callable[[list[Value]], float], most_runs: int
+    start: Sequence[Value], roles: Sequence[InputRole], distance: Callable[[list[Value]], float], most_runs: int
 ) -> list[Value] | None:
     """Inputs near `start` whose `distance` is negative, found by a pattern search. None if `most_runs` find none."""
     free = [index for index, (value, role) in enumerate(zip(start, roles, strict=True)) if _can_move(value, role)]
@@ -89,7 +89,7 @@ def steer(
     return best if least < 0 else None
 
 
-def _can_move(value: Value, role: Role) -> bool:
+def _can_move(value: Value, role: InputRole) -> bool:
     is_number = isinstance(value, np.ndarray) and (is_float(value.dtype) or is_integer(value.dtype))
     return is_number and value.size > 0 and not role.is_mask
 
@@ -109,7 +109,7 @@ def _directions(values: Sequence[Value], free: list[int]) -> Iterator[tuple[int,
                     yield index, random.choice([-1.0, 1.0], shape)
 
 
-def _moved(value: Array, step: Array, role: Role) -> Array:
+def _moved(value: Array, step: Array, role: InputRole) -> Array:
     element = element_type(value.dtype)
     lowest = 0 if role.is_nonnegative or role.index_bound else element.lowest / 2
     highest = role.index_bound - 1 if role.index_bound and element.kind == "integer" else element.highest / 2

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.inputs.literals import Literals
-from workbench.inputs.roles import Role
+from workbench.inputs.roles import InputRole
 from workbench.ir import Array
 from workbench.numerics.dtypes import ELEMENT_TYPES, STRING_DTYPE, ElementType
 
@@ -45,7 +45,7 @@ Style = str | AllEqual
 
 
 def make_tensor(
-    shape: tuple[int, ...], dtype: str, style: Style, role: Role, literals: Literals, random: np.random.Generator
+    shape: tuple[int, ...], dtype: str, style: Style, role: InputRole, literals: Literals, random: np.random.Generator
 ) -> Array:
     if dtype == STRING_DTYPE:
         return _texts(shape, style, literals, random)

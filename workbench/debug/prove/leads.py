@@ -9,7 +9,7 @@ from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.regions import Region
 from workbench.debug.prove.theories import Proof, shows_difference
 from workbench.inputs import Sample
-from workbench.inputs.roles import Role
+from workbench.inputs.roles import InputRole
 from workbench.inputs.steering import steer
 from workbench.interpreter.probes import Budget
 from workbench.interpreter.values import Value
@@ -19,7 +19,7 @@ _RUNS = range(24, 401)  # Fewer are not worth starting on.
 
 
 def work_back(
-    pair: ProgramPair, region: Region, proof: Proof, start: Sample, roles: Sequence[Role], budget: Budget
+    pair: ProgramPair, region: Region, proof: Proof, start: Sample, roles: Sequence[InputRole], budget: Budget
 ) -> Sample | None:
     """The solver's values go straight into the program's inputs. Those that it computes are searched for."""
     assert proof.values is not None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.backend import as_backend
-from workbench.debug.runtimes.running import RunFailure, Runner
+from workbench.debug.runtimes.running import LoadedProgram, RunFailure
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.comparator import coarsest_unit
 from workbench.debug.validate.settings import Settings
@@ -32,10 +32,10 @@ def judge_backends(before: Snapshot, after: Snapshot, settings: Settings) -> Ver
     """The verdict on two snapshots that differ only in their backends. It names no culprits."""
     if any(map(is_random, before.flow.nodes)):
         return Verdict("unchecked", "the program draws random numbers, and each backend has its own")
-    runners: list[Runner | RunFailure] = []
+    runners: list[LoadedProgram | RunFailure] = []
     for snapshot, name in zip((before, after), backend_names(before, after), strict=True):
         try:
-            runners.append(Runner(snapshot, as_backend(snapshot.backend or "")))
+            runners.append(LoadedProgram(snapshot, as_backend(snapshot.backend or "")))
         except RunFailure as failure:
             if not runners:
                 return Verdict("unchecked", f"{name} fails to load the program: {_one_line(failure)}")
@@ -52,7 +52,7 @@ def backend_names(before: Snapshot, after: Snapshot) -> tuple[str, str]:
 
 class _BackendComparison:
     def __init__(
-        self, before: Snapshot, after: Snapshot, settings: Settings, reference: Any, suspect: Runner | RunFailure
+        self, before: Snapshot, after: Snapshot, settings: Settings, reference: Any, suspect: LoadedProgram | RunFailure
     ) -> None:
         self._program, self._settings, self._reference, self._suspect = before, settings, reference, suspect
         self._names = backend_names(before, after)

@@ -38,7 +38,7 @@ class RunFailure(WorkbenchError):
         """Whether the process died or hung."""
 
 
-class Runner:
+class LoadedProgram:
     """A program that a backend has loaded. Making one raises `CannotTry` or `RunFailure`, and a call the latter."""
 
     def __init__(self, snapshot: Snapshot, backend: Backend) -> None:

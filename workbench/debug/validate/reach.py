@@ -9,7 +9,7 @@ from typing import Any
 from workbench.debug.diff.pair import ProgramPair
 from workbench.debug.diff.regions import Region
 from workbench.inputs import Sample
-from workbench.inputs.roles import Role
+from workbench.inputs.roles import InputRole
 from workbench.inputs.steering import Threshold, steer, thresholds_of
 from workbench.interpreter.probes import Budget, Probe
 from workbench.interpreter.values import Value
@@ -54,7 +54,9 @@ class Reach:
             for probe in probes:
                 probe.tampering = {}
 
-    def steered(self, roles: Sequence[Role], budget: Callable[[Sample], Budget], work_per_run: int) -> Iterator[Sample]:
+    def steered(
+        self, roles: Sequence[InputRole], budget: Callable[[Sample], Budget], work_per_run: int
+    ) -> Iterator[Sample]:
         """An input for each outcome that none has reached, as far as one is found."""
         self._runs_left = _WORK_ALLOWED // max(work_per_run, 1)
         for threshold in list(self._nearest):

@@ -12,7 +12,7 @@ from workbench.formats.onnx.graphs import used_names
 
 
 @dataclass(eq=False)
-class NodeGroup:
+class PairedNodes:
     before: list[NodeProto] = field(default_factory=list)
     after: list[NodeProto] = field(default_factory=list)
     """Without the conversions around them, which belong to the values."""
@@ -29,7 +29,7 @@ class NodeGroup:
         return _read_by(self.after)
 
 
-def find_groups(carriers: Carriers) -> list[NodeGroup]:
+def find_groups(carriers: Carriers) -> list[PairedNodes]:
     """In an order in which they can run."""
     groups = _cut(carriers)
     results = {name: real_member(carriers, name) for name in carriers.after.inputs}
@@ -50,7 +50,7 @@ def _read_by(nodes: list[NodeProto]) -> list[str]:
     return list(dict.fromkeys(name for node in nodes for name in used_names(node) if name not in made))
 
 
-def _cut(carriers: Carriers) -> list[NodeGroup]:
+def _cut(carriers: Carriers) -> list[PairedNodes]:
     """Two nodes are in one group if they make the same value, or if one reads from the other a value with no match."""
     old = [node for node in carriers.before.nodes if carriers.before.is_variable(node)]
     nodes = [*old, *carriers.cores]
@@ -88,7 +88,7 @@ def _cut(carriers: Carriers) -> list[NodeGroup]:
             break
         except CycleError as cycle:
             join(*cycle.args[1])
-    groups: dict[int, NodeGroup] = defaultdict(NodeGroup)
+    groups: dict[int, PairedNodes] = defaultdict(PairedNodes)
     for index, node in enumerate(nodes):
         (groups[leader(index)].before if index < len(old) else groups[leader(index)].after).append(node)
     return [groups[index] for index in _in_order(sources)]
@@ -106,7 +106,7 @@ def _in_order(sources: dict[int, set[int]]) -> list[int]:
     return list(order)
 
 
-def _result(carriers: Carriers, group: NodeGroup, root: str) -> str | None:
+def _result(carriers: Carriers, group: PairedNodes, root: str) -> str | None:
     """In QDQ form a node's result is what comes out of the QuantizeLinear and DequantizeLinear that follow it."""
     after, name = carriers.after, carriers.original[root]
     if name in after.outputs and carriers.is_real_typed(name):
@@ -122,7 +122,7 @@ def _result(carriers: Carriers, group: NodeGroup, root: str) -> str | None:
     return real_member(carriers, root)
 
 
-def _is_unchanged(carriers: Carriers, group: NodeGroup, results: dict[str, str | None]) -> bool:
+def _is_unchanged(carriers: Carriers, group: PairedNodes, results: dict[str, str | None]) -> bool:
     before, after = carriers.before, carriers.after
     if list(map(operation, group.before)) != list(map(operation, group.after)):
         return False

@@ -11,7 +11,7 @@ from workbench.debug.accuracy.pairing import Exclusions, NarrowedTensor, Pairing
 from workbench.debug.frontends.onnx.precision.carriers import Carriers
 from workbench.debug.frontends.onnx.precision.encodings import weight_encoding
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, outputs_of
-from workbench.debug.frontends.onnx.precision.groups import NodeGroup, find_groups
+from workbench.debug.frontends.onnx.precision.groups import PairedNodes, find_groups
 from workbench.debug.frontends.onnx.precision.splicing import SplicedModel, side_by_side, splice
 from workbench.debug.frontends.onnx.stored_model import stored_model
 from workbench.debug.snapshot import Snapshot
@@ -67,7 +67,7 @@ class OnnxPairing(Pairing):
             names += [*(node.name for node in group.before), *(_KERNEL_SUFFIX.sub("", name) for name in kernels)]
         return Exclusions("nodes_to_exclude", list(dict.fromkeys(names)))
 
-    def _part(self, group: NodeGroup, exprs: dict[tuple[NodeGroup | None, str], Expr]) -> Part:
+    def _part(self, group: PairedNodes, exprs: dict[tuple[PairedNodes | None, str], Expr]) -> Part:
         before, after, carriers = self._before, self._after, self._carriers
         nodes = sorted(group.before, key=lambda x: (outputs_of(x)[0] not in self._names, x.op_type not in _PRODUCTS))
         names = [self._names.get(outputs_of(node)[0], node.name) for node in nodes]
@@ -83,7 +83,7 @@ class OnnxPairing(Pairing):
                 part.exact_weights = {**part.exact_weights, name if is_shared else f"{name} as it was": size}
         return part
 
-    def _ports(self, group: NodeGroup) -> Iterator[NarrowedTensor]:
+    def _ports(self, group: PairedNodes) -> Iterator[NarrowedTensor]:
         before, after, carriers = self._before, self._after, self._carriers
         operators = {node.op_type for node in group.before}
         members = [(name, "input") for name in group.read_after if carriers.root.get(name) in carriers.original]

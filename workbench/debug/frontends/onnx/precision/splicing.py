@@ -8,7 +8,7 @@ from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInf
 
 from workbench.debug.frontends.onnx.precision.carriers import Carriers
 from workbench.debug.frontends.onnx.precision.graph import IndexedGraph, outputs_of
-from workbench.debug.frontends.onnx.precision.groups import NodeGroup, real_member
+from workbench.debug.frontends.onnx.precision.groups import PairedNodes, real_member
 from workbench.debug.frontends.onnx.stored_model import StoredModel
 from workbench.debug.snapshot import Snapshot
 from workbench.formats.onnx import from_onnx
@@ -47,7 +47,7 @@ class _Written:
     """Values of `before`, as lowered groups give them."""
 
 
-def splice(carriers: Carriers, groups: Sequence[NodeGroup], kept: Collection[NodeGroup]) -> SplicedModel:
+def splice(carriers: Carriers, groups: Sequence[PairedNodes], kept: Collection[PairedNodes]) -> SplicedModel:
     """`after` with the `kept` groups put back. Neighbours among them are joined directly, with no conversion."""
     after, writer = carriers.after, _Splicer(carriers, groups)
     written = _Written({name: name for name in after.inputs})
@@ -63,15 +63,15 @@ def splice(carriers: Carriers, groups: Sequence[NodeGroup], kept: Collection[Nod
 
 
 def side_by_side(
-    carriers: Carriers, groups: Sequence[NodeGroup], names: Sequence[str]
-) -> tuple[SplicedModel, list[tuple[NodeGroup | None, str]]]:
+    carriers: Carriers, groups: Sequence[PairedNodes], names: Sequence[str]
+) -> tuple[SplicedModel, list[tuple[PairedNodes | None, str]]]:
     """All of `before`, and beside it each lowered group, which reads exact values and is read by none.
 
     Its outputs are each group's results, and then these values of `before`. The list says which is which.
     """
     before, writer = carriers.before, _Splicer(carriers, groups)
     writer.exact.update((name, name) for name in before.inputs)
-    outputs: dict[tuple[NodeGroup | None, str], str] = {}
+    outputs: dict[tuple[PairedNodes | None, str], str] = {}
     for group in groups:
         if group.is_lowered:
             written = _Written()
@@ -88,7 +88,7 @@ def side_by_side(
 
 
 class _Splicer:
-    def __init__(self, carriers: Carriers, groups: Sequence[NodeGroup]) -> None:
+    def __init__(self, carriers: Carriers, groups: Sequence[PairedNodes]) -> None:
         self._carriers, self._before, self._after = carriers, carriers.before, carriers.after
         self._results = {name: real_member(carriers, name) for name in self._after.inputs}
         self._results.update(item for group in groups for item in group.results.items())
@@ -103,11 +103,11 @@ class _Splicer:
         self._taken = {*self._before.inputs, *self._after.outputs, *(x for each in inner for x in defined_names(each))}
         self._names_after = set(defined_names(self._after.model.graph))
 
-    def write_exact(self, group: NodeGroup, written: _Written) -> None:
+    def write_exact(self, group: PairedNodes, written: _Written) -> None:
         for node in group.before:
             self._copy(node, lambda name: self.real(name, written), self.exact, self._exact_name)
 
-    def write_lowered(self, group: NodeGroup, written: _Written) -> None:
+    def write_lowered(self, group: PairedNodes, written: _Written) -> None:
         read = self.member if group.is_lowered else self.operand
         for node in group.after:
             self._copy(node, lambda name: read(name, written), written.members, self._claim)

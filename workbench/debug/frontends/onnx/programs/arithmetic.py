@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from workbench.debug.frontends.onnx.programs.builder import FLOATS, NUMBERS, GraphBuilder, GraphValue, Motif, code_of
+from workbench.debug.frontends.onnx.programs.builder import FLOATS, NUMBERS, FuzzValue, GraphBuilder, Motif, code_of
 
 _BINARY = ("Add", "Sub", "Mul", "Div")
 _UNARY = ("Relu", "Neg", "Abs", "Sigmoid", "Tanh", "Exp", "Floor", "Ceil", "Sign", "Round", "Identity", "Softplus")
@@ -62,7 +62,7 @@ def twins(g: GraphBuilder) -> None:
         weights, weights, weights.reshape(1, -1), weights.reshape(-1, 1, 1), weights * np.float64(1 + 2**-20)
     )
 
-    def made(is_second: bool) -> GraphValue:
+    def made(is_second: bool) -> FuzzValue:
         if kind == 0:
             return g.op("LeakyRelu", x, alpha=g.one_of(None, 0.01, 0.2))
         if kind == 1:

@@ -20,7 +20,7 @@ class Misfit(Exception):
     """The choices so far make no valid model."""
 
 
-class GraphValue(NamedTuple):
+class FuzzValue(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -31,14 +31,14 @@ class GraphValue(NamedTuple):
 
 
 class GraphBuilder:
-    """An operand is a `GraphValue`, None if it is left out, or an array or a list of integers for a constant."""
+    """An operand is a `FuzzValue`, None if it is left out, or an array or a list of integers for a constant."""
 
     def __init__(self, random: Random) -> None:
         self.random, self.numbers = random, np.random.default_rng(random.getrandbits(32))
         self.opset = self.one_of(11, 13, 13, 14, 17, 17, 18, 18, 20, 21)
         self._is_dynamic, self._graph = self.chance(0.25), onnx.GraphProto(name="model")
-        self._tensors: list[GraphValue] = []
-        self._made: list[GraphValue] = []
+        self._tensors: list[FuzzValue] = []
+        self._made: list[FuzzValue] = []
 
     def one_of(self, *choices: Choice) -> Choice:
         return self.random.choice(choices)
@@ -52,22 +52,22 @@ class GraphBuilder:
             return (self.one_of(2, 3, 4),) * rank
         return tuple(self.one_of(1, 2, 2, 3, 4, 4, 6) for _ in range(rank))
 
-    def axis(self, x: GraphValue) -> int:
+    def axis(self, x: FuzzValue) -> int:
         return self.random.randrange(-x.rank, x.rank)
 
     def axes(self, rank: int) -> list[int]:
         chosen = self.random.sample(range(rank), self.random.randint(1, min(rank, 2)))
         return [axis - rank * self.chance(0.3) for axis in (chosen if self.chance(0.3) else sorted(chosen))]
 
-    def tensor(self, ranks: Sequence[int] = (1, 2, 3, 4), dtypes: Sequence[str] = FLOATS) -> GraphValue:
+    def tensor(self, ranks: Sequence[int] = (1, 2, 3, 4), dtypes: Sequence[str] = FLOATS) -> FuzzValue:
         """An earlier value if one fits, or else a new input."""
         fitting = [each for each in self._tensors if each.rank in ranks and each.dtype in dtypes and all(each.shape)]
         if fitting and self.chance(0.9):
             return fitting[-1] if self.chance(0.75) else self.one_of(*fitting)
         return self.input(self.sizes(self.one_of(*ranks)), self.one_of(*dtypes))
 
-    def input(self, shape: Sequence[int], dtype: str = "float32") -> GraphValue:
-        made = GraphValue(f"x{len(self._graph.input)}", dtype, tuple(shape))
+    def input(self, shape: Sequence[int], dtype: str = "float32") -> FuzzValue:
+        made = FuzzValue(f"x{len(self._graph.input)}", dtype, tuple(shape))
         self._graph.input.append(_declaration(made))
         self._tensors.append(made)
         return made
@@ -78,12 +78,12 @@ class GraphBuilder:
         signs = 1 if is_positive else self.numbers.choice([-1, 1], shape)
         return np.asarray(self.numbers.integers(1, 17, shape) / 8 * signs, dtype)
 
-    def scalar(self, value: float, like: GraphValue) -> Any:
+    def scalar(self, value: float, like: FuzzValue) -> Any:
         """A constant of one element. Its rank is sometimes high enough to raise that of the result."""
         shape = self.one_of((), (), (), (), (1,), (1,), (1,) * like.rank, (1,) * (like.rank + 1))
         return np.full(shape, value).astype(like.dtype)
 
-    def broadcastable(self, x: GraphValue) -> tuple[int, ...]:
+    def broadcastable(self, x: FuzzValue) -> tuple[int, ...]:
         """A shape that broadcasts with that of `x`, and may widen it."""
         shape = [size if self.chance(0.5) else 1 for size in x.shape[self.random.randint(0, x.rank) :]]
         if self.chance(0.15):
@@ -95,14 +95,14 @@ class GraphBuilder:
         is_input = not is_positive and self.chance(0.15)
         return self.input(shape, dtype) if is_input else self.weights(shape, dtype, is_positive)
 
-    def op(self, op_type: str, *operands: Any, shape: Sequence[int] | None = None, **attributes: Any) -> GraphValue:
+    def op(self, op_type: str, *operands: Any, shape: Sequence[int] | None = None, **attributes: Any) -> FuzzValue:
         """`shape` is for a result that shape inference cannot follow. An attribute of None is left out."""
         return self.op_with_results(op_type, 1, *operands, shape=shape, **attributes)[0]
 
-    def either_way(self, op_type: str, left: Any, right: Any) -> GraphValue:
+    def either_way(self, op_type: str, left: Any, right: Any) -> FuzzValue:
         return self.op(op_type, *((right, left) if self.chance(0.25) else (left, right)))
 
-    def with_axes(self, op_type: str, x: Any, axes: list[int] | None, **attributes: Any) -> GraphValue:
+    def with_axes(self, op_type: str, x: Any, axes: list[int] | None, **attributes: Any) -> FuzzValue:
         """As `op`, with `axes` as an attribute or an input, whichever this opset requires."""
         if "axes" in onnx.defs.get_schema(op_type, self.opset).attributes:
             return self.op(op_type, x, axes=axes, **attributes)
@@ -110,7 +110,7 @@ class GraphBuilder:
 
     def op_with_results(
         self, op_type: str, results: int, *operands: Any, shape: Sequence[int] | None = None, **attributes: Any
-    ) -> list[GraphValue]:
+    ) -> list[FuzzValue]:
         if not onnx.defs.has(op_type, self.opset):
             raise Misfit
         names = ["" if each is None else self.constant(each).name for each in operands]
@@ -130,15 +130,15 @@ class GraphBuilder:
                 raise Misfit
             if op_type == "Reshape" and math.prod(sizes) != math.prod(operands[0].shape):  # Inference lets that pass.
                 raise Misfit
-            made.append(GraphValue(name, helper.tensor_dtype_to_np_dtype(known.elem_type).name, tuple(sizes)))
+            made.append(FuzzValue(name, helper.tensor_dtype_to_np_dtype(known.elem_type).name, tuple(sizes)))
             self._graph.value_info.extend([] if is_known else [_declaration(made[-1])])
-        if any(each in self._tensors for each in operands if isinstance(each, GraphValue)):
+        if any(each in self._tensors for each in operands if isinstance(each, FuzzValue)):
             self._tensors += made  # A motif on constants alone might divide by zero whatever the inputs.
         self._made += made
         return made
 
-    def constant(self, value: Any) -> GraphValue:
-        if isinstance(value, GraphValue):
+    def constant(self, value: Any) -> FuzzValue:
+        if isinstance(value, FuzzValue):
             return value
         array = np.array(value, np.int64) if isinstance(value, list | int) else np.asarray(value)
         name = f"c{len(self._graph.initializer)}_{len(self._graph.node)}"
@@ -146,9 +146,9 @@ class GraphBuilder:
             self._graph.node.append(helper.make_node("Constant", [], [name], value=numpy_helper.from_array(array)))
         else:
             self._graph.initializer.append(numpy_helper.from_array(array, name))
-        return GraphValue(name, array.dtype.name, array.shape)
+        return FuzzValue(name, array.dtype.name, array.shape)
 
-    def branch(self, x: GraphValue, op_type: str) -> onnx.GraphProto:
+    def branch(self, x: FuzzValue, op_type: str) -> onnx.GraphProto:
         """A subgraph that applies one operator to a value from outside."""
         name = f"inner{self.random.getrandbits(24)}"
         node = helper.make_node(op_type, [x.name], [name])
@@ -193,5 +193,5 @@ def code_of(dtype: str) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def _declaration(tensor: GraphValue, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
+def _declaration(tensor: FuzzValue, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(tensor.name, code_of(tensor.dtype), tensor.shape if shape is None else shape)

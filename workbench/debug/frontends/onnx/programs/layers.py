@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debug.frontends.onnx.programs.builder import FLOATS, GraphBuilder, GraphValue, Motif
+from workbench.debug.frontends.onnx.programs.builder import FLOATS, FuzzValue, GraphBuilder, Motif
 
 
 def convolution(g: GraphBuilder) -> None:
@@ -115,7 +115,7 @@ def attention(g: GraphBuilder) -> None:
     x = g.input((g.one_of(1, 2), g.one_of(2, 3, 4), g.one_of(4, 8)), g.one_of(*FLOATS))
     width, has_bias, has_heads = x.shape[-1], g.chance(0.6), g.chance(0.7)
 
-    def projected(order: list[int]) -> GraphValue:
+    def projected(order: list[int]) -> FuzzValue:
         y = g.op("MatMul", x, g.weights((width, width), x.dtype) / 4)
         y = g.op("Add", y, g.weights([width], x.dtype)) if has_bias else y
         return g.op("Transpose", g.op("Reshape", y, [0, 0, 2, width // 2]), perm=order) if has_heads else y
@@ -139,14 +139,14 @@ def resize(g: GraphBuilder) -> None:
         g.op("Transpose", y, perm=[0, 2, 3, 1])
 
 
-def _image(g: GraphBuilder) -> GraphValue:
+def _image(g: GraphBuilder) -> FuzzValue:
     if g.chance(0.3):
         return g.tensor((3, 4, 4))
     sides = [g.one_of(3, 4, 5)] * g.one_of(1, 2, 2, 2)
     return g.input((g.one_of(1, 2), g.one_of(1, 2, 4, 4, 8), *sides), g.one_of(*FLOATS[:-1]))
 
 
-def _padded(g: GraphBuilder, x: GraphValue, odds: float = 0.35) -> GraphValue:
+def _padded(g: GraphBuilder, x: FuzzValue, odds: float = 0.35) -> FuzzValue:
     if not g.chance(odds):
         return x
     pads = [g.one_of(0, 1, 1, 1, 2, -1) if axis > 1 else int(g.chance(0.03)) for _ in "ab" for axis in range(x.rank)]
@@ -156,7 +156,7 @@ def _padded(g: GraphBuilder, x: GraphValue, odds: float = 0.35) -> GraphValue:
     return g.op("Pad", x, pads, None if fill is None else np.array(fill, x.dtype), mode=mode)
 
 
-def _window(g: GraphBuilder, x: GraphValue) -> dict[str, Any]:
+def _window(g: GraphBuilder, x: FuzzValue) -> dict[str, Any]:
     kernel = [min(size, g.one_of(1, 2, 3, 3)) for size in x.shape[2:]]
     if min(kernel) < 1:
         kernel = [1] * len(kernel)
@@ -166,16 +166,16 @@ def _window(g: GraphBuilder, x: GraphValue) -> dict[str, Any]:
     return {"kernel_shape": kernel, "auto_pad": automatic, "pads": pads, "strides": strides}
 
 
-def _transposed(g: GraphBuilder, x: GraphValue) -> GraphValue:
+def _transposed(g: GraphBuilder, x: FuzzValue) -> FuzzValue:
     last_two = [*range(x.rank - 2), *reversed(range(x.rank)[-2:])]
     return g.op("Transpose", x, perm=g.one_of(None, last_two, last_two, g.random.sample(range(x.rank), x.rank)))
 
 
-def _scaled(g: GraphBuilder, x: GraphValue, odds: float) -> GraphValue:
+def _scaled(g: GraphBuilder, x: FuzzValue, odds: float) -> FuzzValue:
     return g.either_way(g.one_of("Mul", "Div"), x, g.scalar(g.one_of(2, 3), x)) if g.chance(odds) else x
 
 
-def _epilogue(g: GraphBuilder, y: GraphValue) -> None:
+def _epilogue(g: GraphBuilder, y: FuzzValue) -> None:
     """Append the operators that optimisers fold into the layer before them."""
     for _ in range(g.one_of(0, 1, 1, 1, 2, 2, 3)):
         kind = g.one_of("norm", "norm", "Add", "Add", "Mul", "residual", "activation")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import numpy_helper
 
-from workbench.debug.frontends.onnx.programs.builder import NUMBERS, GraphBuilder, GraphValue, Misfit, Motif, code_of
+from workbench.debug.frontends.onnx.programs.builder import NUMBERS, FuzzValue, GraphBuilder, Misfit, Motif, code_of
 
 _TO_THE_END = 2**63 - 1
 
@@ -116,7 +116,7 @@ def shape_arithmetic(g: GraphBuilder) -> None:
     shape = g.op("Shape", g.op("Cast", x, to=code_of("float32")) if g.chance(0.2) else x)
     order = g.one_of(list(range(x.rank)), g.random.sample(range(x.rank), x.rank))
 
-    def size(axis: int) -> GraphValue | list[int]:
+    def size(axis: int) -> FuzzValue | list[int]:
         style, index = g.random.randrange(5), axis - x.rank * g.chance(0.3)
         if style == 0:
             return g.op("Slice", shape, [index], [index + 1 or _TO_THE_END])
@@ -155,11 +155,11 @@ def gathers(g: GraphBuilder) -> None:
     g.op("Gather", x, g.op("Range", start, stop, step) if g.chance(0.6) else indices, axis=axis)
 
 
-def _permuted(g: GraphBuilder, x: GraphValue) -> GraphValue:
+def _permuted(g: GraphBuilder, x: FuzzValue) -> FuzzValue:
     return g.op("Transpose", x, perm=None if g.chance(0.15) else g.random.sample(range(x.rank), x.rank))
 
 
-def _sliced(g: GraphBuilder, x: GraphValue) -> GraphValue:
+def _sliced(g: GraphBuilder, x: FuzzValue) -> FuzzValue:
     axes = g.axes(x.rank)
     spans = [(0, _TO_THE_END, 1), (1, _TO_THE_END, 1), (0, -1, 1), (0, _TO_THE_END, 2), (-1, -_TO_THE_END, -1)]
     chosen = [g.one_of(*spans, (0, x.shape[axis], 1), (0, 2, 1), (-2, 9, 1)) for axis in axes]
@@ -170,7 +170,7 @@ def _sliced(g: GraphBuilder, x: GraphValue) -> GraphValue:
     return y
 
 
-def _consumer(g: GraphBuilder, x: GraphValue) -> None:
+def _consumer(g: GraphBuilder, x: FuzzValue) -> None:
     """Often append an operator, since many rewrites skip a node that gives an output of the graph."""
     if g.chance(0.7):
         g.op("Abs", x)
