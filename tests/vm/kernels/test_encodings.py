@@ -14,6 +14,7 @@ from workbench.ir import post_order
 from workbench.vm import target
 from workbench.vm.kernels import Planner
 from workbench.vm.kernels.codegen import jit
+from workbench.vm.kernels.library import product
 from workbench.vm.passes import PackWeights, lowering_pipeline
 
 
@@ -141,3 +142,18 @@ def test_builds_for_other_processors_compile(rng, monkeypatch, changes, largest,
     (text,) = planner._unlinked
     assembly = jit._new_machine(build).emit_assembly(binding.parse_assembly(text))
     assert any(instruction in line and register in line for line in assembly.splitlines())
+
+
+def test_deep_panels_are_multiplied_in_slices(build, rng, monkeypatch):
+    made, emit = [], product.Product.emit
+    monkeypatch.setattr(product, "_SLICE_BYTES", 512)
+    monkeypatch.setattr(product.Product, "emit", lambda self, code: made.append(self) or emit(self, code))
+    monkeypatch.setattr(product, "CACHED_BYTES", 1)
+    codes, inputs = wb.const(extremes(rng, (70, 256), "int8")), [extremes(rng, (300, 256), "uint8")]
+    check_lowered(rng, lambda x: op("nn.dense")(x, codes, out_dtype="int32"), inputs, "packed.dense", tolerance=0)
+    test_blocks_of_codes(build, rng, 4)
+    for depth, columns in [(96, 130), (200, 7)]:
+        check(rng, op("matmul"), tensor(rng, (2, 300, depth), specials=1), tensor(rng, (depth, columns)))
+    data, weight = tensor(rng, (1, 24, 11, 9)), wb.const(tensor(rng, (70, 24, 3, 3)))
+    check_lowered(rng, lambda x: wb.nn.relu(op("nn.conv2d")(x, weight, padding=1)), [data], "packed.conv2d", False)
+    assert {each.tile.dtype for each in made if each.is_sliced} == {"int32", "float32"}

@@ -85,6 +85,7 @@ class Step:
 
     @property
     def snapshots(self) -> tuple[Snapshot, Snapshot]:
+        """The two versions of the program, each with the user's own artefact, such as an ONNX model."""
         return self.trace.snapshots[self.index], self.trace.snapshots[self._end]
 
     @cached_property

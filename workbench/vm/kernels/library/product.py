@@ -6,13 +6,14 @@ For a convolution a row is an output pixel and a run is a row of its window, so 
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from workbench.vm.kernels.codegen.builder import KernelBuilder
+from workbench.vm.kernels.codegen.builder import KernelBuilder, Variable
 from workbench.vm.kernels.codegen.values import ITEMSIZE, Address, Lanes, Value
 from workbench.vm.kernels.library import elementwise
 from workbench.vm.kernels.library.tile import (
@@ -32,6 +33,7 @@ from workbench.vm.kernels.views import View, ceil_div, coalesce
 from workbench.vm.runtime.memory import aligned
 
 _BANDS_TO_HIDE_A_FETCH = 8  # A panel that this many tiles use arrives from main memory in time.
+_SLICE_BYTES = CACHED_BYTES // 2  # Of a panel. The next slice is fetched while this one is in use.
 
 
 class _Strip(NamedTuple):
@@ -43,12 +45,21 @@ class _Strip(NamedTuple):
     column: Value
 
 
+class _Slice(NamedTuple):
+    """Some of the runs, and where a tile's sums wait between slices. With no such place, it is all the runs."""
+
+    first: Value
+    end: Value
+    kept: Address | None = None
+
+
 @dataclass(frozen=True)
 class Product:
     tile: Tile
     streams: int  # Strips to multiply at once. With more than one, a single tile holds all the rows.
     ragged: bool  # The last panel has more columns than the output.
     tail: int  # How many of them the output has, if the kernel is made for that number. Otherwise 0.
+    is_sliced: bool  # A panel is too deep to stay in cache, so all the tiles use one slice of it before the next.
     prefetches_sink: bool
     sink: SinkLayout
 
@@ -60,19 +71,33 @@ class Product:
             with code.loop(first, first + count) as at:
                 # A stream that runs out repeats the last strip.
                 strips = [self._strip((at + count * stream).at_most(end - 1)) for stream in range(self.streams)]
-                self._multiply(strips, None, code.index(0), tile.height, 0)
+                self._multiply(strips, _Slice(code.index(0), code.integer("runs")), None, code.index(0), tile.height, 0)
             return
         by_rows = code.integer("share_rows").differs(0)
         first_band, end_band = shared_if(code, by_rows, code.integer("bands"))
         first_strip, end_strip = shared_if(code, ~by_rows, code.integer("strips"))
-        depth = code.integer("runs") * (code.integer("run_length") + tile.operands.header)
+        rows_of_run = code.integer("run_length") + tile.operands.header
         with code.loop(first_band, end_band, code.integer("block")) as block, code.loop(first_strip, end_strip) as at:
             strip = self._strip(at)
-            with code.loop(block, (block + code.integer("block")).at_most(end_band)) as band:
-                for height in tile.heights(band):
-                    ahead = Lookahead(strip.panel + depth * tile.width, depth, band - block, code.integer("lookahead"))
-                    for tail in self._tails(strip):
-                        self._multiply([strip], ahead, tile.first_row(band), height, tail)
+            for runs in self._slices(code):
+                depth = (runs.end - runs.first) * rows_of_run
+                following = strip.panel + runs.end * rows_of_run * tile.width
+                with code.loop(block, (block + code.integer("block")).at_most(end_band)) as band:
+                    own = runs._replace(kept=runs.kept and runs.kept + (band - block) * (tile.height * tile.width))
+                    for height in tile.heights(band):
+                        ahead = Lookahead(following, depth, band - block, code.integer("lookahead"))
+                        for tail in self._tails(strip):
+                            self._multiply([strip], own, ahead, tile.first_row(band), height, tail)
+
+    def _slices(self, code: KernelBuilder) -> Iterator[_Slice]:
+        """Emits the caller's loop body once, in a loop over the slices if there are several."""
+        tile, runs = self.tile, code.integer("runs")
+        if not self.is_sliced:
+            yield _Slice(code.index(0), runs)
+            return
+        kept = code.pointer("kept", tile.dtype) + code.part * code.integer("block") * (tile.height * tile.width)
+        with code.loop(0, runs, code.integer("runs_in_slice")) as first:
+            yield _Slice(first, (first + code.integer("runs_in_slice")).at_most(runs), kept)
 
     def _tails(self, strip: _Strip) -> Iterator[int]:
         """Emits the caller's loop body for whole panels, and again for a last one that is cut short."""
@@ -92,7 +117,9 @@ class Product:
         left, panel = code.pointer("left", operands.data) + entry[0], code.pointer("panels", operands.stored) + entry[1]
         return _Strip(left, panel, self.sink.open(code).moved(0, entry[2]), entry[3])
 
-    def _multiply(self, strips: Sequence[_Strip], ahead: Lookahead | None, row: Value, height: int, tail: int) -> None:
+    def _multiply(
+        self, strips: Sequence[_Strip], runs: _Slice, ahead: Lookahead | None, row: Value, height: int, tail: int
+    ) -> None:
         code, width = row.code, self.tile.width
         tile = replace(self.tile, vectors=ceil_div(tail or width, self.tile.lanes))
         if self.prefetches_sink:
@@ -100,7 +127,12 @@ class Product:
                 for offset in range(0, tile.width, CACHE_LINE // ITEMSIZE[tile.dtype]):
                     strips[0].writer.moved(1, row + at).prefetch(strips[0].column + offset)
         sums, length = [tile.zeros(code, height) for _ in strips], code.integer("run_length")
-        with code.loop(0, code.integer("runs")) as run:
+        totals, whole = [total for totals in sums[0] for total in totals], Lanes(tile.lanes)
+        if runs.kept:
+            with code.when(runs.first > 0):
+                for at, total in enumerate(totals):
+                    total.set((runs.kept + at * tile.lanes).load(whole))
+        with code.loop(runs.first, runs.end) as run:
             start = code.pointer("run_table", "int64")[run]
             rows = [start + code.pointer("row_table", "int64")[row + at] for at in range(height)]
             passed = run * (length + tile.operands.header) * width
@@ -109,14 +141,23 @@ class Product:
                 for own, strip in zip(sums, strips, strict=True)
             ]
             tile.accumulate(streams, length, ahead)
-        for own, strip in zip(sums, strips, strict=True):
-            exact = [Lanes(min(tile.lanes, tail - start)) for start in range(0, tail, tile.lanes)]
-            is_masked = self.ragged and not self.tail
-            for masks in [exact] if tail else column_lanes(tile, code.integer("columns") - strip.column, is_masked):
-                for at, totals in enumerate(own):
-                    line = strip.writer.moved(1, row + at)
-                    for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
-                        line.write(strip.column + vector * tile.lanes, total.get().first(lanes.count), lanes)
+        if runs.kept:
+            is_last = runs.end >= code.integer("runs")
+            with code.when(~is_last):
+                for at, total in enumerate(totals):
+                    (runs.kept + at * tile.lanes).store(total.get(), whole)
+        with code.when(is_last) if runs.kept else nullcontext():
+            for own, strip in zip(sums, strips, strict=True):
+                self._write(tile, own, strip, row, tail)
+
+    def _write(self, tile: Tile, sums: list[list[Variable]], strip: _Strip, row: Value, tail: int) -> None:
+        exact = [Lanes(min(tile.lanes, tail - start)) for start in range(0, tail, tile.lanes)]
+        is_masked, columns_left = self.ragged and not self.tail, row.code.integer("columns") - strip.column
+        for masks in [exact] if tail else column_lanes(tile, columns_left, is_masked):
+            for at, totals in enumerate(sums):
+                line = strip.writer.moved(1, row + at)
+                for vector, (total, lanes) in enumerate(zip(totals, masks, strict=True)):
+                    line.write(strip.column + vector * tile.lanes, total.get().first(lanes.count), lanes)
 
 
 def _offsets(view: View, axes: slice) -> NDArray[np.int64]:
@@ -191,6 +232,11 @@ def multiply(
         block = bands.block(parts, max(_BANDS_TO_HIDE_A_FETCH, CACHED_BYTES // band_bytes))
         lookahead = ceil_div(width, block)
     tile = Tile.fitting(schedule.target, operands, width, bands.height, block if lookahead else width)
+    panel_bytes = depth * width * ITEMSIZE[panels.dtype]
+    slices = ceil_div(panel_bytes, _SLICE_BYTES) if block > 1 and panel_bytes > 2 * _SLICE_BYTES else 1
+    runs = runs if operands.header else _cut_runs(runs, slices, 2 * operands.group)
+    run_count = math.prod(runs.shape[:-1])
+    is_sliced = min(slices, run_count) > 1
     if operands.dtype != operands.data and lookahead and block > 1 and runs.shape[-1] % (2 * operands.group) == 0:
         tile = replace(tile, unroll=2)  # Integer products take so many instructions that the loop's own count.
     streams = tile.streams(schedule.target) if bands.count == 1 and len(strips) >= 4 * schedule.threads else 1
@@ -200,7 +246,7 @@ def multiply(
         "row_table": schedule.table(_offsets(left, slice(batch_axes, first_depth_axis))),
         "run_table": schedule.table(_offsets(runs, slice(-1))),
         "strip_table": schedule.table(strips),
-        "runs": math.prod(runs.shape[:-1]),
+        "runs": run_count,
         "run_length": runs.shape[-1] // operands.group,
         "strips": len(strips),
         "columns": columns,
@@ -208,11 +254,22 @@ def multiply(
         "lookahead": lookahead,
         "share_rows": share_rows,
     }
+    if is_sliced:
+        words["runs_in_slice"] = ceil_div(run_count, slices)
+        words["kept"] = schedule.scratch(operands.dtype, [schedule.threads, block, bands.height, width])
     tail = columns % width if has_fixed_columns and streams == 1 else 0
     is_large = sink.output.size * itemsize > 3 * CACHED_BYTES
-    generator = Product(tile, streams, columns % width != 0, tail, is_large, sink.layout)
+    generator = Product(tile, streams, columns % width != 0, tail, is_sliced, is_large, sink.layout)
     cycles = len(strips) * rows * (runs.size + 4) * tile.vectors
     schedule.launch(generator, words | bands.words | sink.words, cycles)
+
+
+def _cut_runs(runs: View, wanted: int, multiple: int) -> View:
+    """Cut each run into equal ones, to have about `wanted` in all. Their length must be a multiple of `multiple`."""
+    *outer, length = runs.shape
+    most = ceil_div(wanted, math.prod(outer))
+    pieces = max((each for each in range(1, most + 1) if length % (each * multiple) == 0), default=1)
+    return runs.reshaped([*outer, pieces, length // pieces])
 
 
 def _strips(left: View, panels: View) -> NDArray[np.int64]:
