@@ -66,6 +66,8 @@ def test_what_changes_a_bit_is_only_equivalent(before, after):
         ("%x", "%x + 0f * log(%y)"),
         ("%x", "(%x + 1f / 0f) - 1f / 0f"),
         ("where(%x >= 0f, sqrt(%x), 0f)", 'cast(%x >= 0f, dtype="float32") * sqrt(%x)'),
+        ("where(sqrt(%x) < 0f, %y, %x)", "where(%x < 0f, %y, %x)"),
+        ("where(log(%x) > 9f, %x, %x + %y)", "where(%x < 0f, %y, where(log(%x) > 9f, %x, %x + %y))"),
         ("where(%y == 0f, 0f, %x / %y)", "where(%y == 0f, 1f, %x / %y)"),
         ('cast(cast(%x, dtype="float16"), dtype="float32")', "%x"),
         ("nn.relu(%x) * -2f", "nn.relu(%x * -2f)"),

@@ -200,7 +200,7 @@ class Query:
             return self._constants.setdefault(term, self._declared(sort)), "true"
         if term.kind not in ("sum", "pointwise") or term.height > _TALLEST:
             self.variables[term] = name = self._declared(sort)
-            return name, self._declared("Bool") if term.is_partial and self._terms.is_real else "true"
+            return name, self._declared("Bool") if term.is_partial and sort == "Real" else "true"
         values, defined = (list(each) for each in zip(*map(self._read, term.args), strict=True))
         if term.is_call("where"):
             value = "(ite {} {} {})".format(*values)
@@ -209,10 +209,12 @@ class Query:
             )
         else:
             value = (self._sum if term.kind == "sum" else self._operation)(term, values, defined)
-        conditions = [each for each in defined if each != "true"]
-        return self._declared(sort, value), self._declared(
-            "Bool", f"(and true {' '.join(conditions)})"
-        ) if conditions else "true"
+        if not (conditions := [each for each in defined if each != "true"]):
+            return self._declared(sort, value), "true"
+        is_defined = self._declared("Bool", f"(and true {' '.join(conditions)})")
+        if sort != "Real":  # A comparison or a cast of a NaN is an ordinary value, which the program goes on with.
+            return self._declared(sort, f"(ite {is_defined} {value} {self._declared(sort)})"), "true"
+        return self._declared(sort, value), is_defined
 
     def _sum(self, term: TensorTerm, values: Sequence[str], defined: list[str]) -> str:
         self.theories.add("reals")

@@ -48,7 +48,9 @@ def for_inductor(program: FxProgram, is_freezing: bool) -> tuple[Any, dict[str, 
         if id(tensor) not in by_tensor:
             if is_freezing:
                 name = f"weight{len(weights)}"
-                weights[node.target] = held[name] = torch.nn.Parameter(tensor, requires_grad=False)
+                # Discarding a parameter gives it a gradient, which an integer cannot have.
+                frozen = torch.nn.Parameter(tensor, requires_grad=False) if tensor.is_floating_point() else tensor
+                weights[node.target] = held[name] = frozen
                 by_tensor[id(tensor)] = graph.get_attr(name)
             else:
                 weights[node.target], by_tensor[id(tensor)] = tensor, graph.placeholder(node.name)
