@@ -16,6 +16,10 @@ This page is generated from the operator table by `python -m tests.op.operators_
 Each operator is `wb.op.NAME` in Python, and has the same name in Relay text. Its inputs come before the semicolon and
 its attributes after it, with their defaults. The fusion kind tells `FuseOps` what it may be joined with.
 
+The defaults are those of the text. As in Relay, a few Python functions have others: `nn.lrn` has `alpha=1e-5`,
+`nn.leaky_relu` has `alpha=0.01`, and `image.resize2d` has `rounding_method=""`, which rounds down unless corners are
+aligned.
+
 | Operator | Inputs; attributes | Fusion | Notes |
 |---|---|---|---|"""
 
