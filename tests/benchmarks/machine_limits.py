@@ -15,7 +15,7 @@ from workbench.vm.plan import Kernel
 from workbench.vm.runtime.memory import aligned_bytes
 from workbench.vm.target import current_target
 
-SUMS, STREAMS, STEPS, BYTES = 12, 4, 2_000_000, 512 * 1_000_003
+SUMS, STREAMS, STEPS, BYTES = 12, 4, 20_000_000, 512 * 1_000_003
 
 
 class Limits(NamedTuple):

@@ -50,7 +50,7 @@ class DeadCodeElimination(Pass):
         return map_functions(module, lambda name, function: self._clean(function, purity))
 
     def _clean(self, function: Function, purity: Purity) -> Function:
-        if Let not in map(type, post_order(function)):
+        if type(function.body) is not Let and Let not in map(type, post_order(function)):
             return function
         doubts: list[Expr] = []
 
