@@ -41,6 +41,22 @@ def test_backends_are_fuzzed():
     assert (case.name, case.summary) == ("seed 1", "2 nodes: interpreter → fuses wrongly changes the result")
 
 
+def test_no_window_slides_over_an_empty_image():
+    for seed in (2559, 6916, 8623):
+        wb.from_onnx(random_model(seed))
+
+
+def test_a_program_that_does_not_open_loses_no_finding():
+    def program(seed):
+        return wb.parse(f"def @main(%x: Tensor[(4), float32]) {{ -tanh(%x * {['%x', '%x', '1'][seed]}) }}")
+
+    backends = ("interpreter", FusesWrongly())
+    with pytest.warns(match="1 of 3 programs were skipped; the program of seed 2 does not open"):
+        assert [case.name for case in wb.fuzz(backends=backends, count=3, programs=program)] == ["seed 0"]
+    with pytest.raises(wb.WorkbenchError, match="seed 2 does not open"):
+        wb.fuzz(backends=backends, count=1, seed=2, programs=program)
+
+
 def test_the_time_may_be_bounded():
     seen = []
     assert wb.fuzz(wb.transform.DeadCodeElimination(), 10**9, seconds=0, progress=seen.append) == []

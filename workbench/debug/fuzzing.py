@@ -2,6 +2,7 @@
 
 import pickle
 import time
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Executor, ProcessPoolExecutor
@@ -40,6 +41,10 @@ class _Symptom(NamedTuple):
     operators: set[str]
 
 
+_Finding = _Symptom | str | None
+"""A text says why the program does not open."""
+
+
 @dataclass(frozen=True)
 class _FuzzTarget:
     passes: list[Pass]
@@ -47,8 +52,10 @@ class _FuzzTarget:
     programs: Programs
     tolerance: float | None
 
-    def first_bad(self, seed: int) -> Step | None:
-        first = Snapshot.open(self.programs(seed))
+    def open(self, seed: int) -> Snapshot:
+        return Snapshot.open(self.programs(seed))
+
+    def first_bad(self, seed: int, first: Snapshot) -> Step | None:
         settings = replace(settings_for(first, None, self.tolerance), is_thorough=False)
         if self.backends:
             return Trace.of_backends(f"seed {seed}", first, *self.backends, settings).first_bad
@@ -75,28 +82,32 @@ def fuzz(
     In place of passes, `backends` may be a reference and a suspect to compare. `programs` may be the name of a format;
     by default it is the one that the first pass or the suspect takes. A failure is passed over if an earlier case
     goes wrong alike and needs no other operators. The result is the same with any `executor`. An interrupt, or the end
-    of `seconds`, gives what was found so far.
+    of `seconds`, gives what was found so far. A program that does not open gets a warning, and it is an error if none
+    opens.
     """
     flat = flat_passes(passes)
     if bool(flat) == (backends is not None) or (backends is not None and len(backends) != 2):
         raise WorkbenchError("fuzz takes either some passes, or backends=(reference, suspect)")
     pair = backends and (as_backend(backends[0]), as_backend(backends[1]))
     target = _FuzzTarget(flat, pair, programs if callable(programs) else _programs_of(programs, flat, pair), tolerance)
-    end, cases, known = (
-        time.monotonic() + (seconds or 0),
-        list[ReducedCase](),
-        defaultdict[Hashable, list[set[str]]](list),
-    )
+    end, cases, refusals = time.monotonic() + (seconds or 0), list[ReducedCase](), list[str]()
+    known, done = defaultdict[Hashable, list[set[str]]](list), 0
     sweep = _sweep(range(seed, seed + count), executor, target)
     with suppress(KeyboardInterrupt), closing(sweep), _patience():
         for done, symptom in enumerate(sweep, start=1):
-            if symptom and not any(each <= symptom.operators for each in known[symptom.key]):
+            if isinstance(symptom, str):
+                refusals.append(f"the program of seed {seed + done - 1} does not open: {symptom}")
+            elif symptom and not any(each <= symptom.operators for each in known[symptom.key]):
                 cases.append(_reduced(target, seed + done - 1, symptom))
                 known[symptom.key].append(set(op_counts(cases[-1].module)) & symptom.operators or symptom.operators)
             if progress:
                 progress(f"{done} of {count} programs, {len(cases)} failures")
             if seconds is not None and time.monotonic() > end:
                 break
+    if refusals and len(refusals) == done:
+        raise WorkbenchError(refusals[0])
+    if refusals:
+        warnings.warn(f"{len(refusals)} of {done} programs were skipped; {refusals[0]}", stacklevel=2)
     return cases
 
 
@@ -116,7 +127,7 @@ def _patience() -> AbstractContextManager[None]:
     return limits.override(tool_seconds=min(limits.tool_seconds, _TOOL_SECONDS))
 
 
-def _sweep(seeds: range, executor: Executor | None, target: _FuzzTarget) -> Generator[_Symptom | None, None, None]:
+def _sweep(seeds: range, executor: Executor | None, target: _FuzzTarget) -> Generator[_Finding, None, None]:
     if executor is None:
         yield from (_screen(target, seed) for seed in seeds)
         return
@@ -146,10 +157,13 @@ def _first_bad(seed: int, first: Snapshot, passes: list[Pass], settings: Setting
     return step if step and step.event.applied else None
 
 
-def _screen(target: _FuzzTarget, seed: int) -> _Symptom | None:
-    if (step := target.first_bad(seed)) is None:
+def _screen(target: _FuzzTarget, seed: int) -> _Finding:
+    try:
+        first = target.open(seed)
+    except WorkbenchError as error:
+        return str(error)
+    if (step := target.first_bad(seed, first)) is None:
         return None
-    first = step.trace.snapshots[0]
     if step.event.failure and first.frontend.run(first, None).outcome is Outcome.DOES_NOT_LOAD:
         return None  # Its own runtime lacks a kernel for it, so a tool that is built on that runtime must refuse it.
     count = sum(each.event.applied is not None for each in step.trace.steps[: step.index + 1])
@@ -157,11 +171,11 @@ def _screen(target: _FuzzTarget, seed: int) -> _Symptom | None:
 
 
 def _reduced(target: _FuzzTarget, seed: int, symptom: _Symptom) -> ReducedCase:
-    if step := target.first_bad(seed):
+    if step := target.first_bad(seed, first := target.open(seed)):
         with suppress(WorkbenchError):
             search = start_search(step)
             shrink(search, step)
             return ReducedCase(f"seed {seed}", search.case)
     # It did not fail in the same way again, so it is given unreduced.
-    first, passes = Snapshot.open(target.programs(seed)), target.passes[: symptom.passes]
+    passes = target.passes[: symptom.passes]
     return ReducedCase(f"seed {seed}", Case(first, None, passes, tolerance=target.tolerance, backends=target.backends))

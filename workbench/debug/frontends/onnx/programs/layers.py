@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.debug.frontends.onnx.programs.builder import FLOATS, FuzzValue, GraphBuilder, Motif
+from workbench.debug.frontends.onnx.programs.builder import FLOATS, FuzzValue, GraphBuilder, Misfit, Motif
 
 
 def convolution(g: GraphBuilder) -> None:
@@ -158,8 +158,8 @@ def _padded(g: GraphBuilder, x: FuzzValue, odds: float = 0.35) -> FuzzValue:
 
 def _window(g: GraphBuilder, x: FuzzValue) -> dict[str, Any]:
     kernel = [min(size, g.one_of(1, 2, 3, 3)) for size in x.shape[2:]]
-    if min(kernel) < 1:
-        kernel = [1] * len(kernel)
+    if min(kernel) < 1:  # A negative pad has cut the whole image away.
+        raise Misfit
     automatic = g.one_of(*[None] * 6, "VALID", "SAME_UPPER", "SAME_LOWER")
     pads = [g.random.randrange(min(size, 2)) for size in kernel * 2] if not automatic and g.chance(0.5) else None
     strides = [min(size, 2) for size in kernel] if g.chance(0.3) else None
