@@ -15,6 +15,7 @@ from workbench import extras
 from workbench.backends import Hybrid, Interpreter, OnnxRuntime, Restricted
 from workbench.cli import main
 from workbench.debug.tracing import storage
+from workbench.interpreter.rounding import difference_beyond_rounding
 
 PROGRAM = wb.parse("def @main(%x: Tensor[(4, 8), float32]) { exp(tanh(tanh(abs(%x) * %x) + %x) * %x) }")
 RECIPROCAL = "(int64[4] x, int64[4] u) => (int64[4] y) <int64 one = {1}> { n = Neg(x) a = Div(one, n) y = Mul(a, u) }"
@@ -155,3 +156,37 @@ def test_onnxruntimes_telemetry_is_off_unless_the_user_sets_it():
     code = "import os, workbench; print(os.environ['ORT_DISABLE_TELEMETRY'])"
     clean = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
     assert subprocess.check_output([sys.executable, "-c", code], env=clean, text=True) == "1\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "(float[n,3] x) => (float[?,3] a, float[?,3] b) <int64[2] s = {1,1}> { a, b = Split(x, s) }",
+        "(float[n,1] x, float[m,2] c) => (float[?,2] y) <float[1,2] w = {2,3}> { y = Gemm(x, w, c) }",
+    ],
+    ids=["split", "gemm"],
+)
+def test_sizes_that_onnx_forbids_are_no_finding(text):
+    pytest.importorskip("onnxruntime")
+    assert wb.compare_backends(model(text), "interpreter", "onnxruntime").kind == "tested"
+
+
+def test_a_layer_norm_whose_bias_cancels_is_rounding():
+    program = wb.parse("""def @main(%x: Tensor[(1, 2), float32]) {
+      nn.layer_norm(%x, full(0.25f, shape=[2], dtype="float32"), full(0.25f, shape=[2], dtype="float32")) }""")
+    module, x = wb.analysis.infer_types(program), np.float32([[2.0257957, -0.35330048]])
+    expected = wb.run(module, [x], executor="interpreter")
+    for error, is_found in [(3e-8, False), (1e-4, True)]:
+        found = expected + np.float32([0, error])
+        assert bool(difference_beyond_rounding(module, [x], expected, found, 1e-4)) == is_found
+
+
+def test_a_threshold_that_float16_rounding_crosses_is_rounding():
+    program = wb.parse(
+        "def @main(%x: Tensor[(1), float16]) { let %t = %x / 1.3f16; where(%t < 1.75f16, %t, -0.625f16) }"
+    )
+    module, x = wb.analysis.infer_types(program), np.float16([1.75 * 1.3])
+    expected = wb.run(module, [x], executor="interpreter")
+    assert expected == -0.625
+    assert difference_beyond_rounding(module, [x], expected, np.float16([1.75]), 1e-4) is None
+    assert difference_beyond_rounding(module, [x], expected, np.float16([3]), 1e-4)

@@ -241,7 +241,8 @@ def fuzz(
 
         cases = debug.fuzz(steps, count, backends=pair, programs=format_, progress=progress, **settings)
     for case in cases:
-        click.echo(f"{case.name}: {case.summary}: {first_line(case.verdict.reason)}")
+        finding = f"{case.summary}: {first_line(case.verdict.reason)}"
+        click.echo(f"{case.name}: {finding if case.verdict.bad else 'it failed once, but not when it was run again'}")
         if output:
             case.save(output / case.name.replace(" ", "-"))
     click.echo(f"{count_text(len(cases), 'failure')} in {count_text(len(tried), 'program')}")

@@ -164,7 +164,7 @@ def _screen(target: _FuzzTarget, seed: int) -> _Finding:
         return str(error)
     if (step := target.first_bad(seed, first)) is None:
         return None
-    if step.event.failure and first.frontend.run(first, None).outcome is Outcome.DOES_NOT_LOAD:
+    if step.verdict.kind == "crashed" and first.frontend.run(first, None).outcome is Outcome.DOES_NOT_LOAD:
         return None  # Its own runtime lacks a kernel for it, so a tool that is built on that runtime must refuse it.
     count = sum(each.event.applied is not None for each in step.trace.steps[: step.index + 1])
     return _Symptom(count, (step.name, failure_key(step.event, step.verdict)), set(op_counts(step.trace.modules[0])))

@@ -24,16 +24,17 @@ _NOISE_PERIOD = 65_521  # Drawing noise afresh for each weight would take longer
 _NARROW_RUNS = 6
 _EXECUTOR_UNITS = 8
 _APPROXIMATION = 2e-6
+_JUMP_MARGIN = 1.25  # Where noise flips a comparison, it also moves both values between which the result jumps.
 _CASTS = ("cast", "cast_like")
 # Each element of the result is one of an operand's, or a whole number.
 _EXACT = frozenset([
     *_CASTS, "abs", "ceil", "clip", "floor", "max", "maximum", "min", "minimum", "negative", "nn.max_pool1d",
     "nn.max_pool2d", "nn.max_pool3d", "nn.pad", "nn.relu", "round", "round_even", "sign", "topk", "trunc", "where",
 ])  # fmt: skip
-# Runtimes compute these with polynomials, whose error is small beside 1 but not beside a result near 0.
+# Their error is small beside 1 but not beside a result near 0. Runtimes use polynomials, and a norm's bias may cancel.
 _APPROXIMATED = frozenset([
     "cos", "erf", "exp", "expm1", "log", "log1p", "nn.gru", "nn.log_softmax", "nn.lstm", "nn.rnn", "nn.softmax",
-    "sigmoid", "sin", "tanh",
+    "sigmoid", "sin", "tanh", "nn.group_norm", "nn.instance_norm", "nn.layer_norm",
 ])  # fmt: skip
 
 
@@ -143,14 +144,20 @@ class RoundingProbe(Probe):
 
 
 def excuse_noise(
-    left: Discrepancy, probe: RoundingProbe, args: Sequence[Value], budget: Budget, how: Perturbation, plain: Value
+    left: Discrepancy,
+    probe: RoundingProbe,
+    args: Sequence[Value],
+    budget: Budget,
+    how: Perturbation,
+    plain: Value,
+    margin: float = 1,
 ) -> int:
     """Excuse the elements that perturbing the program moves as far from its `plain` result. Gives the work done."""
     work = 0
     for seed in range(_NARROW_RUNS):
         if left:
             run = probe.perturbed(args, budget, replace(how, seed=seed // 2, units=how.units * (-1) ** seed))
-            left.excuse(left.gaps(left.expected, left.found) <= noise_of(left, plain, run))
+            left.excuse(left.gaps(left.expected, left.found) <= margin * noise_of(left, plain, run))
             work += run.work
     return work
 
@@ -182,7 +189,7 @@ def difference_beyond_rounding(
         probe, budget = RoundingProbe(module, is_wide=False), Budget.in_full()
         if not (plain := probe.perturbed(args, budget, None)).error:
             how = Perturbation(units=4 * _EXECUTOR_UNITS, approximation=_APPROXIMATION)
-            excuse_noise(left, probe, args, budget, how, plain.result)
+            excuse_noise(left, probe, args, budget, how, plain.result, _JUMP_MARGIN)
     return left.describe() if left else None
 
 

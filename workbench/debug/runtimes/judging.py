@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.backend import as_backend
+from workbench.debug.frontend import Outcome
 from workbench.debug.runtimes.running import LoadedProgram, RunFailure
 from workbench.debug.snapshot import Snapshot
 from workbench.debug.validate.comparator import coarsest_unit
@@ -19,6 +20,7 @@ from workbench.interpreter.probes import Budget, DomainProbe, is_random
 from workbench.interpreter.rounding import difference_beyond_rounding
 from workbench.interpreter.values import Value, owned_result
 from workbench.ir import Constant
+from workbench.ir.types import is_static
 from workbench.numerics.comparison import Mismatch, relative_error, tensors_in, unequal, zip_tensors
 from workbench.wording import count_text, first_line
 
@@ -68,8 +70,9 @@ class _BackendComparison:
             if not sample.is_given and left <= 0:
                 break
             if isinstance(outcome := self._try(sample), Verdict):
-                return outcome
-            if outcome is not None:
+                if not self._has_invalid_sizes(sample):
+                    return outcome
+            elif outcome is not None:
                 errors.append(outcome)
                 left -= not sample.is_given
         if not errors:
@@ -130,6 +133,16 @@ class _BackendComparison:
             trials=1,
             cause=cause,
         )
+
+    def _has_invalid_sizes(self, sample: Sample) -> bool:
+        """Our import may take sizes that the format forbids, such as a bias with more rows than a Gemm's product."""
+        program = self._program
+        if sample.is_given or all(is_static(each.checked_type) for each in program.module["main"].params):
+            return False
+        run = program.frontend.run(program, dict(zip(program.convention.inputs, sample.values, strict=True)))
+        if run.outcome is Outcome.FAILS:
+            self._why_not = f"the program's own runtime rejects it, with no optimisations: {first_line(run.reason)}"
+        return run.outcome is Outcome.FAILS
 
     def _undefined_somewhere(self, sample: Sample) -> bool:
         probe = DomainProbe(self._program.module)
