@@ -98,3 +98,16 @@ def test_a_result_that_only_its_runtime_cannot_run_differs():
     after.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
     verdict = wb.compare(before, after)
     assert (verdict.kind, verdict.cause, verdict.is_confirmed) == ("differs", Cause.FAILURE, True)
+
+
+def test_a_default_that_is_spelt_out_means_the_same():
+    text = "(double[2] x) => (double[2] y) {{ y = LeakyRelu{}(x) }}"
+    assert wb.compare(model(text.format("")), model(text.format("<alpha = 0.01>"))).kind == "alpha_equal"
+
+
+def test_an_invalid_input_that_the_runtime_lets_pass_is_no_counterexample():
+    """ONNX Runtime does not check an empty operand of a Concat. Only n = 2 is valid, and there both give 2."""
+    pytest.importorskip("onnxruntime")
+    text = """(float[n,1] x) => (float[2,2] y, int64 size) <float[2,1] c = {{4,5}}, int64 two = {{2}}> {{
+        y = Concat<axis = 1>(c, x)  size = {} }}"""
+    assert not wb.compare(model(text.format("Size(x)")), model(text.format("Identity(two)"))).bad

@@ -15,8 +15,9 @@ from workbench.debug.validate.findings import Finding
 from workbench.debug.validate.signature import SignaturePairing
 from workbench.debug.validate.verdict import Cause, Verdict
 from workbench.debug.validate.writes import run_natively
+from workbench.errors import LimitError
 from workbench.inputs import InputGenerator, NoInputs, Sample
-from workbench.interpreter.probes import is_random
+from workbench.interpreter.probes import Budget, Probe, is_random
 from workbench.interpreter.rounding import difference_beyond_rounding
 from workbench.interpreter.values import Value
 from workbench.ir import Constant
@@ -75,14 +76,25 @@ class Oracle:
             if new.outcome is Outcome.NO_RUNTIME:
                 break
             if new.outcome is not Outcome.RETURNS:
+                if not self._is_valid(sample):
+                    continue
                 reason = f"the original returns, but {self.name} now fails: {first_line(new.reason)}"
                 return Finding(sample, Cause.FAILURE, reason, (old.result, None), is_confirmed=True)
             if not self._is_repeatable or coarsest_unit(self.after.flow) > coarsest_unit(self.before.flow):
                 continue
             if found := self._difference(sample, old.result, new.result, tolerance):
+                if not self._is_valid(sample):
+                    continue
                 return Finding(sample, Cause.VALUES, found, (old.result, new.result), is_confirmed=True)
             self.agreed += 1
         return None
+
+    def _is_valid(self, sample: Sample) -> bool:
+        """A runtime may skip a check and return garbage, as ONNX Runtime does for a Concat with an empty operand."""
+        if sample.is_given:
+            return True
+        error = Probe(self.before.module).probe(sample.values, Budget.in_full()).error
+        return error is None or isinstance(error, LimitError)
 
     def _difference(self, sample: Sample, old: Value, new: Value, tolerance: float | None) -> str | None:
         tolerance = max(tolerance or 0, _TOLERANCE, 16 * coarsest_unit(self.before.flow))

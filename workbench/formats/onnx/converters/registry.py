@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from onnx import AttributeProto, GraphProto, NodeProto, helper
 
 from workbench.formats.onnx.converters.build import Unsupported, call, typed
@@ -69,6 +70,8 @@ class OnnxConverter:
     fn: Callable[..., Any]
     wants_site: bool
     takes_any_type: bool
+    float_defaults: Mapping[str, float]
+    """Rounded to float32, as a float attribute is. So a node that spells out a default means the same."""
 
 
 CONVERTERS: dict[tuple[str, str], OnnxConverter] = {}
@@ -81,7 +84,13 @@ def converts(*op_types: str, domain: str = "", takes_any_type: bool = False) -> 
     """
 
     def register(fn: Fn) -> Fn:
-        converter = OnnxConverter(fn, "site" in inspect.signature(fn).parameters, takes_any_type)
+        params = inspect.signature(fn).parameters
+        floats = {
+            name: float(np.float32(each.default))
+            for name, each in params.items()
+            if each.kind is each.KEYWORD_ONLY and type(each.default) is float
+        }
+        converter = OnnxConverter(fn, "site" in params, takes_any_type, floats)
         CONVERTERS.update({(domain, op_type): converter for op_type in op_types})
         return fn
 
@@ -101,7 +110,7 @@ def convert(site: NodeSite, inputs: Sequence[Expr | None]) -> Sequence[Expr | No
     dtypes = {getattr(each and each.known_type, "dtype", "") for each in inputs}
     if dtypes & _STORAGE_DTYPES and node.op_type not in _TAKES_STORAGE_DTYPES:
         raise Unsupported
-    attributes = {each.name: _attribute_value(each) for each in node.attribute}
+    attributes = {**converter.float_defaults, **{each.name: _attribute_value(each) for each in node.attribute}}
     results = converter.fn(*inputs, **attributes, **({"site": site} if converter.wants_site else {}))
     outputs: Sequence[Expr | None] = [results] if isinstance(results, Expr) else results
     if any(node.output[len(outputs) :]):
