@@ -31,7 +31,8 @@ def multiplying(code, lanes, integers):
     data = code.pointer("data", "int32" if integers else "float32")
     totals = [Variable(code.constant(0, data.dtype, lanes)) for _ in range(SUMS)]
     with code.loop(0, STEPS) as step:
-        row = data + (step & 1) * lanes
+        # Loads slow the loop. But without them, LLVM would lift an integer product that is no VNNI out of it.
+        row = data + (step & 1) * lanes if integers and not current_target().has_vnni else data
         weights = [(row + at * lanes).load(Lanes(lanes)) for at in range(2)]
         for at, total in enumerate(totals):
             if at % 2 == 0:  # One at a time, or the sums would not fit AVX2's sixteen registers.

@@ -115,6 +115,14 @@ def test_no_false_alarm(before, after, kind):
     assert wb.compare(floats(before), floats(after)).kind == kind
 
 
+@pytest.mark.parametrize(("use", "dtype"), [("ones_like(%x) / {}", "float32"), ("{}", "float64")])
+def test_a_softmax_that_underflows_in_float64_too_is_no_yardstick(use, dtype):
+    before, after = (floats(use.format(each), "(2)", dtype) for each in ("log(nn.softmax(%x))", "nn.log_softmax(%x)"))
+    samples = [[np.array([0, -gap], dtype)] * 2 for gap in (741, 5000)]
+    assert not wb.compare(before, after, samples).bad
+    assert wb.compare(before, floats(use.format("nn.log_softmax(%x + %x)"), "(2)", dtype), samples).kind == "differs"
+
+
 def test_precision_may_be_gained_but_not_lost():
     absorbing, exact = floats("(%x + 1e8f) - 1e8f"), floats("%x")
     assert wb.compare(absorbing, exact).kind == "equivalent"
