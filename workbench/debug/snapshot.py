@@ -85,6 +85,11 @@ class Snapshot:
     def flow(self) -> Dataflow:
         return Dataflow(self.module)
 
+    @property
+    def backend_name(self) -> str:
+        """Empty outside a comparison of backends."""
+        return self.backend if isinstance(self.backend, str) else self.backend.name if self.backend else ""
+
     def verify(self) -> None:
         """Infer the types afresh, if a pass only claimed that they were right."""
         if not self.is_verified:

@@ -19,8 +19,7 @@ from workbench.inputs import InputGenerator, NoInputs, Sample
 from workbench.interpreter.probes import Budget, DomainProbe, is_random
 from workbench.interpreter.rounding import difference_beyond_rounding
 from workbench.interpreter.values import Value, owned_result
-from workbench.ir import Constant
-from workbench.ir.types import is_static
+from workbench.ir import Constant, is_static
 from workbench.numerics.comparison import Mismatch, relative_error, tensors_in, unequal, zip_tensors
 from workbench.wording import count_text, first_line
 
@@ -48,7 +47,7 @@ def judge_backends(before: Snapshot, after: Snapshot, settings: Settings) -> Ver
 
 
 def backend_names(before: Snapshot, after: Snapshot) -> tuple[str, str]:
-    old, new = (each if isinstance(each, str) else each.name for each in (before.backend or "", after.backend or ""))
+    old, new = before.backend_name, after.backend_name
     return (old, new) if old != new else (f"the reference {old}", f"the suspect {new}")
 
 

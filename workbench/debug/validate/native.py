@@ -75,18 +75,19 @@ class Oracle:
             sample.did_run, left = True, left - (not sample.is_given)
             if new.outcome is Outcome.NO_RUNTIME:
                 break
-            if new.outcome is not Outcome.RETURNS:
-                if not self._is_valid(sample):
-                    continue
-                reason = f"the original returns, but {self.name} now fails: {first_line(new.reason)}"
-                return Finding(sample, Cause.FAILURE, reason, (old.result, None), is_confirmed=True)
-            if not self._is_repeatable or coarsest_unit(self.after.flow) > coarsest_unit(self.before.flow):
-                continue
-            if found := self._difference(sample, old.result, new.result, tolerance):
-                if not self._is_valid(sample):
-                    continue
-                return Finding(sample, Cause.VALUES, found, (old.result, new.result), is_confirmed=True)
-            self.agreed += 1
+            if (finding := self._judge(sample, old, new, tolerance)) and self._is_valid(sample):
+                return finding
+        return None
+
+    def _judge(self, sample: Sample, old: NativeRun, new: NativeRun, tolerance: float | None) -> Finding | None:
+        if new.outcome is not Outcome.RETURNS:
+            reason = f"the original returns, but {self.name} now fails: {first_line(new.reason)}"
+            return Finding(sample, Cause.FAILURE, reason, (old.result, None), is_confirmed=True)
+        if not self._is_repeatable or coarsest_unit(self.after.flow) > coarsest_unit(self.before.flow):
+            return None
+        if found := self._difference(sample, old.result, new.result, tolerance):
+            return Finding(sample, Cause.VALUES, found, (old.result, new.result), is_confirmed=True)
+        self.agreed += 1
         return None
 
     def _is_valid(self, sample: Sample) -> bool:

@@ -36,7 +36,7 @@ def rail_row(step: "Step", with_size: bool) -> Json:
 
 def backend_names(step: "Step") -> list[str]:
     """The reference and the suspect, if the step compares two backends."""
-    return [shorten(str(getattr(each.backend, "name", each.backend)), 24) for each in step.snapshots if each.backend]
+    return [shorten(each.backend_name, 24) for each in step.snapshots if each.backend]
 
 
 def step_facts(step: "Step") -> list[str]:

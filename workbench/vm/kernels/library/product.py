@@ -6,7 +6,6 @@ For a convolution a row is an output pixel and a run is a row of its window, so 
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -141,14 +140,16 @@ class Product:
                 for own, strip in zip(sums, strips, strict=True)
             ]
             tile.accumulate(streams, length, ahead)
-        if runs.kept:
-            is_last = runs.end >= code.integer("runs")
-            with code.when(~is_last):
-                for at, total in enumerate(totals):
-                    (runs.kept + at * tile.lanes).store(total.get(), whole)
-        with code.when(is_last) if runs.kept else nullcontext():
+        if not runs.kept:
             for own, strip in zip(sums, strips, strict=True):
                 self._write(tile, own, strip, row, tail)
+            return
+        is_last = runs.end >= code.integer("runs")
+        with code.when(~is_last):
+            for at, total in enumerate(totals):
+                (runs.kept + at * tile.lanes).store(total.get(), whole)
+        with code.when(is_last):
+            self._write(tile, sums[0], strips[0], row, tail)
 
     def _write(self, tile: Tile, sums: list[list[Variable]], strip: _Strip, row: Value, tail: int) -> None:
         exact = [Lanes(min(tile.lanes, tail - start)) for start in range(0, tail, tile.lanes)]
