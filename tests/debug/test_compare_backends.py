@@ -190,3 +190,10 @@ def test_a_threshold_that_float16_rounding_crosses_is_rounding():
     assert expected == -0.625
     assert difference_beyond_rounding(module, [x], expected, np.float16([1.75]), 1e-4) is None
     assert difference_beyond_rounding(module, [x], expected, np.float16([3]), 1e-4)
+
+
+def test_a_tanh_that_saturates_early_is_rounding():
+    program = wb.parse('def @main(%x: Tensor[(1), float32]) { cast(tanh(%x) + 1f, dtype="bool") }')
+    module, exact, found = wb.analysis.infer_types(program), np.array([True]), np.array([False])
+    assert difference_beyond_rounding(module, [np.float32([-8])], exact, found, 1e-4) is None
+    assert difference_beyond_rounding(module, [np.float32([-4])], exact, found, 1e-4)

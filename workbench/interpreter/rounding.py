@@ -36,6 +36,7 @@ _APPROXIMATED = frozenset([
     "cos", "erf", "exp", "expm1", "log", "log1p", "nn.gru", "nn.log_softmax", "nn.lstm", "nn.rnn", "nn.softmax",
     "sigmoid", "sin", "tanh", "nn.group_norm", "nn.instance_norm", "nn.layer_norm",
 ])  # fmt: skip
+_SATURATING = ("erf", "sigmoid", "tanh")  # An approximation of one may reach its limit exactly.
 _UNDERFLOWING = ("exp", "nn.softmax", "sigmoid")  # Positive on paper, but 0 or subnormal even in float64.
 
 
@@ -103,13 +104,15 @@ class RoundingProbe(Probe):
                 value if skipped else self._moved(value, _units(how, arg), spares_round=True)
                 for arg, value, skipped in zip(call.args, args, is_weight, strict=True)
             ]
-        result = self._apply(self.seeded(call), args, is_external)
-        result = self._moved(result, _units(how, call), spares_round=is_exact)
+        plain = self._apply(self.seeded(call), args, is_external)
+        result = self._moved(plain, _units(how, call), spares_round=is_exact)
         if call.op_name in _UNDERFLOWING and self._is_wide:
             result = np.asarray(result + np.finfo(np.float64).smallest_subnormal)
         if how.approximation and call.op_name in _APPROXIMATED:
             shift = how.approximation * np.sign(how.units)
-            return _map_leaves(result, lambda leaf: self._shifted(leaf, shift))
+            result = _map_leaves(result, lambda leaf: self._shifted(leaf, shift))
+            if shift < 0 and call.op_name in _SATURATING:
+                result = np.where(np.abs(plain - np.rint(plain)) <= -shift, np.rint(plain), result)
         return result
 
     def _shifted(self, leaf: Array, shift: float) -> Array:
